@@ -11,7 +11,7 @@ import pytest
 
 from cachecliff.cli import COMMANDS
 from cachecliff.files import read_json
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 
 PAGES = [HOME / "README.md", HOME / "config" / "README.md", *sorted((HOME / "docs").glob("*.md"))]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cachecliff import __version__
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 
 UV = Path(sys.executable).with_name("uv")
 

@@ -19,8 +19,8 @@ import libcachesim
 import numpy as np
 
 from cachecliff.reuse import flat_curve
-from cachecliff.study import sources
-from cachecliff.study.home import find_file
+from cachecliff.runner import sources
+from cachecliff.runner.home import find_file
 from cachecliff.traces import read_trace
 
 PROGRAMS = Path(sys.executable).parent

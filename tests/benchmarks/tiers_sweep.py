@@ -9,8 +9,8 @@ from timeit import repeat
 
 import numpy as np
 
-from cachecliff.tiers.scenario import load_scenario
-from cachecliff.tiers.sizing import sweep_ttft
+from cachecliff.planning.sizing import sweep_ttft
+from cachecliff.serving.scenario import load_scenario
 
 MAX_S = 1.0
 

@@ -19,7 +19,7 @@ from cachecliff.receipts import manifest, store
 from cachecliff.receipts.layout import PUBLISHED, Run
 from cachecliff.receipts.signature import write_own_sums
 from cachecliff.receipts.steps import Output, StepRecord
-from cachecliff.study.home import HOME, code_digest
+from cachecliff.runner.home import HOME, code_digest
 
 REPEATS = 3
 LARGE_MIB = 512

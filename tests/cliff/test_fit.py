@@ -5,7 +5,7 @@ from scipy.optimize import curve_fit
 from cachecliff import InputError
 from cachecliff.cliff.anchors import Anchor, read_anchors, replace_measured
 from cachecliff.cliff.fit import FitError, fit_cliff
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 
 ANCHORS = HOME / "resources" / "anchors.csv"
 

@@ -10,12 +10,12 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 
-from cachecliff.dispatch.job import Attempt
 from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.formats import document
 from cachecliff.receipts.seal import register
+from cachecliff.runner.dispatch.job import Attempt
 
 SMALL_CPU = {"device": "cpu", "blobs": [0.5], "levels": [0, 1, 2], "repeats": 5, "tries": 1}
 SMALL_GPU = {
@@ -32,7 +32,7 @@ PATIENCE_S = 180
 _DISPATCH = """
 import json, os, signal, sys
 from pathlib import Path
-from cachecliff.dispatch import local, measure_once, slurm
+from cachecliff.runner.dispatch import local, measure_once, slurm
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.layout import Run

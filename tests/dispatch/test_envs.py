@@ -5,7 +5,7 @@ import tomllib
 
 import yaml
 
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 
 
 def check(root):
@@ -37,7 +37,7 @@ def test_the_check_notices_a_changed_lock(tmp_path):
 
 def test_the_measuring_step_needs_only_the_gpu_environment():
     code = (
-        "import sys, cachecliff.study.step, cachecliff.study.campaigns;"
+        "import sys, cachecliff.runner.step, cachecliff.studies.residency.campaigns;"
         "from importlib.metadata import packages_distributions as owners;"
         "print(*{name for module, names in owners().items() if module in sys.modules for name in names})"
     )

@@ -3,9 +3,9 @@
 import json
 import signal
 
-from cachecliff.dispatch.local import look
 from cachecliff.receipts import ledger
-from cachecliff.study.home import HOME
+from cachecliff.runner.dispatch.local import look
+from cachecliff.runner.home import HOME
 from dispatch.scenes import history, one_gpu_test, result, submitted, wait_until
 
 

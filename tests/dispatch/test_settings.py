@@ -2,11 +2,11 @@
 
 import pytest
 
-from cachecliff.dispatch import checks, measure_once
-from cachecliff.dispatch.job import Job
 from cachecliff.errors import InputError
-from cachecliff.study.config import load_config
-from cachecliff.study.plan import Plan
+from cachecliff.runner.config import load_config
+from cachecliff.runner.dispatch import checks, measure_once
+from cachecliff.runner.dispatch.job import Job
+from cachecliff.studies.residency.design import Plan
 from dispatch.scenes import history, one_gpu_test, sealed
 
 NAMES = ("partition", "account", "qos", "gpu_type", "constraint")

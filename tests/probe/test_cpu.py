@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from cachecliff import InputError
-from cachecliff.probe import Protocol, cpu, measure
+from cachecliff.probe import Protocol, measure
+from cachecliff.probe.backends.cpu import campaign as cpu
 from cachecliff.probe.measurement import parse_measurement
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the CPU probe needs Linux")

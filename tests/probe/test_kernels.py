@@ -25,7 +25,7 @@ class Instruction(NamedTuple):
 def gpu_driver(unavailable):
     if not find_spec("cuda"):
         unavailable("needs the cuda extra")
-    from cachecliff.probe import gpu_driver
+    from cachecliff.probe.backends.cuda import driver as gpu_driver
 
     return gpu_driver
 

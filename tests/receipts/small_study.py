@@ -8,9 +8,9 @@ from cachecliff.probe import Protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, manifest, store
 from cachecliff.receipts.layout import Run
-from cachecliff.study import receipt
-from cachecliff.study.home import HOME
-from cachecliff.study.step import Call, run_step
+from cachecliff.runner import receipt
+from cachecliff.runner.home import HOME
+from cachecliff.runner.step import Call, run_step
 from probe.simulated import simulated_measurement
 
 CPU = {"device": "cpu", "levels": [0, 0.2, 0.4, 0.6, 0.8, 1, 2], "repeats": 7}

@@ -11,7 +11,7 @@ import pytest
 
 from cachecliff.files import sha256_file
 from cachecliff.receipts import snapshot
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 
 VERDICT = "results/local/residency/tests/cpu/verdict.json"
 SAMPLES = Path(__file__).parent / "samples"

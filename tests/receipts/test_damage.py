@@ -13,8 +13,8 @@ from cachecliff.files import sha256_file
 from cachecliff.receipts import ledger, snapshot, store
 from cachecliff.receipts.seal import amend
 from cachecliff.receipts.verify import verify as verify_run
-from cachecliff.study import receipt
-from cachecliff.study.home import PACKAGE
+from cachecliff.runner import receipt
+from cachecliff.runner.home import PACKAGE
 
 VERDICT = "residency/tests/replay/verdict.json"
 

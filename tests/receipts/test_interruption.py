@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cachecliff.probe.cpu import cpu_name, find_l2
+from cachecliff.probe.backends.cpu.campaign import cpu_name, find_l2
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.layout import Run
 

@@ -3,8 +3,8 @@ import shutil
 
 from cachecliff.files import read_json, sha256_file
 from cachecliff.receipts import store
-from cachecliff.study.home import HOME
-from cachecliff.study.step import Call, run_step
+from cachecliff.runner.home import HOME
+from cachecliff.runner.step import Call, run_step
 from receipts.small_study import Forgery
 
 ANCHORS, TRAINED = "residency/fits/anchors.json", "residency/fits/training.json"
@@ -91,7 +91,7 @@ def test_a_manifest_cannot_reach_outside_the_scratch_folder(forgery, verify, tmp
     add_step(forgery, "hub.json", "headroom:replay_trace", {"settings": {"tokenizer": "a/b"}}, [], "counts")
     scenario = (HOME / "resources/scenarios/chat.yaml").read_text().splitlines()
     pointed = "\n".join(f"model: {outside}" if line.startswith("model:") else line for line in scenario)
-    calibration = (HOME / "workflow/src/cachecliff/tiers/presets/calibration.json").read_bytes()
+    calibration = (HOME / "workflow/src/cachecliff/hardware/presets/calibration.json").read_bytes()
     inputs = [("files", "scenario.yaml", pointed.encode()), ("calibration", "calibration.json", calibration)]
     parameters = {"name": "x", "has_file": True, "keys": {}, "read": {}, "source": None}
     add_step(forgery, "pointed.json", "tiers:size_scenario", parameters, inputs, "sizing")

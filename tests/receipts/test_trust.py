@@ -8,8 +8,8 @@ import pytest
 from cachecliff import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.seal import amend
-from cachecliff.study import receipt
-from cachecliff.study.config import load_config
+from cachecliff.runner import receipt
+from cachecliff.runner.config import load_config
 from receipts.authority import make_certificates, make_key
 from receipts.small_study import Forgery, SmallStudy
 

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from cachecliff.report.figures import axes, picture
-from cachecliff.study.home import HOME
-from cachecliff.study.overview import write_report
+from cachecliff.runner.home import HOME
+from cachecliff.studies.overview import write_report
 
 HOSTILE = "<script>window.hacked=1<\\script><img src=x onerror='window.hacked=1'>$x^$"
 SERVER = ("--model", "llama-3.1-8b", "--gpu", "h100")

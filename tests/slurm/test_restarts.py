@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from cachecliff.dispatch.worker import MEASUREMENT
 from cachecliff.receipts import store
 from cachecliff.receipts.layout import Run
-from cachecliff.study.home import HOME
+from cachecliff.runner.dispatch.worker import MEASUREMENT
+from cachecliff.runner.home import HOME
 from dispatch.scenes import history, one_gpu_test, result, starting, submitted, wait_until
 
 ONCE = ["started", "submitted", "measured"]

@@ -8,7 +8,7 @@ import yaml
 
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 from dispatch.scenes import history, result, starting, submitted
 
 CLUSTER = {"download": False, "cluster": {"partition": "cpu", "account": "lab"}}

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from cachecliff.files import read_json
-from cachecliff.study.home import HOME
+from cachecliff.runner.home import HOME
 
 REPLAY_ONLY = """
 headroom: null

@@ -13,8 +13,8 @@ from cachecliff.evidence import Evidence, Status
 from cachecliff.files import read_json
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
-from cachecliff.study.compare import compare
-from cachecliff.study.home import HOME
+from cachecliff.runner.compare import compare
+from cachecliff.runner.home import HOME
 
 PUBLISHED = Run(HOME, "published")
 

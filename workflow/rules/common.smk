@@ -8,9 +8,10 @@ from pathlib import Path
 from cachecliff import CachecliffError
 from cachecliff.receipts import attempts, ledger
 from cachecliff.receipts.layout import Run
-from cachecliff.study import hooks, launch
-from cachecliff.study.config import load_config
-from cachecliff.study.home import HOME, PACKAGE, code_digest, find_file
+from cachecliff.runner import hooks
+from cachecliff.runner import launch
+from cachecliff.runner.config import load_config
+from cachecliff.runner.home import HOME, PACKAGE, code_digest, find_file
 
 try:
     config = load_config(Path(), config)

@@ -1,7 +1,7 @@
 # Needs the traces in the config and the publication's figures.
 # Makes each trace's counts, curve and controls in a job of its own, then the figures and the claims.
 
-from cachecliff.study.headroom_logs import log_files
+from cachecliff.studies.headroom.logs import log_files
 
 TRACES = config["headroom"]["traces"]
 HEADROOM_PUBLICATION = resource("resources/reported/headroom.yaml")

@@ -1,7 +1,7 @@
 # Needs every part's results. Makes the claims table, the report and the receipt, and puts the run in place.
 
-from cachecliff.study.receipt import RECEIPT_FILES, forget_stale_receipt
-from cachecliff.study.step import forget_stale_results
+from cachecliff.runner.receipt import RECEIPT_FILES, forget_stale_receipt
+from cachecliff.runner.step import forget_stale_results
 
 if workflow.is_main_process and not workflow.dryrun:
     forget_stale_results(RUN)

@@ -2,7 +2,7 @@
 # Makes, for each test: fit → prediction → seal → held-out measurement → verdict. Then the replay and the claims.
 # Seals and measurements live in the ledger. These rules only copy them, so Snakemake cannot rewrite one.
 
-from cachecliff.study.plan import ANCHORS, Plan
+from cachecliff.studies.residency.design import ANCHORS, Plan
 
 PLAN = Plan(config["residency"], config.get("cluster"))
 

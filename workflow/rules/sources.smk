@@ -4,7 +4,7 @@
 from functools import cache
 
 from cachecliff.errors import unknown_name
-from cachecliff.study import sources
+from cachecliff.runner import sources
 
 
 @cache

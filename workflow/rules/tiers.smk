@@ -1,8 +1,8 @@
 # Needs published times, the talk's figures and the scenarios in the config.
 # Makes the calibration and its validation, a sizing for each scenario, their figures and the claims.
 
-from cachecliff.study.headroom_logs import log_files
-from cachecliff.study.tiers_inputs import scenario_files
+from cachecliff.studies.headroom.logs import log_files
+from cachecliff.studies.sizing.inputs import scenario_files
 
 SCENARIOS = config["tiers"]["scenarios"]
 TIER_FIGURES = ["ttft-error", "slide-11", "slide-12", "slide-13"] + [

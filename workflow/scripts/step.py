@@ -7,6 +7,6 @@ import sys
 os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", MPLBACKEND="agg")
 sys.path.append(sys.argv[1])
 
-from cachecliff.study.step import main
+from cachecliff.runner.step import main
 
 main(*sys.stdin)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 
 if TYPE_CHECKING:
+    from cachecliff.api.sizing import size, sweep_ttft
     from cachecliff.reuse import Headroom, headroom
-    from cachecliff.tiers.request import predict_ttft
-    from cachecliff.tiers.scenario import load_scenario
-    from cachecliff.tiers.sizing import size, sweep_ttft
+    from cachecliff.serving.analytic.request import predict_ttft
+    from cachecliff.serving.scenario import load_scenario
     from cachecliff.traces import Conversion, Trace, convert, read_trace
 
 __version__ = "0.1.0"
@@ -33,9 +33,9 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("Conversion", "Trace", "convert", "read_trace"), "traces"),
     **dict.fromkeys(("Headroom", "headroom"), "reuse"),
-    **dict.fromkeys(("size", "sweep_ttft"), "tiers.sizing"),
-    "load_scenario": "tiers.scenario",
-    "predict_ttft": "tiers.request",
+    **dict.fromkeys(("size", "sweep_ttft"), "api.sizing"),
+    "load_scenario": "serving.scenario",
+    "predict_ttft": "serving.analytic.request",
 }
 
 

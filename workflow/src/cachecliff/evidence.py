@@ -11,6 +11,7 @@ class Evidence(StrEnum):
     MEASURED = "measured"
     REPORTED = "reported"
     RECONSTRUCTED = "reconstructed"
+    MODELLED = "modelled"
     SYNTHETIC = "synthetic"
 
 

@@ -2,29 +2,14 @@
 
 import sys
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Annotated
 
 import typer
 
 from cachecliff import CachecliffError, __version__
 
-COMMANDS = (
-    "headroom",
-    "convert",
-    "size",
-    "ttft",
-    "calibrate",
-    "probe",
-    "init",
-    "run",
-    "status",
-    "retry",
-    "amend",
-    "verify",
-    "explain",
-    "sign",
-    "bundle",
-)
+COMMANDS = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _name in COMMANDS:

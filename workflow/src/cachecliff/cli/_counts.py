@@ -10,7 +10,7 @@ from cachecliff.errors import InputError
 def _count(text: str | int) -> int:
     if str(text).removeprefix("-").isdecimal():
         return int(text)
-    from cachecliff.tiers.units import count
+    from cachecliff.units import count
 
     try:
         return count(text)

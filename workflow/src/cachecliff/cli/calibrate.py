@@ -35,9 +35,9 @@ def calibrate(
     import sys
 
     from cachecliff.files import write_whole
-    from cachecliff.report.tiers_text import calibration_in_words
-    from cachecliff.tiers.calibration import Constants, shipped_calibration
-    from cachecliff.tiers.fit import checked_on, fit_calibration, read_points
+    from cachecliff.hardware.calibration import Constants, shipped_calibration
+    from cachecliff.report.sizing.text import calibration_in_words
+    from cachecliff.serving.fit import checked_on, fit_calibration, read_points
 
     if output and output.exists() and any(output.samefile(file) for file in (points, check) if file):
         raise InputError(f"{output}: is also an input. Write to another file.")

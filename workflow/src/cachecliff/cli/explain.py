@@ -29,7 +29,7 @@ def explain(
     from cachecliff.receipts.checks import MALFORMED
     from cachecliff.receipts.layout import NAME_PATTERN
     from cachecliff.receipts.verify import verified
-    from cachecliff.study import explain as chain
+    from cachecliff.runner import explain as chain
 
     if not name and (within := re.match(f"(.*/)?results/({NAME_PATTERN})/", subject)):
         name, place = within[2], Path(within[1] or "") if place == Path() else place

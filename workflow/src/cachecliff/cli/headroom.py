@@ -49,7 +49,7 @@ def headroom(
     ) as options:
         from cachecliff import reuse
         from cachecliff.files import json_bytes
-        from cachecliff.report.headroom_text import in_words
+        from cachecliff.report.headroom.text import in_words
         from cachecliff.reuse.answer import check_sizes
         from cachecliff.traces import read_trace
         from cachecliff.traces.streams import refuse_overwrite
@@ -70,7 +70,7 @@ def headroom(
             regroup=regroup,
         )
         if report:
-            from cachecliff.report.headroom_page import write_page
+            from cachecliff.report.headroom.page import write_page
 
             write_page(report, reuse.arrange(trace, regroup=regroup), answer)
     print(json_bytes(answer.as_dict()).decode() if json else in_words(answer), end="")

@@ -12,7 +12,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder 
     Example:
       cachecliff init my-study
     """
-    from cachecliff.study.starter import start_study
+    from cachecliff.runner.starter import start_study
 
     for path in start_study(folder):
         print(f"wrote {path}")

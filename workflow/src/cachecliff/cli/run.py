@@ -26,10 +26,10 @@ def run(
     """
     from cachecliff.documents import read_yaml
     from cachecliff.receipts.layout import Run
-    from cachecliff.study.closing import closing_summary
-    from cachecliff.study.config import load_config
-    from cachecliff.study.home import HOME
-    from cachecliff.study.launch import launch
+    from cachecliff.runner.closing import closing_summary
+    from cachecliff.runner.config import load_config
+    from cachecliff.runner.home import HOME
+    from cachecliff.runner.launch import launch
 
     if not config and (stray := folder / "config" / "config.yml").exists():
         raise InputError(f"{stray} would not be read. Put its keys in config.yaml, or give it as --config.")

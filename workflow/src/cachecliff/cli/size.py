@@ -96,10 +96,11 @@ def size(
     import sys
 
     from cachecliff.files import json_bytes, write_whole
-    from cachecliff.report.tiers_text import sizing_in_words
-    from cachecliff.tiers.hardware import tier_fields
-    from cachecliff.tiers.scenario import load_scenario
-    from cachecliff.tiers.sizing import demand_of, size_demand
+    from cachecliff.hardware.specs import tier_fields
+    from cachecliff.planning.sizing import demand_of, size_demand
+    from cachecliff.report.sizing.advice import advised
+    from cachecliff.report.sizing.text import sizing_in_words
+    from cachecliff.serving.scenario import load_scenario
 
     path, logs = _scenario_and_logs(files or [], traces or [])
     if not path and not (model and gpu):
@@ -132,9 +133,9 @@ def size(
                 regroup=regroup,
             )
     demand = demand_of(scenario, trace)
-    sizing = size_demand(scenario, demand)
+    sizing = advised(size_demand(scenario, demand))
     if report:
-        from cachecliff.report.tiers_page import sizing_page
+        from cachecliff.report.sizing.page import sizing_page
 
         write_whole(report, sizing_page(sizing, demand))
         print(f"Wrote {report}", file=sys.stderr)

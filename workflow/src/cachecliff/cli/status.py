@@ -17,10 +17,10 @@ def status(
     Example:
       cachecliff status --dir my-study
     """
-    from cachecliff.dispatch.status import read_status
     from cachecliff.files import json_bytes
     from cachecliff.receipts.formats import document
     from cachecliff.receipts.layout import Run
+    from cachecliff.runner.dispatch.status import read_status
 
     run = Run(folder, name)
     rows = read_status(run)

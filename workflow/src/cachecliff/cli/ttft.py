@@ -31,8 +31,8 @@ def ttft(
     cachecliff ttft --model llama-3.1-8b --gpu h100 --prompt-tokens 30000 --cached-tokens 28000 --tier ddr
     """
     from cachecliff.files import json_bytes
-    from cachecliff.report.tiers_text import first_token_in_words
-    from cachecliff.tiers.request import predict_ttft
+    from cachecliff.report.sizing.text import first_token_in_words
+    from cachecliff.serving.analytic.request import predict_ttft
 
     answer = predict_ttft(
         model,

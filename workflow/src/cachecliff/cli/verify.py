@@ -41,7 +41,7 @@ def verify(
 
     from cachecliff import InputError
     from cachecliff.receipts import verify as checking
-    from cachecliff.study.home import HOME, code_digest
+    from cachecliff.runner.home import HOME, code_digest
 
     if file and file.is_dir():
         raise InputError(f"{file} is a folder. Give a study's folder as --dir, and its run as --name.")
@@ -53,7 +53,7 @@ def verify(
         raise InputError("--recompute reruns a whole run. Leave out the file.")
     then = None
     if recompute:
-        from cachecliff.study.recompute import check_by_recomputing
+        from cachecliff.runner.recompute import check_by_recomputing
 
         then = check_by_recomputing
 

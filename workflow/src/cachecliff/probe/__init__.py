@@ -32,11 +32,11 @@ def measure(protocol: Protocol, seal_sha256: str | None = None) -> dict[str, Any
     started, clock_s = datetime.now(UTC), time.monotonic()
     try:
         if protocol.device == "cpu":
-            from cachecliff.probe.cpu import measure_cpu
+            from cachecliff.probe.backends.cpu.campaign import measure_cpu
 
             measurement = measure_cpu(protocol)
         else:
-            from cachecliff.probe.gpu import measure_gpu
+            from cachecliff.probe.backends.cuda.campaign import measure_gpu
 
             measurement = measure_gpu(protocol)
     except ModuleNotFoundError as error:

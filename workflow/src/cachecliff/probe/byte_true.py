@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from cachecliff.errors import CachecliffError, InputError
+from cachecliff.probe.backends.cuda.driver import find_card, open_gpu
+from cachecliff.probe.backends.cuda.trials import Bench
 from cachecliff.probe.campaign import Sweep, curve_sweeps, shuffled
-from cachecliff.probe.gpu_driver import find_card, open_gpu
-from cachecliff.probe.gpu_trials import Bench
 from cachecliff.probe.protocol import Protocol
 
 METRIC = "dram__bytes_read.sum"

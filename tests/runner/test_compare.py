@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from cachecliff.files import sha256_bytes
+from cachecliff.receipts.layout import Run
+from cachecliff.runner.compare import compare
+
+
+def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.json",)):
+    run = Run(root, name)
+    run.results.mkdir(parents=True)
+    run.receipts.mkdir(parents=True)
+    data = json.dumps({"x": [value]}).encode()
+    (run.results / "x.json").write_bytes(data)
+    claim = {"id": "x", "published": 1.0, "reproduced": claimed, "evidence": "measured", "status": status}
+    (run.results / "claims.json").write_text(json.dumps([claim]))
+    outputs = [{"name": "x.json", "sha256": sha256_bytes(data), "mark": mark}]
+    inputs = [{"name": name, "origin": "result"} for name in gathers]
+    run.manifest.write_text(json.dumps({"predicate": {"steps": [{"inputs": inputs, "outputs": outputs}]}}))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("mark", "value", "agrees"),
+    [
+        ("exact", 1.0, True),
+        ("exact", 1.000001, False),
+        ("tolerance", 1.000001, True),
+        ("tolerance", 1.01, False),
+        ("machine", 9.0, True),
+    ],
+)
+def test_files_compare_by_their_mark(tmp_path, mark, value, agrees):
+    found = compare(made(tmp_path, "local", mark, value), made(tmp_path, "published", mark, 1.0))
+    assert found.disagreements == ([] if agrees else ["file x.json"])
+
+
+@pytest.mark.parametrize(
+    ("claimed", "status", "counts"),
+    [(1.0, "reproduced", (1, 0, 0)), (1.01, "reproduced", (0, 0, 1)), (None, "not run", (0, 1, 0))],
+)
+def test_claims_compare_one_by_one(tmp_path, claimed, status, counts):
+    found = compare(
+        made(tmp_path, "local", "exact", 1, claimed, status), made(tmp_path, "published", "exact", 1)
+    )
+    assert (found.agreeing_claims, found.claims_set_apart, len(found.disagreements)) == counts
+
+
+def test_a_figure_that_gathers_a_users_own_trace_is_set_apart(tmp_path):
+    ours = made(tmp_path, "local", "exact", 2, gathers=("a.json", "mine.json"))
+    found = compare(ours, made(tmp_path, "published", "exact", 1))
+    assert (found.disagreements, found.files_set_apart) == ([], 1)

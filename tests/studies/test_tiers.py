@@ -1,0 +1,114 @@
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from cachecliff import InputError
+from cachecliff.receipts.layout import Run
+from cachecliff.runner.config import load_config
+from cachecliff.studies.headroom.logs import log_files
+from cachecliff.studies.sizing import claims as tiers_claims
+from cachecliff.studies.sizing import drawing as tiers_drawing
+from cachecliff.studies.sizing import steps as tiers
+from cachecliff.traces.options import NANOSECONDS, ReadOptions
+
+RESOURCES = Path(__file__).parents[2] / "resources"
+
+
+@pytest.fixture(scope="module")
+def validated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiers")
+    tiers.validate(
+        measurements=RESOURCES / "ttft-measurements.csv",
+        further_points=RESOURCES / "reported/tiers.further-points.csv",
+        platform=RESOURCES / "scenarios/talk.yaml",
+        slides=RESOURCES / "reported/tiers.yaml",
+        calibration=folder / "calibration.json",
+        validation=folder / "validation.json",
+    )
+    return folder
+
+
+def sized(folder, name, **changes):
+    step = {
+        "has_file": True,
+        "files": [RESOURCES / "scenarios/mooncake.yaml"],
+        "keys": {},
+        "read": {},
+        "source": None,
+    }
+    output = folder / f"{name}.json"
+    tiers.size_scenario(name=name, calibration=folder / "calibration.json", sizing=output, **step | changes)
+    return output
+
+
+def summary_of(folder, *sizings):
+    pins, output = [RESOURCES / "sources.yaml"], folder / "summary.json"
+    tiers_claims.summarise(validation=folder / "validation.json", sizings=sizings, pins=pins, summary=output)
+    summary = json.loads(output.read_text())
+    return summary, {claim["id"]: claim for claim in summary["claims"]}
+
+
+def test_an_absent_source_is_not_run_and_the_rest_is(validated):
+    absent = sized(validated, "mooncake", source="mooncake", logs=[])
+    summary, claims = summary_of(validated, absent)
+    assert claims["tiers.mooncake.smallest_tier"]["status"] == "not run"
+    assert "CACHECLIFF_MIRROR" in summary["not_run"][0]
+    assert claims["tiers.slide11.error"]["reproduced"] < claims["tiers.slide11.micron_error"]["reproduced"]
+    differing = [key for key, claim in claims.items() if claim["status"] == "differs"]
+    assert differing == ["tiers.slide12.reuse_flat_from_gb", "tiers.rate"]
+    figures = [validated / f"figure-{n}" for n in range(18)]
+    tiers_drawing.draw(validation=validated / "validation.json", sizings=[absent], figures=figures)
+    assert "68.2" in figures[5].read_text()
+    assert figures[-1].read_text() == "status\nnot run\n"
+
+
+def test_mooncake_is_sized_as_the_command_line_sizes_it(validated, real_file, cli):
+    log = real_file("mooncake/conversation_trace.jsonl")
+    output = sized(validated, "mooncake", source="mooncake", logs=[log])
+    theirs = json.loads(cli("size", RESOURCES / "scenarios/mooncake.yaml", "--trace", log, "--json").out)
+    claim = summary_of(validated, output)[1]["tiers.mooncake.smallest_tier"]
+    assert claim["reproduced"] == theirs["tiers"][1]["smallest_bytes"] / 1e9
+    assert str(log.parent) not in output.read_text()
+
+
+def test_a_scenario_can_be_a_few_keys_in_the_config(validated):
+    inline = {"has_file": False, "files": [], "logs": [RESOURCES / "examples/chat.jsonl"]}
+    output = sized(validated, "mine", keys={"model": "qwen3-8b", "gpu": "l40s"}, **inline)
+    assert json.loads(output.read_text())["sizing"]["server"] == "qwen3-8b (bf16) on 1 × l40s"
+    with pytest.raises(InputError, match=r"tiers\.scenarios\.mine: gpu: this key is missing"):
+        sized(validated, "mine", keys={"model": "qwen3-8b"}, **inline)
+
+
+def test_a_trace_and_a_scenario_take_every_reading_option(tmp_path):
+    def load(read):
+        entry = {"logs": ["log"]}
+        parts = {
+            "headroom": {"traces": {"x": entry | read}},
+            "tiers": {"scenarios": {"x": entry | {"read": read}}},
+        }
+        return load_config(tmp_path, parts)
+
+    read = {"format": "turns", "block_tokens": 8, "tokenizer": "t", "columns": {"time": "at"}}
+    read |= {"day_first": True, "cache_generated": True}
+    assert {*read, "time_unit"} == {key.name for key in fields(ReadOptions)}
+    for unit in NANOSECONDS:
+        assert load(read | {"time_unit": unit})["tiers"]["scenarios"]["x"]["read"]["time_unit"] == unit
+    with pytest.raises(InputError, match="time_unit"):
+        load_config(tmp_path, {"tiers": {"scenarios": {"x": {"read": {"time_units": "s"}}}}})
+
+
+def test_a_folder_of_logs_is_listed_unless_the_study_writes_there(tmp_path, monkeypatch):
+    def stop(run, error):
+        raise error
+
+    monkeypatch.setattr("cachecliff.runner.launch.stop_planning", stop)
+    monkeypatch.chdir(tmp_path)
+    for folder in ("traffic", "logs"):
+        Path(folder).mkdir()
+        Path(folder, "a.jsonl").write_text("{}")
+    run = Run(Path(), "local")
+    assert log_files({"logs": ["traffic", "logs/a.jsonl"]}, None, run) == ["traffic/a.jsonl", "logs/a.jsonl"]
+    with pytest.raises(InputError, match="writes its own logs"):
+        log_files({"logs": ["logs"]}, None, run)

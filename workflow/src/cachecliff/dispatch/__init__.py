@@ -1,5 +1,0 @@
-"""Run a probe job exactly once through submitit, on this machine or on Slurm. See docs/cluster.md."""
-
-from cachecliff.dispatch.once import measure_once
-
-__all__ = ["measure_once"]

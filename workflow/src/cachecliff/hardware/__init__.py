@@ -1,0 +1,1 @@
+"""GPUs, memory tiers and calibrations."""

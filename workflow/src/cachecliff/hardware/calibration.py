@@ -1,0 +1,88 @@
+"""The fitted constants of the latency model, with the error that they were shown to have."""
+
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cachecliff.errors import InputError
+from cachecliff.files import json_bytes, read_json
+from cachecliff.sections import Section
+
+FORMAT, VERSION = "cachecliff.calibration", 1
+
+_Efficiency = Annotated[float, Field(gt=0, le=1)]
+_Delay = Annotated[float, Field(ge=0, le=3600)]
+
+
+@dataclass(frozen=True)
+class Constants:
+    """An efficiency is the share of a nominal rate that is achieved. None belongs to a model or a GPU."""
+
+    gemm_16bit: _Efficiency = 0.5
+    gemm_fp8: _Efficiency = 0.5
+    attention: _Efficiency = 0.5
+    all_reduce: _Efficiency = 0.5
+    request_overhead_s: _Delay = 0.0
+    transfer: _Efficiency = 0.5
+    load_latency_s: _Delay = 0.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Errors are means of |predicted ÷ measured − 1|.
+
+    `held_out_error` is over the recompute points, each predicted by a fit that left out its set-up, so
+    it needs two set-ups. `check_error` is over further points that no fit used.
+    """
+
+    constants: Constants
+    points: int
+    setups: int
+    held_out_error: float | None
+    worst_held_out_error: float | None
+    load_points: int
+    fit_error: float
+    check_points: int = 0
+    check_error: float | None = None
+
+    @property
+    def accuracy(self) -> str:
+        words = (
+            "This calibration has no held-out error, which takes recompute points from two set-ups. "
+            f"It misses its own points by {self.fit_error:.1%} on average."
+        )
+        if self.held_out_error is not None:
+            words = (
+                f"Validated error of one recomputed request's TTFT: {self.held_out_error:.1%} on average and "
+                f"{self.worst_held_out_error or 0:.1%} at worst, over {self.points} points, leaving out each "
+                f"of their {self.setups} set-ups in turn."
+            )
+        if self.check_error is not None:
+            words += f" On {self.check_points} further points that no fit used, it is {self.check_error:.1%}."
+        return words
+
+    def to_json(self) -> bytes:
+        return json_bytes({"format": FORMAT, "version": VERSION, "calibration": asdict(self)})
+
+
+class _File(Section):
+    format: Literal["cachecliff.calibration"]
+    version: Literal[1]
+    calibration: Calibration
+
+
+def read_calibration(path: Path) -> Calibration:
+    saved = read_json(path)
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise InputError(f"{path}: not a calibration. Make one with `cachecliff calibrate`.")
+    if saved.get("version") != VERSION:
+        raise InputError(f"{path}: version {saved.get('version')!r} is unknown here. Upgrade cachecliff.")
+    return _File.parse(saved, str(path)).calibration
+
+
+@cache
+def shipped_calibration() -> Calibration:
+    return read_calibration(Path(__file__).with_name("presets") / "calibration.json")

@@ -1,0 +1,81 @@
+"""A GPU and the tiers of memory below it, from presets or from a user's own figures."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from cachecliff.errors import InputError
+from cachecliff.presets import find_preset
+from cachecliff.sections import Bandwidth, Bytes, Compute, Price, Seconds, Section, Share
+
+HBM_NAMES = ("hbm", "gpu", "vram")
+
+
+class Gpu(Section):
+    """Nominal figures of one GPU. Compute is dense, and links are in one direction."""
+
+    name: str = "custom GPU"
+    like: str | None = None
+    """A preset that supplies the figures left out."""
+    memory_bytes: Bytes = Field(alias="memory", gt=0)
+    memory_bytes_per_s: Bandwidth = Field(alias="memory_bandwidth")
+    flop_per_s_16bit: Compute = Field(alias="compute_16bit")
+    flop_per_s_fp8: Compute | None = Field(None, alias="compute_fp8")
+    gpu_link_bytes_per_s: Bandwidth = Field(alias="gpu_link")
+    host_link_bytes_per_s: Bandwidth = Field(alias="host_link")
+
+    @classmethod
+    def _with_preset(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "like" not in fields:
+            return fields
+        key, _, figures = find_preset("gpu", str(fields["like"]))
+        return figures | {"name": key if len(fields) == 1 else f"modified {key}"} | fields
+
+
+class Tier(Section):
+    """Memory below the GPU's own, as one replica sees it."""
+
+    kind: str
+    """ddr, lpddr, cxl or storage. Its preset supplies the figures left out."""
+    capacity_bytes: Bytes = Field(alias="capacity")
+    bandwidth_bytes_per_s: Bandwidth = Field(0.0, alias="bandwidth")
+    """Nominal, in all."""
+    latency_s: Seconds = Field(0.0, alias="latency")
+    """The device's own. The calibrated cost of starting a load is added."""
+    efficiency: Share | None = Field(None, gt=0)
+    """The share of the bandwidth that a load achieves. Left out, it is the calibrated one."""
+    price_per_byte: Price | None = Field(None, alias="price")
+
+    @classmethod
+    def _with_preset(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "kind" not in fields:
+            return fields
+        if str(fields["kind"]).strip().lower() in HBM_NAMES:
+            raise InputError(
+                "HBM is always the first tier and comes from the GPU. List only the tiers below it."
+            )
+        key, _, figures = find_preset("tier", str(fields["kind"]))
+        return figures | fields | {"kind": key}
+
+
+def find_gpu(name: str, folder: Path = Path()) -> Gpu:
+    """A preset, or a YAML file of figures. A path is relative to `folder`."""
+    if not name.lower().endswith((".yaml", ".yml")):
+        return Gpu.parse({"like": name}, "")
+    from cachecliff.documents import read_yaml
+
+    path = folder / name
+    return Gpu.parse({"name": path.stem} | read_yaml(path), str(path))
+
+
+def tier_fields(text: str) -> dict[str, str]:
+    """The keys of a tier from one flag: `nvme=8TB,bandwidth=7GB/s`."""
+    first, *rest = re.split(r",\s*(?=[A-Za-z_]+\s*=)", text)
+    kind, _, capacity = re.sub("[:=]", "=", first, count=1).partition("=")
+    pairs = [("kind", kind), *([("capacity", capacity)] if capacity else [])]
+    pairs += [(key.strip().lower(), value) for key, _, value in (part.partition("=") for part in rest)]
+    if len(dict(pairs)) < len(pairs):
+        raise InputError(f"--tier {text}: a key is given twice. Keep one.")
+    return dict(pairs)

@@ -1,0 +1,1 @@
+"""What to buy: the size of each tier, and the cheapest fleet."""

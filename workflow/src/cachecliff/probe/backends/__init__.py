@@ -1,0 +1,1 @@
+"""The devices that the probe can time."""

@@ -1,0 +1,1 @@
+"""One core's private L2."""

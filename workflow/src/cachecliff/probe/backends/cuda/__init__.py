@@ -1,0 +1,1 @@
+"""An NVIDIA GPU's L2."""

@@ -1,0 +1,1 @@
+"""Headroom in words, figures and a page."""

@@ -1,0 +1,1 @@
+"""Sizing in words, figures and a page."""

@@ -1,0 +1,64 @@
+"""The few lines that end a run."""
+
+import textwrap
+from collections import Counter
+
+from cachecliff.errors import CachecliffError
+from cachecliff.evidence import Status
+from cachecliff.files import read_json, sha256_file
+from cachecliff.receipts.layout import PUBLISHED, Run
+from cachecliff.receipts.manifest import subjects
+from cachecliff.runner.compare import compare
+from cachecliff.runner.home import HOME
+
+PARTS = {"residency": "L2 residency", "headroom": "Offload headroom", "tiers": "Tiered memory"}
+_MOST_DISAGREEMENTS = 8
+
+
+def _bullet(text: str) -> str:
+    return textwrap.fill(
+        text,
+        108,
+        initial_indent="  - ",
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _against_published(run: Run) -> list[str]:
+    published = Run(HOME, PUBLISHED)
+    if run.name == PUBLISHED or not published.manifest.exists():
+        return []
+    found = compare(run, published)
+    counts = (
+        f"{found.agreeing_claims} claims agree, {found.identical_files} files are identical and "
+        f"{found.close_files} within tolerance. Set apart: {found.claims_set_apart} claims that either run "
+        f"lacks, {found.files_set_apart} files that depend on the machine or the config."
+    )
+    word = f"DISAGREES in {len(found.disagreements)} places" if found.disagreements else "agrees"
+    if not (found.disagreements or found.agreeing_claims or found.identical_files or found.close_files):
+        word = "nothing to compare"
+    return [
+        f"Against the published run: {word}",
+        *map(_bullet, [counts, *found.disagreements[:_MOST_DISAGREEMENTS]]),
+    ]
+
+
+def closing_summary(run: Run) -> str:
+    for name, digest in subjects(read_json(run.manifest)).items():
+        if sha256_file(run.root / name) != digest:
+            raise CachecliffError(
+                f"{run.root / name} no longer matches its receipt. Delete it and run again."
+            )
+    lines = []
+    for part, title in PARTS.items():
+        if (path := run.results / part / "summary.json").exists():
+            summary = read_json(path)
+            findings = [f"{finding['text']} [{finding['evidence']}]" for finding in summary["findings"]]
+            lines += [title, *map(_bullet, [*findings, *summary.get("not_run", [])])]
+    counts = Counter(claim["status"] for claim in read_json(run.results / "claims.json"))
+    tally = ", ".join(f"{counts[status]} {status}" for status in Status)
+    return "\n".join(
+        ["", *lines, f"Claims: {tally}", *_against_published(run), f"Report: {run.results / 'report.html'}"]
+    )

@@ -1,0 +1,248 @@
+"""The exactly-once protocol: attach to an attempt if there is one, and start one only if there is none."""
+
+import fcntl
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from cachecliff.errors import CachecliffError, InputError
+from cachecliff.files import json_bytes, write_whole
+from cachecliff.probe.protocol import Protocol
+from cachecliff.receipts import ledger, seal, store
+from cachecliff.receipts.attempts import Request, standing
+from cachecliff.receipts.layout import Run
+from cachecliff.receipts.ledger import Entry, Kind
+from cachecliff.runner.dispatch import local, slurm
+from cachecliff.runner.dispatch.checks import require_ready
+from cachecliff.runner.dispatch.job import Attempt, Job, Sighting
+from cachecliff.runner.dispatch.worker import CLAIM, MEASUREMENT, PROTOCOL, REFUSAL, claim
+
+UNDER_WAY = ("started", "submitted")
+_GIVEN_UP = "given up"
+_LONGEST_POLL_S = {"local": 0.1, "slurm": 10.0}
+# A controller that restarts is silent for minutes, and its jobs go on.
+_SILENCE_LIMIT_S = 900
+_ENDING_LIMIT_S = 40
+# How long a shared file system may take to show what a compute node wrote.
+_FILE_LATENCY_S = 45
+
+
+def measure_once(run: Run, request: Request, job: dict[str, Any]) -> str:
+    """The digest of the request's stored measurement. `job` holds the campaign's settings from the config."""
+    with request_lock(run, request.digest):
+        with ledger.writing(run) as book:
+            _require_seal(book, request)
+            last = standing(book.entries, request.digest).entry
+        try:
+            if last and last.fields.get("state") in UNDER_WAY:
+                last = follow(run, last)
+            if last is None or last.fields.get("state") == "retry" or last.fields.get("resumable"):
+                last = follow(run, _start(run, request, Job.from_config(job)))
+        except KeyboardInterrupt:
+            raise CachecliffError(f"stopped waiting for {request.subject!r}. Its job goes on.") from None
+    if last["kind"] != "measurement":
+        raise CachecliffError(failure_message(run, last))
+    return str(last["measurement"])
+
+
+@contextmanager
+def request_lock(run: Run, request_digest: str, wait: bool = True) -> Iterator[None]:
+    """Held by whoever submits, follows or retries a request. It dies with its holder."""
+    (run.work / "jobs").mkdir(parents=True, exist_ok=True)
+    with (run.work / "jobs" / f"{request_digest}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+def _require_seal(book: ledger.Writer, request: Request) -> None:
+    if request.seal is None and not ledger.select(book.entries, "seal", subject=request.subject):
+        return
+    sealed = seal.require(book.run, book.entries, request.subject, request.seal or "none")
+    if sealed["protocol"] != request.protocol:
+        raise CachecliffError(f"test {request.subject!r}: the protocol to be run is not the sealed one.")
+
+
+def _start(run: Run, request: Request, job: Job) -> Entry:
+    protocol = Protocol.from_json(request.protocol)
+    try:
+        require_ready(run.root, job, protocol)
+    except InputError as error:
+        raise InputError(f"cannot measure {request.subject!r}: {error}") from None
+    name = f"cachecliff-{request.subject}-{request.digest[:8]}-{secrets.token_hex(4)}"
+    attempt = Attempt(run, name, job.executor)
+    write_whole(attempt.folder / PROTOCOL, json_bytes(request.protocol))
+    attempt.log.parent.mkdir(parents=True, exist_ok=True)
+    # The job imports this very copy of the library, which a conda environment does not hold.
+    (attempt.folder / "library").mkdir()
+    (attempt.folder / "library" / "cachecliff").symlink_to(Path(__file__).resolve().parents[2])
+
+    with ledger.writing(run) as book:
+        _require_seal(book, request)
+        started = book.append(
+            "attempt",
+            request.subject,
+            request=request.digest,
+            attempt=standing(book.entries, request.digest).attempt + 1,
+            seal=request.seal,
+            state="started",
+            executor=job.executor,
+            device=protocol.device,
+            job_name=name,
+        )
+    sealed = store.path_of(run, request.seal).absolute() if request.seal else None
+    if job.executor == "local":
+        return _record(run, started, state="submitted", job=local.submit(attempt, job, sealed, request.seal))
+    try:
+        job_id = slurm.submit(attempt, job, protocol.device, sealed, request.seal)
+    except slurm.SlurmError as error:
+        # sbatch may time out after the controller has taken the job.
+        if slurm.look(attempt, None).alive or not claim(attempt.folder, _GIVEN_UP):
+            return started
+        attempt.log.write_text(f"{error}\n")
+        raise CachecliffError(
+            failure_message(run, _fail(attempt, started, "Slurm refused the job", resumable=False))
+        ) from None
+    return _record(run, started, state="submitted", job=job_id)
+
+
+def _record(run: Run, earlier: Entry, kind: Kind = "attempt", **news: Any) -> Entry:
+    """The next entry of the attempt that `earlier` belongs to."""
+    carried = ("request", "attempt", "seal", "executor", "device", "job_name", "job")
+    details = {key: earlier[key] for key in carried if key in earlier.fields} | news
+    with ledger.writing(run) as book:
+        return book.append(kind, earlier["subject"], **details)
+
+
+def look(attempt: Attempt, entry: Entry) -> Sighting:
+    find = slurm.look if attempt.executor == "slurm" else local.look
+    return find(attempt, entry.fields.get("job"))
+
+
+def follow(run: Run, entry: Entry) -> Entry:
+    """Wait for an attempt that is under way, and enter how it ended. The caller holds the request's lock."""
+    attempt = Attempt.of(run, entry)
+    if attempt is None:
+        return _record(run, entry, state="failed", reason="the import was interrupted", resumable=True)
+    seen = Sighting(None, "ended")
+    for seen in _watch(attempt, entry):
+        if entry["state"] == "started" and (job_id := seen.job_id or _claimant(attempt)):
+            if attempt.executor == "slurm":
+                slurm.finish_submission(attempt, job_id)
+            entry = _record(run, entry, state="submitted", job=job_id)
+    if (attempt.folder / MEASUREMENT).exists():
+        return _collect(attempt, entry)
+    if not attempt.folder.is_dir():
+        return _fail(attempt, entry, "the job's folder is gone", resumable=_is_free(entry))
+
+    # Taking the claim proves that the probe never started, and stops a job that turns up late.
+    never_started = claim(attempt.folder, _GIVEN_UP) or _text(attempt.folder / CLAIM) == _GIVEN_UP
+    if never_started and entry["state"] == "started":
+        return _fail(attempt, entry, "the run was stopped before it submitted the job", resumable=True)
+    if refusal := _text(attempt.folder / REFUSAL):
+        told = "an error" if "/" in refusal else refusal
+        return _fail(attempt, entry, f"the probe stopped: {told}", resumable=False)
+    resumable = _is_free(entry) or (never_started and attempt.executor == "local")
+    return _fail(attempt, entry, f"the job {seen.detail}", resumable)
+
+
+def _is_free(entry: Entry) -> bool:
+    """A local CPU job costs nothing, so one that gave no data is attempted again without being asked for."""
+    return (entry["executor"], entry["device"]) == ("local", "cpu")
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace").strip() if path.exists() else ""
+
+
+def _claimant(attempt: Attempt) -> str:
+    return _text(attempt.folder / CLAIM).replace(_GIVEN_UP, "")
+
+
+def _watch(attempt: Attempt, entry: Entry) -> Iterator[Sighting]:
+    """Each sighting of the job, until there is nothing more to wait for."""
+    pause_s, output = 0.25, attempt.folder / MEASUREMENT
+    heard_s = working_s = time.monotonic()
+    while True:
+        try:
+            seen = look(attempt, entry)
+        except slurm.SlurmError as error:
+            if time.monotonic() - heard_s > _SILENCE_LIMIT_S or not shutil.which("squeue"):
+                raise CachecliffError(
+                    f"{error} The job for {entry['subject']!r} may still be running: run again to attach to it."
+                ) from None
+        else:
+            heard_s = time.monotonic()
+            working_s = working_s if seen.state == "ending" else heard_s
+            yield seen
+            # A local job is waited out, so that its last moments do not fall in the next measurement.
+            if attempt.executor == "slurm" and output.exists():
+                return
+            if seen.doomed:
+                slurm.cancel(attempt)
+            if seen.doomed or not seen.alive or heard_s - working_s > _ENDING_LIMIT_S:
+                break
+        pause_s = min(pause_s * 1.2, _LONGEST_POLL_S[attempt.executor])
+        time.sleep(pause_s)
+    while seen.detail == slurm.COMPLETED and time.monotonic() - heard_s < _FILE_LATENCY_S:
+        # Listing the folder makes an NFS client look again.
+        if not attempt.folder.is_dir() or output in attempt.folder.iterdir():
+            return
+        time.sleep(1)
+
+
+def _collect(attempt: Attempt, entry: Entry) -> Entry:
+    from cachecliff.probe.measurement import read_measurement
+
+    path = attempt.folder / MEASUREMENT
+    try:
+        found = read_measurement(path)
+    except InputError as error:
+        write_whole(attempt.folder / REFUSAL, str(error).encode())
+        return _fail(attempt, entry, "the job's measurement is damaged or incomplete", resumable=False)
+    measured = Request(entry["subject"], found.protocol.to_json())
+    if found.seal != entry["seal"] or measured.digest != entry["request"]:
+        return _fail(attempt, entry, "the job's measurement names another seal or protocol", resumable=False)
+    digest = store.put(attempt.run, path.read_bytes())
+    done = _record(attempt.run, entry, "measurement", measurement=digest, evidence=found.evidence)
+    _unlink_library(attempt)
+    return done
+
+
+def _fail(attempt: Attempt, entry: Entry, reason: str, resumable: bool) -> Entry:
+    failed = _record(attempt.run, entry, state="failed", reason=reason, resumable=resumable)
+    _unlink_library(attempt)
+    return failed
+
+
+def _unlink_library(attempt: Attempt) -> None:
+    with suppress(FileNotFoundError):
+        (attempt.folder / "library" / "cachecliff").unlink()
+
+
+def retry_command(run: Run, subject: str) -> str:
+    return f"cachecliff retry {subject}" + ("" if run.name == "local" else f" --name {run.name}")
+
+
+def failure_message(run: Run, failed: Entry) -> str:
+    subject, job = failed["subject"], failed.fields.get("job")
+    lines = [
+        f"attempt {failed['attempt']} to measure {subject!r}{f' (job {job})' if job else ''} failed: "
+        f"{failed['reason'].rstrip('.')}."
+    ]
+    if attempt := Attempt.of(run, failed):
+        said = [
+            line for line in _text(attempt.log).splitlines() if not re.match(r"submitit (INFO|WARN)", line)
+        ]
+        detail = _text(attempt.folder / REFUSAL) or "".join(said[-1:])
+        lines += [detail[:500]] if detail and detail not in failed["reason"] else []
+        lines += [f"Log: {attempt.log}"] if attempt.log.exists() else []
+    if failed.fields.get("resumable"):
+        lines.append("The attempt is in the ledger. Run again to make a new one.")
+    else:
+        lines.append(f"The attempt is in the ledger. To allow another: {retry_command(run, subject)}")
+    return "\n  ".join(lines)

@@ -1,0 +1,50 @@
+"""Allow another attempt at a measurement. The ledger keeps the decision and everything before it."""
+
+from cachecliff.errors import CachecliffError, InputError, unknown_name
+from cachecliff.receipts import ledger, store
+from cachecliff.receipts.layout import Run
+from cachecliff.runner.dispatch.job import Attempt
+from cachecliff.runner.dispatch.once import UNDER_WAY, follow, look, request_lock
+from cachecliff.runner.dispatch.status import latest_attempts
+
+
+def allow_retry(run: Run, subject: str) -> int:
+    """The number of the attempt that the next run makes. `subject` is a test or a training campaign."""
+    if not run.ledger.is_dir():
+        raise InputError(f"{run.ledger}: run {run.name!r} has no ledger. Check --dir and --name.")
+    entries = ledger.read(run)
+    if subject not in (known := {entry["subject"] for entry in entries}):
+        unknown = unknown_name("test or training campaign", subject, known)
+        raise InputError(f"{unknown} A test enters the ledger once its training gives a prediction to seal.")
+    own = [entry for entry in latest_attempts(entries).values() if entry["subject"] == subject]
+    if not own:
+        raise InputError(f"{subject!r} has had no attempt, so there is nothing to retry.")
+    request, attempt = own[-1]["request"], Attempt.of(run, own[-1])
+    if own[-1].fields.get("state") in UNDER_WAY and attempt and (seen := look(attempt, own[-1])).alive:
+        raise CachecliffError(
+            f"job {seen.job_id} for {subject!r} is still {seen.state}. Let it finish, or cancel it first: "
+            f"{attempt.how_to_cancel(seen.job_id)}"
+        )
+    try:
+        with request_lock(run, request, wait=False):
+            return _enter_retry(run, subject, request)
+    except BlockingIOError:
+        raise CachecliffError(f"a run is attending to {subject!r}. Try again when it has ended.") from None
+
+
+def _enter_retry(run: Run, subject: str, request: str) -> int:
+    last = latest_attempts(ledger.read(run))[request]
+    if last.fields.get("state") in UNDER_WAY:
+        # The job ended while no run was watching. It may have left a measurement.
+        last = follow(run, last)
+    if last["kind"] == "measurement" and not store.get_json(run, last["measurement"])["inconclusive"]:
+        raise CachecliffError(
+            f"{subject!r} has a conclusive measurement, which is never taken again. "
+            "To measure afresh, give it a new id in the config, or run with a new --name."
+        )
+    if last.fields.get("state") != "retry":
+        with ledger.writing(run) as book:
+            book.append(
+                "attempt", subject, request=request, attempt=last["attempt"], seal=last["seal"], state="retry"
+            )
+    return int(last["attempt"]) + 1

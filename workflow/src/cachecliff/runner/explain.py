@@ -1,0 +1,139 @@
+"""The chain from a claim or a result back to its sources, as the receipts record it."""
+
+import json
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from cachecliff.errors import InputError
+from cachecliff.files import sha256_file
+from cachecliff.receipts.checks import count, printable
+from cachecliff.receipts.formats import document
+from cachecliff.receipts.history import History
+from cachecliff.receipts.steps import Input
+from cachecliff.runner.home import HOME
+from cachecliff.runner.sources import read_pins
+
+_MOST_LOGS = 3
+_ORIGINS = {
+    "project": "from the study's folder",
+    "package": "shipped with cachecliff",
+    "outside": "from elsewhere",
+}
+
+
+def _claims(history: History) -> dict[str, dict[str, Any]]:
+    listed = history.result("claims.json") if "claims.json" in history.manifest.makers else []
+    return {claim["id"]: claim for claim in listed}
+
+
+def _result_named(history: History, subject: str) -> str:
+    """A file on disk goes by its digest, so that an altered copy is not explained as if it were the result."""
+    names, inside = list(history.manifest.makers), subject.removeprefix(history.files.result(""))
+    if Path(subject).is_file():
+        digest = sha256_file(Path(subject))
+        if alike := [name for name in names if history.digest(name) == digest]:
+            return min(alike, key=lambda name: not Path(subject).absolute().as_posix().endswith(f"/{name}"))
+        raise InputError(
+            f"{subject}: these bytes are no result of the run {history.files.run!r}. Check --name."
+        )
+    if inside in names:
+        return inside
+    if len(ending := [name for name in names if name.endswith(f"/{inside}")]) == 1:
+        return ending[0]
+    near = ending or get_close_matches(inside.lower(), [*_claims(history), *names], cutoff=0.5)
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    raise InputError(
+        f"{subject!r} is neither a claim nor a result of the run {history.files.run!r}.{hint} "
+        f"The claims are listed in {history.files.result('claims.json')}."
+    )
+
+
+def _ledger_entries(history: History, digest: str) -> list[dict[str, Any]]:
+    """The entries that brought this seal or measurement into the ledger, or that timestamp it."""
+    key = {"seal": "seal", "timestamp": "seal", "measurement": "measurement"}
+    return [e.fields for e in history.covered if e["kind"] in key and e[key[e["kind"]]] == digest]
+
+
+def explain(history: History, subject: str) -> dict[str, Any]:
+    """`results` holds the subject's file and each that it rests on, by name."""
+    claim = _claims(history).get(subject) or _claims(history).get(subject.lower())
+    start = claim["source"] if claim else _result_named(history, subject)
+    pins = read_pins(HOME / "resources" / "sources.yaml")
+    urls = {pin.sha256: pin.url for files in pins.values() for pin in files}
+
+    def described(file: Input) -> dict[str, Any]:
+        stored = history.files.stored(file.sha256) if file.is_stored else None
+        return vars(file) | {"stored": stored, "url": urls.get(file.sha256)}
+
+    steps = history.manifest.lineage(start)
+    wanted = {start, *(file.name for step in steps for file in step.inputs if file.origin == "result")}
+    results = {}
+    for step in steps:
+        for output in (output for output in step.outputs if output.name in wanted):
+            content = history.result(output.name) if output.name.endswith(".json") else None
+            evidence = content.get("evidence") if isinstance(content, dict) else None
+            results[output.name] = {
+                "sha256": output.sha256,
+                "mark": output.mark,
+                "evidence": evidence if isinstance(evidence, str) else None,
+                "function": step.function,
+                "parameters": step.parameters,
+                "ledger": _ledger_entries(history, output.sha256) if step.stateful else [],
+                "inputs": list(map(described, step.inputs)),
+            }
+    return document("explanation", run=history.files.run, claim=claim, result=start, results=results)
+
+
+def _source_line(file: dict[str, Any]) -> str:
+    if file["origin"] == "trace":
+        where = f"request log from {file['url']}" if file["url"] else "request log, known by digest only"
+    else:
+        where = f"{_ORIGINS[file['origin']]}; a copy is in the store"
+    return f"{file['name']}  {file['sha256'][:12]}  {where}"
+
+
+def _tree(results: dict[str, Any], name: str, seen: set[str]) -> Iterator[str]:
+    result = results[name]
+    if name in seen:
+        yield f"{name}  (see above)"
+        return
+    seen.add(name)
+    yield f"{name}  {result['sha256'][:12]}" + (f"  [{result['evidence']}]" if result["evidence"] else "")
+    short = {key: json.dumps(value, ensure_ascii=False) for key, value in result["parameters"].items()}
+    given = ", ".join(f"{key}={text if len(text) <= 40 else '…'}" for key, text in short.items())
+    yield f"│ by {result['function']}({given})"
+    for entry in result["ledger"]:
+        under = (
+            f", under seal {entry['seal'][:12]}" if entry["kind"] == "measurement" and entry["seal"] else ""
+        )
+        yield f"│ ledger entry {entry['index']}: {entry['kind']} at {entry['time']}{under}"
+    logs = [file for file in result["inputs"] if file["origin"] == "trace"]
+    branches = [
+        _tree(results, file["name"], seen) if file["origin"] == "result" else iter([_source_line(file)])
+        for file in result["inputs"]
+        if file not in logs[_MOST_LOGS:]
+    ]
+    if len(logs) > _MOST_LOGS:
+        branches.append(iter([f"{count(len(logs) - _MOST_LOGS, 'more log')}, which --json lists"]))
+    for branch in branches:
+        last = branch is branches[-1]
+        yield ("└─ " if last else "├─ ") + next(branch)
+        yield from (("   " if last else "│  ") + line for line in branch)
+
+
+def _figure(value: Any, unit: str) -> str:
+    return "none" if value is None else f"{value} {unit}".strip()
+
+
+def as_text(explanation: dict[str, Any]) -> str:
+    lines = []
+    if claim := explanation["claim"]:
+        published, here = (_figure(claim[key], claim["unit"]) for key in ("published", "reproduced"))
+        lines += [
+            f"{claim['id']}: {claim['title']}",
+            f"Published: {published}. Here: {here} [{claim['evidence']}], {claim['status']}. {claim['note']}".strip(),
+            "",
+        ]
+    return "\n".join(map(printable, [*lines, *_tree(explanation["results"], explanation["result"], set())]))

@@ -1,0 +1,81 @@
+"""What happens around Snakemake's jobs, under `cachecliff run` and under plain `snakemake` alike."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from cachecliff.errors import CachecliffError, InputError
+from cachecliff.probe.protocol import Protocol
+from cachecliff.receipts import ledger
+from cachecliff.receipts.layout import Run
+from cachecliff.runner.closing import closing_summary
+from cachecliff.runner.dispatch import checks, rule_jobs
+from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
+from cachecliff.runner.dispatch.status import latest_attempts, still_running, wait_for_local_jobs
+from cachecliff.runner.launch import DRIVEN, folder_lock, stop_planning
+from cachecliff.studies.residency.design import Plan
+
+# The config's `cluster` keys, as the resources that Snakemake's Slurm plugin reads.
+_RESOURCES = {"partition": "slurm_partition", "account": "slurm_account", "qos": "qos"}
+_until_exit = ExitStack()
+_locked_folders: list[Run] = []
+
+
+def on_parse(run: Run) -> None:
+    if DRIVEN in os.environ:
+        _locked_folders.append(run)
+    else:
+        # If the folder is busy, Snakemake's own lock refuses a real run and lets a dry one through.
+        with suppress(BlockingIOError):
+            _until_exit.enter_context(folder_lock(run.root, wait=False))
+            _locked_folders.append(run)
+    # With its receipts deleted a run starts afresh: staged copies of seals would outlive their ledger.
+    if run.staged.results.exists() and not run.ledger.exists():
+        shutil.rmtree(run.staged.results)
+
+
+def on_start(run: Run, config: dict[str, Any], executor_name: str, rules: Iterable[Any], conda: bool) -> None:
+    """Called before the first job. Only now does Snakemake know its executor."""
+    executor: Executor = "slurm" if executor_name == "slurm" else "local"
+    os.environ[EXECUTOR_VARIABLE] = executor
+    cluster = config.get("cluster", {})
+    try:
+        if executor == "slurm":
+            checks.require_cluster(run.root, Job(executor, **cluster, time_limit_min=1), "cpu")
+            for rule in rules:
+                for key, value in cluster.items():
+                    if _RESOURCES[key] not in rule.resources:
+                        rule.resources[_RESOURCES[key]] = value
+            if _locked_folders:
+                rule_jobs.cancel(run.root, wait=True)
+        if "residency" in config:
+            _check_campaigns(run, Plan(config["residency"], cluster), conda)
+        wait_for_local_jobs(run)
+    except CachecliffError as error:
+        stop_planning(run, error)
+    run.ledger.mkdir(parents=True, exist_ok=True)
+
+
+def _check_campaigns(run: Run, plan: Plan, conda: bool) -> None:
+    """Find in the first seconds what would stop a measurement hours later. The dispatcher checks again."""
+    last = {entry["subject"]: entry for entry in latest_attempts(ledger.read(run)).values()}
+    for subject, campaign in plan.live.items():
+        if subject not in last or last[subject].fields.get("state") == "retry":
+            job, protocol = Job.from_config(plan.job(campaign)), Protocol.from_json(plan.protocol(campaign))
+            try:
+                checks.require_ready(run.root, job, protocol, in_job_environment=not conda)
+            except InputError as error:
+                raise InputError(f"cannot measure {subject!r}: {error}") from None
+
+
+def on_success(run: Run) -> None:
+    if DRIVEN not in os.environ and run.manifest.exists():
+        print(closing_summary(run))
+
+
+def on_error(run: Run) -> None:
+    if DRIVEN not in os.environ and (notice := still_running(run)):
+        print(notice, file=sys.stderr)

@@ -1,0 +1,263 @@
+"""`verify --recompute`: rerun each pure step on its stored inputs in a scratch folder, and compare."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from cachecliff.cliff.reported import read_reported
+from cachecliff.errors import CachecliffError, InputError
+from cachecliff.files import json_bytes, read_json, sha256_file
+from cachecliff.probe.measurement import parse_measurement
+from cachecliff.receipts import ledger
+from cachecliff.receipts.checks import Check, Verification, count
+from cachecliff.receipts.history import History, is_ledger_copy
+from cachecliff.receipts.steps import Input, Output, StepRecord
+from cachecliff.runner.compare import RELATIVE_TOLERANCE, close, numbers_in
+from cachecliff.runner.home import HOME, PACKAGE, code_digest
+from cachecliff.runner.sources import Pin, mirror_folders
+from cachecliff.runner.step_ids import STEPS
+from cachecliff.studies.residency.prereg import verdict_figures
+
+
+class _CannotRerun(Exception):
+    """The step needs something that the receipts do not hold. That shows nothing either way."""
+
+
+class _Traces:
+    """Finds a request log by digest: beside the study, in the source cache or in a mirror. Never downloads."""
+
+    def __init__(self, root: Path | None) -> None:
+        self._homes = [home for home in (root, HOME) if home]
+        self._digest = cache(sha256_file)
+        self._mirrored = cache(lambda: [path for mirror in mirror_folders([]) for path in mirror.rglob("*")])
+
+    def _candidates(self, file: Input) -> Iterator[Path]:
+        yield from Pin("", file.sha256, 0, "any").cached.parent.glob("*")
+        for home in self._homes:
+            if (home / file.name).resolve().is_relative_to(home.resolve()):
+                yield home / file.name
+        yield from sorted(self._mirrored(), key=lambda path: path.name != PurePosixPath(file.name).name)
+
+    def find(self, file: Input) -> Path:
+        for path in self._candidates(file):
+            if path.is_file() and self._digest(path) == file.sha256:
+                return path.resolve()
+        raise _CannotRerun(
+            f"the log {file.name} ({file.sha256[:12]}) is not here, or has changed. "
+            "Name its folder in CACHECLIFF_MIRROR"
+        )
+
+
+def _require_self_contained(value: Any, key: str = "") -> None:
+    """Native libraries open files unseen by the worker's guard, so no parameter may point them elsewhere."""
+    if key == "tokenizer" and value:
+        raise _CannotRerun(f"it needs the tokenizer {value!r:.80}, which receipts do not hold")
+    if isinstance(value, str) and (value.startswith(("/", "~")) or ".." in value.split("/")):
+        raise _CannotRerun(f"its parameter {key} points outside the study, to {value:.80}")
+    for name, child in value.items() if isinstance(value, dict) else ():
+        _require_self_contained(child, name)
+    for child in value if isinstance(value, list) else ():
+        _require_self_contained(child, key)
+
+
+def _copy(history: History, name: str, digest: str, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with history.files.open(name) as source, target.open("wb") as copy:
+        shutil.copyfileobj(source, copy)
+    if sha256_file(target) != digest:
+        raise CachecliffError(f"{name}: changed while it was being checked.")
+    return target
+
+
+def _prepare(history: History, step: StepRecord, folder: Path, traces: _Traces) -> dict[str, Any]:
+    """Lay out one step's inputs under their own names, which steps go by. Returns the worker's job."""
+    _require_self_contained(step.parameters)
+    logs = {file: traces.find(file) for file in step.inputs if file.origin == "trace"}
+    (folder / "project").mkdir(parents=True)
+    paths: dict[str, list[str]] = {argument: [] for argument in step.lists}
+    for index, file in enumerate(step.inputs):
+        path = folder / file.origin / file.name
+        if os.path.lexists(path):
+            path = folder / str(index) / file.name
+        if file in logs:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(logs[file])
+        else:
+            kept = history.files.stored(file.sha256) if file.is_stored else history.files.result(file.name)
+            _copy(history, kept, file.sha256, path)
+        paths.setdefault(file.argument, []).append(str(path))
+    for output in step.outputs:
+        (path := folder / "output" / output.name).parent.mkdir(parents=True, exist_ok=True)
+        paths.setdefault(output.argument, []).append(str(path))
+    return {
+        "function": step.function,
+        "parameters": step.parameters,
+        "files": {
+            argument: found if argument in step.lists else found[0] for argument, found in paths.items()
+        },
+        "folder": str(folder),
+        "logs": list(map(str, logs.values())),
+    }
+
+
+def _run_worker(scratch: Path, jobs: list[dict[str, Any]]) -> None:
+    """In a process of its own, because its guard on files cannot be taken off again."""
+    settings = {
+        "PYTHONPATH": str(PACKAGE.parent),
+        "TMPDIR": str(scratch),
+        "HF_HUB_OFFLINE": "1",
+        "MPLBACKEND": "agg",
+        # As in the workflow, so that sums are taken in the same order.
+        "OPENBLAS_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+    }
+    command = [sys.executable, "-P", "-m", "cachecliff.runner.recompute_worker"]
+    subprocess.run(
+        command,
+        input=json.dumps(jobs),
+        text=True,
+        cwd=scratch,
+        env=os.environ | settings,
+        capture_output=True,
+    )
+
+
+def _same_software(history: History, step: StepRecord) -> bool:
+    recorded = history.manifest.environment["packages"]
+    try:
+        alike = all(
+            version(name) == recorded.get(name) for name in ("matplotlib", "numpy", "pandas", "seaborn")
+        )
+    except PackageNotFoundError:
+        return False
+    return alike and step.code_sha256 == code_digest()
+
+
+def _within_tolerance(history: History, output: Output, folder: Path) -> bool:
+    stored = _copy(history, history.files.result(output.name), output.sha256, folder / "stored" / output.name)
+    try:
+        return output.mark != "exact" and close(
+            numbers_in(folder / "output" / output.name), numbers_in(stored)
+        )
+    except (InputError, ValueError, csv.Error):
+        return False
+
+
+def _compare(check: Check, history: History, step: StepRecord, folder: Path) -> Iterator[str]:
+    shown = history.files.result(step.outputs[0].name)
+    left = folder / "outcome.json"
+    outcome = read_json(left) if left.exists() else {"failed": "its process died"}
+    if needed := outcome.get("needs"):
+        check.unknown.append(f"{shown}: not rerun, because it needs {needed}, which is not among its inputs.")
+        return
+    if outcome["failed"]:
+        check.failures.append(f"{shown}: {step.function} could not make it: {outcome['failed']}")
+        return
+    moved = [out for out in step.outputs if sha256_file(folder / "output" / out.name) != out.sha256]
+    yield from ["identical"] * (len(step.outputs) - len(moved))
+    tables = [output for output in moved if output.name.endswith((".json", ".csv"))]
+    for output in moved:
+        shown = history.files.result(output.name)
+        if output in tables and _within_tolerance(history, output, folder):
+            check.notes.append(f"{shown}: within tolerance.")
+            yield "close"
+        elif output not in tables and (tables or not _same_software(history, step)):
+            check.unknown.append(f"{shown}: drawn otherwise, as other software or other last digits would.")
+        else:
+            later = " The code has changed since the run." * (step.code_sha256 != code_digest())
+            check.failures.append(f"{shown}: different from what {step.function} gives now.{later}")
+
+
+def _check_steps(check: Check, history: History, scratch: Path) -> None:
+    traces, known = _Traces(history.files.root), STEPS
+    planned = []
+    for index, step in enumerate(history.manifest.steps):
+        shown = history.files.result(step.outputs[0].name)
+        with check.reading(shown):
+            if step.function not in known:
+                raise CachecliffError(
+                    f"{shown}: refused, because {step.function!r} is no step of the workflow."
+                )
+            # By what it wrote, not by its `stateful` flag, which would be a way to be let off.
+            if all(is_ledger_copy(output.name) for output in step.outputs):
+                continue
+            try:
+                planned.append((step, _prepare(history, step, scratch / str(index), traces)))
+            except _CannotRerun as reason:
+                check.unknown.append(f"{shown}: not rerun, because {reason}.")
+    _run_worker(scratch, [job for _, job in planned])
+    tally: Counter[str] = Counter()
+    for step, job in planned:
+        with check.reading(history.files.result(step.outputs[0].name)):
+            tally.update(_compare(check, history, step, Path(job["folder"])))
+    check.summary = (
+        f"{count(len(planned), 'step')} rerun. Files identical: {tally['identical']}; "
+        f"within a relative tolerance of {RELATIVE_TOLERANCE:g}: {tally['close']}."
+    )
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json_bytes(value))
+
+
+def _check_test(check: Check, history: History, names: dict[str, str], scratch: Path) -> None:
+    files, sealed = history.files, history.result(names["seal"])
+    measured = history.result(names["measurement"])
+    if measured["format"] == "cachecliff.reported":
+        (table,) = [file for file in history.manifest.makers[names["measurement"]].inputs if file.is_stored]
+        curves = read_reported(
+            _copy(history, files.stored(table.sha256), table.sha256, scratch / "reported.csv")
+        )
+        same = _as_json(curves) == measured["curves"]
+        check.require(same, files.result(names["measurement"]), f"its figures are not those of {table.name}")
+    if "verdict" in names:
+        digest, shown = history.digest(names["measurement"]), history.result(names["verdict"])
+        due = verdict_figures(
+            sealed, _copy(history, files.stored(digest), digest, scratch / "measurement.json")
+        )
+        # Titles are wording, which later code may change.
+        for law in [*due["laws"], *shown["laws"]]:
+            law.pop("title")
+        wrong = [key for key, value in _as_json(due).items() if not close(value, shown.get(key))]
+        check.require(not wrong, files.result(names["verdict"]), f"different in {', '.join(wrong)}")
+
+
+def _check_measurements(check: Check, history: History, scratch: Path) -> None:
+    raw = 0
+    for entry in ledger.select(history.entries, "measurement"):
+        with check.reading(name := history.files.stored(entry["measurement"])):
+            measured = history.files.stored_json(entry["measurement"])
+            if measured["format"] == "cachecliff.reported":
+                check.require(
+                    measured["evidence"] == "reported", name, "reported figures are called otherwise"
+                )
+                continue
+            raw += 1
+            try:
+                parse_measurement(measured)
+            except InputError as error:
+                raise CachecliffError(f"{name}, the measurement of {entry['subject']!r}: {error}") from error
+    for names in history.tests.values():
+        if "measurement" in names:
+            with check.reading(history.files.result(names["measurement"])):
+                if not history.is_inconclusive(names["seal"]):
+                    _check_test(check, history, names, scratch)
+    check.summary = f"The summary of each of {count(raw, 'raw measurement')} follows from its cells."
+
+
+def check_by_recomputing(found: Verification, history: History) -> None:
+    """Each step gets the run's own inputs, not another rerun's outputs, so a difference is that step's alone."""
+    with tempfile.TemporaryDirectory(prefix="cachecliff-") as name:
+        scratch = Path(name).resolve()
+        _check_measurements(found.begin("raw-data"), history, scratch)
+        _check_steps(found.begin("recompute"), history, scratch)

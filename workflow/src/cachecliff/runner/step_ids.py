@@ -1,0 +1,39 @@
+"""The steps that a rule or a manifest may name.
+
+Manifests store the ids, so an id never changes. Its function may move: only the right-hand side follows it.
+"""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+STEPS = {
+    # L2 residency
+    "campaigns:measure_training": "studies.residency.campaigns:measure_training",
+    "campaigns:measure_held_out": "studies.residency.campaigns:measure_held_out",
+    "training:fit_training": "studies.residency.training:fit_training",
+    "prediction:predict": "studies.residency.prediction:predict",
+    "prereg:seal_prediction": "studies.residency.prereg:seal_prediction",
+    "prereg:give_verdict": "studies.residency.prereg:give_verdict",
+    "residency:replay": "studies.residency.steps:replay",
+    "residency:draw_test": "studies.residency.steps:draw_test",
+    "residency_claims:summarise": "studies.residency.claims:summarise",
+    # Offload headroom
+    "headroom:replay_trace": "studies.headroom.steps:replay_trace",
+    "headroom:draw": "studies.headroom.steps:draw",
+    "headroom_claims:summarise": "studies.headroom.claims:summarise",
+    # Tiered memory
+    "tiers:validate": "studies.sizing.steps:validate",
+    "tiers:size_scenario": "studies.sizing.steps:size_scenario",
+    "tiers_drawing:draw": "studies.sizing.drawing:draw",
+    "tiers_claims:summarise": "studies.sizing.claims:summarise",
+    # The whole run
+    "overview:gather_claims": "studies.overview:gather_claims",
+    "overview:write_report": "studies.overview:write_report",
+    "receipt:write_receipt": "runner.receipt:write_receipt",
+    "receipt:publish": "runner.receipt:publish",
+}
+
+
+def resolve(step_id: str) -> Callable[..., None]:
+    found: Callable[..., None] = resolve_name(f"cachecliff.{STEPS[step_id]}")
+    return found

@@ -1,0 +1,1 @@
+"""The closed form of Micron's talk."""

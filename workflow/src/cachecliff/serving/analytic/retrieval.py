@@ -1,0 +1,97 @@
+"""Stage 4: what it costs to fetch a cached prefix from each tier, and when recomputing is faster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from cachecliff.hardware.specs import Tier
+from cachecliff.models.architecture import Numbers
+from cachecliff.serving.server import Server
+
+Placement = Literal["copy", "add"]
+
+
+@dataclass(frozen=True)
+class Level:
+    """A tier as the sums see it: the rate and delay that a load really gets."""
+
+    capacity_bytes: Numbers
+    delivered_bytes_per_s: Numbers
+    delay_s: float
+
+
+def level_of(server: Server, tier: Tier, bandwidth_bytes_per_s: Numbers | None = None) -> Level:
+    """A load crosses the host links, once for each GPU that holds a copy."""
+    nominal = tier.bandwidth_bytes_per_s if bandwidth_bytes_per_s is None else bandwidth_bytes_per_s
+    links = server.gpu.host_link_bytes_per_s * server.tp / server.kv_copies
+    constants = server.constants
+    delivered = np.minimum(nominal * (tier.efficiency or constants.transfer), links * constants.transfer)
+    return Level(float(tier.capacity_bytes), delivered, constants.load_latency_s + tier.latency_s)
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """`gpu_cache_bytes` is the HBM that running requests leave free.
+
+    Tiers that `copy` also hold what the tiers above them hold. Tiers that `add` hold only what those evicted.
+    """
+
+    gpu_cache_bytes: Numbers
+    levels: tuple[Level, ...]
+    placement: Placement
+
+    def reach_bytes(self, kv_copies: int) -> list[Numbers]:
+        """The distinct KV held by HBM, then by HBM and the first tier, and so on."""
+        sizes = [self.gpu_cache_bytes / kv_copies, *(level.capacity_bytes for level in self.levels)]
+        combine: Any = np.maximum if self.placement == "copy" else np.add
+        return list(accumulate(sizes, combine))
+
+    def down_to(self, depth: int, **changes: Any) -> "Hierarchy":
+        """Without the tiers below `depth`, and with changes to the one there. Depth 0 is HBM."""
+        if depth == 0:
+            return replace(
+                self, gpu_cache_bytes=changes.get("capacity_bytes", self.gpu_cache_bytes), levels=()
+            )
+        return replace(self, levels=(*self.levels[: depth - 1], replace(self.levels[depth - 1], **changes)))
+
+
+@dataclass(frozen=True)
+class Service:
+    """The time from a request's turn to its first token, and the cached tokens that it used."""
+
+    seconds: Numbers
+    reused_tokens: Numbers
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The cached start of a prompt, and the time to compute the rest."""
+
+    tokens: Numbers
+    kv_bytes: Numbers
+    prefill_s: Numbers
+
+    @classmethod
+    def of(cls, server: Server, prompt_tokens: Numbers, tokens: Numbers) -> "Prefix":
+        return cls(tokens, server.kv_bytes(tokens), server.prefill(prompt_tokens, tokens).total_s)
+
+
+def serve(held: Sequence[Prefix], levels: Sequence[Level]) -> Service:
+    """`held[d]` is the prefix held down to depth `d`. The request loads it as far as loading pays.
+
+    A load passes through the tiers above its own, so it is no faster than any of them, and delays overlap.
+    That is also why more capacity or bandwidth can never slow a request down.
+    """
+    best, reused = held[0].prefill_s, held[0].tokens
+    transfer_s: Numbers = 0.0
+    rate: Numbers = np.inf
+    delay_s = 0.0
+    for level, (above, prefix) in zip(levels, pairwise(held), strict=True):
+        rate, delay_s = np.minimum(rate, level.delivered_bytes_per_s), max(delay_s, level.delay_s)
+        transfer_s = transfer_s + (prefix.kv_bytes - above.kv_bytes) / rate
+        seconds = delay_s + transfer_s + prefix.prefill_s
+        best, reused = np.minimum(best, seconds), np.where(seconds < best, prefix.tokens, reused)
+    return Service(best, reused)

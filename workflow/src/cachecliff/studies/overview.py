@@ -1,0 +1,28 @@
+"""The steps that gather all parts: the claims table and the report."""
+
+from pathlib import Path
+
+from cachecliff.files import json_bytes, read_json, sha256_file
+from cachecliff.report.page import render
+from cachecliff.runner.closing import PARTS
+
+
+def gather_claims(*, summaries: list[Path], claims: Path) -> None:
+    claims.write_bytes(json_bytes([claim for path in summaries for claim in read_json(path)["claims"]]))
+
+
+def write_report(*, results: list[Path], names: list[str], page: Path) -> None:
+    files = dict(zip(names, results, strict=True))
+    page.write_bytes(
+        render(
+            "study.html.j2",
+            parts={part: title for part, title in PARTS.items() if f"{part}/summary.json" in files},
+            results={name: read_json(path) for name, path in files.items() if name.endswith(".json")},
+            svg={
+                name.removesuffix(".svg"): path.read_bytes()
+                for name, path in files.items()
+                if name.endswith(".svg")
+            },
+            digests={name: sha256_file(path) for name, path in files.items()},
+        )
+    )

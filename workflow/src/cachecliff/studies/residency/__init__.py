@@ -1,0 +1,1 @@
+"""The L2 residency study: fit, seal, measure and judge."""
