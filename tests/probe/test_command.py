@@ -125,7 +125,6 @@ def test_cuda_without_a_gpu_is_an_error_not_a_fallback(tmp_path):
 @pytest.mark.parametrize(
     ("device", "library"),
     [("cpu", "cachecliff.probe.backends.cpu.campaign"), ("cuda", "cachecliff.probe.backends.cuda.campaign")],
-    [("cpu", "cachecliff.probe.backends.cpu.campaign"), ("cuda", "cachecliff.probe.backends.cuda.campaign")],
 )
 def test_a_missing_back_end_says_what_to_install(cli, monkeypatch, device, library):
     monkeypatch.setitem(sys.modules, library, None)
