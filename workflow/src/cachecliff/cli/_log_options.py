@@ -52,6 +52,16 @@ DayFirst = Annotated[
 CacheGenerated = Annotated[
     bool, typer.Option("--cache-generated", help="Keep replies in the cache too, where the log shows them.")
 ]
+Ids = Annotated[
+    str | None,
+    typer.Option(
+        "--ids",
+        metavar="whole|turn|start|shared",
+        help="What a row's block ids and length cover, where the log leaves it open: the whole prompt, or only "
+        "the new turn. start: the ids cover only the prompt's start. shared: Bailian files are parts of one "
+        "trace.",
+    ),
+]
 
 
 @contextmanager
@@ -63,6 +73,7 @@ def reading_options(
     time_unit: str | None,
     day_first: bool | None,
     cache_generated: bool,
+    ids: str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """The keyword arguments of `read_trace` or `convert`. A terminal shows progress until the block ends."""
     renamed = {}
@@ -85,6 +96,7 @@ def reading_options(
                 "time_unit": time_unit,
                 "day_first": day_first,
                 "cache_generated": cache_generated,
+                "ids": ids and ids.lower(),
                 "progress": progress,
             }
         except MemoryError:

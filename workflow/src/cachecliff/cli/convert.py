@@ -26,6 +26,7 @@ def convert(
     time_unit: log.TimeUnit = None,
     day_first: log.DayFirst = None,
     cache_generated: log.CacheGenerated = False,
+    ids: log.Ids = None,
 ) -> None:
     """Turn a log into a compact block trace with keyed hashes and no text.
 
@@ -42,7 +43,7 @@ def convert(
         refuse_overwrite(output, [key_file])
         key = key_file.read_bytes().rstrip(b"\r\n")
     with log.reading_options(
-        format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated
+        format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids
     ) as options:
         done = traces.convert(logs, output, key=key, **options)
     print(f"Wrote {output}: {done.requests:,} requests in {done.size_bytes:,} bytes, SHA-256 {done.sha256}")

@@ -7,6 +7,8 @@ from cachecliff.errors import InputError, unknown_name
 
 NANOSECONDS = {"days": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 MAX_TOKENS = 50_000_000
+SPLITS = ("model", "adapter", "salt")
+ID_MEANINGS = ("whole", "turn", "start", "shared")
 
 # Each role that a column can play, and the names that it goes by, best first.
 COLUMN_NAMES = {
@@ -28,6 +30,9 @@ COLUMN_NAMES = {
     "tools": "tools",
     "model": "model model_name",
     "salt": "cache_salt",
+    "adapter": "lora_path lora_name lora_id lora_int_id adapter adapter_name adapter_id",
+    "think": "think_time delay",
+    "duration": "api_time",
     "conversation": "conversation_id session_id conv_id thread_id chat_id session conversation",
     "parent": "parent_chat_id",
 }
@@ -44,11 +49,16 @@ class ReadOptions:
     time_unit: str | None = None
     day_first: bool | None = None
     cache_generated: bool = False
+    ids: str | None = None
+    # For timing alone: read a log that cannot show reuse as one that has none.
+    lengths_only: bool = False
 
     def __post_init__(self) -> None:
         if self.block_tokens is not None and not 1 <= self.block_tokens <= MAX_TOKENS:
             raise InputError(f"--block-tokens must be from 1 to {MAX_TOKENS:,}, not {self.block_tokens}.")
         if self.time_unit is not None and self.time_unit not in NANOSECONDS:
             raise unknown_name("time unit", self.time_unit, NANOSECONDS)
+        if self.ids not in (None, *ID_MEANINGS):
+            raise unknown_name("meaning of ids", self.ids or "", ID_MEANINGS)
         for role in self.columns.keys() - COLUMN_NAMES.keys():
             raise unknown_name("column role", role, COLUMN_NAMES)

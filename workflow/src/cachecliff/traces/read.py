@@ -42,7 +42,11 @@ class Log:
 
 def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any) -> Trace:
     """Read files, folders or `-` (standard input) as one log, in time order. `options` are ReadOptions."""
-    log = read_log(paths, ReadOptions(**options), progress)
+    return as_trace(read_log(paths, ReadOptions(**options), progress))
+
+
+def as_trace(log: Log) -> Trace:
+    """Uses up the log's ids."""
     requests, reading = log.requests, log.reading
     blocks, block_count = chain(requests.ids, requests.counts, requests.scopes)
     requests.ids = requests.ids[:0].copy()  # The largest array of all, and no longer needed.
@@ -55,8 +59,7 @@ def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any
         blocks = gather(blocks, starts, counts)
     rows = np.arange(len(counts))
     named, known = requests.conversations != 0, requests.output_tokens >= 0
-    if known.any():
-        reading.note("Requests with no output length, which is taken as 0: {}.", (~known).sum())
+    unknown = [f"Requests with no output length, which is taken as 0: {(~known).sum():,}."]
     return Trace(
         offsets=offsets_of(counts),
         blocks=blocks,
@@ -73,7 +76,13 @@ def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any
         format=log.format,
         evidence=reading.evidence,
         sources=log.sources,
-        assumptions=(*reading.assumptions(), *reading.private_notes),
+        assumptions=(
+            *reading.assumptions(),
+            *(unknown if known.any() and not known.all() else ()),
+            *reading.private_notes,
+        ),
+        think_s=requests.extras.get("think_s"),
+        durations_s=requests.extras.get("durations_s"),
     ).in_time_order()
 
 
@@ -81,10 +90,17 @@ def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
 
 
-def read_log(paths: Paths, options: ReadOptions, progress: Progress | None = None) -> Log:
+def read_log(
+    paths: Paths,
+    options: ReadOptions,
+    progress: Progress | None = None,
+    *,
+    detail: bool = False,
+    by: str | None = None,
+) -> Log:
     if options.format not in (None, *FORMATS):
         raise unknown_name("format", options.format or "", FORMATS)
-    reading = Reading(options)
+    reading = Reading(options, detail, by)
     files, strays = list_files(as_paths(paths))
     if strays:
         names = ", ".join(map(str, strays[:5])) + (f" and {len(strays) - 5} more" if strays[5:] else "")

@@ -60,6 +60,8 @@ def _format_of(table: Table, reading: Reading) -> Format:
         if name and not table.has(role) and not table.has("requests"):
             raise InputError(f"{table.place(0)}: has no column {name!r} to use as {role}. {fields}")
     if format is None and table.has("input"):
+        if options.lengths_only:
+            return FORMATS["lengths"]
         raise lengths_alone(table.place(0))
     if format is None:
         raise InputError(

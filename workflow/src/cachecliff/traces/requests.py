@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.traces.cells import label
 from cachecliff.traces.chain import RawIds
-from cachecliff.traces.options import ReadOptions
+from cachecliff.traces.options import SPLITS, ReadOptions
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.table import IdLists, Place, Table
 from cachecliff.traces.times import Times
@@ -20,8 +21,18 @@ from cachecliff.traces.times import Times
 if TYPE_CHECKING:
     from cachecliff.traces.tokenizer import ChatTokenizer
 
-ENGINE_BLOCK_TOKENS = 16
+DEFAULT_BLOCK_TOKENS = 16
+Message = dict[str, Any]
+Chat = tuple[list[Message], dict[str, Any]]
 MAX_LOOKUPS = 2_000_000_000
+# Each optional array, and its value for the rows of a table that lacks it.
+_ABSENT: dict[str, Any] = {
+    **dict.fromkeys(("think_s", "durations_s"), np.nan),
+    **dict.fromkeys((*SPLITS, "group"), ""),
+    **dict.fromkeys(("tokens", "chat"), None),
+    "space": 0,
+    "cached": -1,
+}
 
 
 @dataclass
@@ -44,6 +55,8 @@ class Requests:
     scopes: Ints
     conversations: Ints
     parents: Ints
+    # Arrays that only some logs or some readings have, by the names of _ABSENT.
+    extras: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
     def of_table(
@@ -51,7 +64,19 @@ class Requests:
     ) -> "Requests":
         """With the columns that mean the same in every format."""
         times = table.column("time")
-        models, salts = table.labels("model"), table.labels("salt")
+        models, adapters, salts = map(table.labels, SPLITS)
+        extras = {}
+        if reading.detail:
+            extras = {role: table.texts(role) for role in SPLITS} | {"space": np.zeros(table.rows, np.int64)}
+            reading.split_names |= {role: name for role in SPLITS if (name := table.name_of(role))}
+            extras["cached"] = table.token_counts("cache_read", required=False)
+        if reading.by:
+            extras["group"] = table.texts(reading.by)
+        for role, name in (("think", "think_s"), ("duration", "durations_s")):
+            if table.has(role):
+                extras[name] = np.array(table.cells(role), float) / (
+                    1000 if table.name_of(role) == "delay" else 1
+                )
         reading.models.update(models.tolist() if models.any() else [0])
         return cls(
             place=table.place,
@@ -62,10 +87,17 @@ class Requests:
             counts=blocks.counts if blocks else np.zeros(table.rows, np.int64),
             generated_counts=np.zeros(table.rows, np.int64),
             block_sizes=np.zeros(table.rows, np.int64),
-            scopes=within(models, salts),
+            scopes=within(models, within(adapters, salts)),
             conversations=table.labels("conversation"),
             parents=table.labels("parent"),
+            extras=extras,
         )
+
+    def confine(self, labels: Ints) -> None:
+        """Ids mean nothing outside their label, so no change of model or salt could make them match."""
+        self.scopes = within(self.scopes, labels)
+        if "space" in self.extras:
+            self.extras["space"] = within(self.extras["space"], labels)
 
     @classmethod
     def joined(cls, parts: Sequence["Requests"]) -> "Requests":
@@ -77,10 +109,14 @@ class Requests:
             part = int(np.searchsorted(offsets, row, "right")) - 1
             return places[part](int(row - offsets[part]))
 
-        arrays = vars(parts[0]).keys() - {"place", "times"}
-        return cls(
-            place, [], **{name: np.concatenate([vars(part)[name] for part in parts]) for name in arrays}
-        )
+        arrays = vars(parts[0]).keys() - {"place", "times", "extras"}
+        columns = {name: np.concatenate([vars(part)[name] for part in parts]) for name in arrays}
+        extras = {
+            name: np.concatenate([part.extras.get(name, np.full(len(part.counts), absent)) for part in parts])
+            for name, absent in _ABSENT.items()
+            if any(name in part.extras for part in parts)
+        }
+        return cls(place, [], **columns, extras=extras)
 
 
 def within(scopes: Ints, labels: Ints | int) -> Ints:
@@ -93,12 +129,15 @@ class Reading:
     """The state of one read. A format adds its assumptions here."""
 
     options: ReadOptions
+    detail: bool = False
+    by: str | None = None
     evidence: Evidence = Evidence.MEASURED
     block_tokens: int = 0
     partial_blocks: bool = False
     times_ns: Ints | None = None
     named_time_unit: str | None = None
     models: set[int] = field(default_factory=set)
+    split_names: dict[str, str] = field(default_factory=dict)
     key_id: str | None = None
     # A note may hold {}, for the number of rows that it is about.
     notes: Counter[str] = field(default_factory=Counter)
@@ -114,8 +153,8 @@ class Reading:
 
     def cut_blocks(self) -> int:
         """The block size for a log that is not yet cut into blocks."""
-        self.block_tokens = self.options.block_tokens or ENGINE_BLOCK_TOKENS
-        why = "" if self.options.block_tokens else ", vLLM's default (--block-tokens changes it)"
+        self.block_tokens = self.options.block_tokens or DEFAULT_BLOCK_TOKENS
+        why = "" if self.options.block_tokens else " (--block-tokens changes it)"
         self.note(f"Prompts were cut into blocks of {self.block_tokens} tokens{why}. Only full blocks count.")
         return self.block_tokens
 

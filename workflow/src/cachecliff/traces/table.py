@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.cells import ids_in_text, is_blank, is_rounded, name_label, raw_id, shown, whole_number
@@ -161,6 +162,9 @@ class Table:
             elif required or not is_blank(cell):
                 raise self.refusal(row, role, cell, f"a whole number of tokens from 0 to {MAX_TOKENS:,}")
         return counts
+
+    def texts(self, role: str) -> NDArray[Any]:
+        return np.array(["" if is_blank(cell) else str(cell).strip() for cell in self.cells(role)], object)
 
     def labels(self, role: str) -> Ints:
         """Equal names give equal numbers, and a blank gives 0."""

@@ -101,6 +101,9 @@ class ChatTokenizer:
         for encoding in self._tokenizer.encode_batch_fast(list(map(_valid, texts))):
             yield np.array(encoding.ids, np.uint64)
 
+    def decode(self, tokens: Iterable[int]) -> str:
+        return str(self._tokenizer.decode(list(map(int, tokens)), skip_special_tokens=False))
+
     def _encode_pieces(self, batch: list[list[str]]) -> Iterator[RawIds]:
         if self._known_characters > _REMEMBERED_CHARACTERS:
             self._known, self._known_characters = {}, 0

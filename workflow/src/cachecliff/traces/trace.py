@@ -1,14 +1,21 @@
 """The one shape that every log is read into."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.evidence import Evidence
 from cachecliff.traces.ragged import Ints, gather, offsets_of
+from cachecliff.traces.ticks import UNIX_2001_NS, find_tick_ns, spread_s
+
+if TYPE_CHECKING:
+    import pandas
 
 BlockIds = NDArray[np.int32]
+Seconds = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class SourceFile:
     requests: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     """Requests in replay order. Request `r` looks up `blocks[offsets[r]:offsets[r + 1]]`, head first.
 
@@ -48,22 +55,66 @@ class Trace:
     evidence: Evidence = Evidence.MEASURED
     sources: tuple[SourceFile, ...] = ()
     assumptions: tuple[str, ...] = ()
+    # The wait since the conversation's last reply ended, and the time that the logged server took. NaN if unknown.
+    think_s: Seconds | None = None
+    durations_s: Seconds | None = None
+
+    def __repr__(self) -> str:
+        span = "no times" if self.times_s is None else f"over {self.times_s.max():,.0f} s"
+        return (
+            f"<Trace of {self.requests:,} requests ({span}): {self.prompt_tokens.sum():,} prompt tokens in "
+            f"blocks of {self.block_tokens}, {self.format or 'no'} format, {self.evidence}>"
+        )
 
     @property
     def requests(self) -> int:
         return len(self.prompt_tokens)
 
     @property
-    def times_s(self) -> NDArray[np.float64] | None:
+    def times_s(self) -> Seconds | None:
         """Seconds since the earliest request."""
         return None if self.times_ns is None else (self.times_ns - self.times_ns.min()) / 1e9
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the times count from 1970, and not from the log's own start."""
+        return self.times_ns is not None and bool(self.times_ns.min() >= UNIX_2001_NS)
+
+    @cached_property
+    def tick_s(self) -> float:
+        """The tick of a clock so coarse that requests tie, or 0."""
+        return 0.0 if self.times_ns is None else find_tick_ns(self.times_ns, self.conversations) / 1e9
+
+    @cached_property
+    def spread_times_s(self) -> Seconds | None:
+        """`times_s` for timing: requests that a coarse clock made tie arrive evenly over its tick, in order."""
+        if self.times_ns is None or not self.tick_s:
+            return self.times_s
+        return spread_s(self.times_ns, round(self.tick_s * 1e9))
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row for each request, in replay order, with the columns that the log has."""
+        import pandas
+
+        columns = {
+            "time_s": self.times_s,
+            "conversation": self.conversations,
+            "prompt_tokens": self.prompt_tokens,
+            "output_tokens": self.output_tokens,
+            "blocks": np.diff(self.offsets),
+            "think_s": self.think_s,
+            "duration_s": self.durations_s,
+            "file_position": self.file_positions,
+        }
+        present = {name: column for name, column in columns.items() if column is not None}
+        return pandas.DataFrame(present).rename_axis("request")
 
     def take(self, requests: Ints) -> "Trace":
         """These requests, in this order."""
         if np.array_equal(requests, np.arange(self.requests)):
             return self
 
-        def column(values: Ints | None) -> Ints | None:
+        def column(values: NDArray[Any] | None) -> NDArray[Any] | None:
             return None if values is None else values[requests]
 
         def rows(offsets: Ints, blocks: BlockIds) -> tuple[Ints, BlockIds]:
@@ -83,6 +134,8 @@ class Trace:
             output_tokens=column(self.output_tokens),
             times_ns=column(self.times_ns),
             conversations=column(self.conversations),
+            think_s=column(self.think_s),
+            durations_s=column(self.durations_s),
             generated_offsets=generated_offsets,
             generated_blocks=generated_blocks,
         )

@@ -93,7 +93,10 @@ def _read_requests(table: Table, reading: Reading) -> Requests:
             messages[-1]["role"] == "assistant",
         )
     prompts = (tokenizer.render(*chat, table.place(row)) for row, chat in enumerate(chats))
-    return cut_into_blocks(table, ((prompt, None) for prompt in tokenizer.encode(prompts)), reading)
+    requests = cut_into_blocks(table, ((prompt, None) for prompt in tokenizer.encode(prompts)), reading)
+    if reading.detail:
+        requests.extras["chat"] = np.fromiter(chats, object)
+    return requests
 
 
 def _read_conversations(table: Table, reading: Reading) -> Requests:
@@ -131,6 +134,12 @@ def _read_conversations(table: Table, reading: Reading) -> Requests:
 
     place = table.place
     requests = cut_into_blocks(Table.of_records(records, lambda at: place(replies[at][0])), turns(), reading)
+    if reading.detail:
+        requests.extras["chat"] = np.fromiter(
+            ((chats[row][0][:at], chats[row][1]) for row, at in replies), object
+        )
+    if reading.by:
+        requests.extras["group"] = table.texts(reading.by)[[row for row, _ in replies]]
     # A row is a conversation. WildChat's own hash is shared by conversations that have equal text.
     names = [
         label(place(row), [message["content"] for message in chat[0][:2]]) for row, chat in enumerate(chats)

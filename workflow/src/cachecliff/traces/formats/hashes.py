@@ -9,7 +9,7 @@ import numpy as np
 from cachecliff.errors import InputError
 from cachecliff.traces.block_size import settle_block_size
 from cachecliff.traces.cells import is_blank, label, shown
-from cachecliff.traces.requests import Format, Reading, Requests, within
+from cachecliff.traces.requests import Format, Reading, Requests
 from cachecliff.traces.table import Table, plain
 
 MAX_NESTED_AGENTS = 50
@@ -61,7 +61,7 @@ def _read_weka(table: Table, reading: Reading) -> Requests:
     flat.renamed = table.renamed
     requests = _read(flat, reading)
     requests.conversations = np.array(conversations, np.int64)
-    requests.scopes = within(requests.scopes, np.array(scopes, np.int64))
+    requests.confine(np.array(scopes, np.int64))
     return requests
 
 

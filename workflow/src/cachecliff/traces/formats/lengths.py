@@ -6,7 +6,7 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.traces.cells import label
 from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.requests import Format, Reading, Requests, refuse_too_many, within
+from cachecliff.traces.requests import Format, Reading, Requests, refuse_too_many
 from cachecliff.traces.table import Table, plain
 
 
@@ -41,10 +41,14 @@ def _read(table: Table, reading: Reading, *, needs_output: bool = False) -> Requ
 def _finish(requests: Requests, reading: Reading) -> None:
     unnamed = np.flatnonzero(requests.conversations == 0)
     if len(unnamed) == len(requests.counts):
-        raise lengths_alone(requests.place(0))
+        if not reading.options.lengths_only:
+            raise lengths_alone(requests.place(0))
+        reading.cut_blocks()
+        reading.note("The log has lengths alone, which cannot show reuse, so no request is taken to hit.")
+        return
     reading.note("Requests that name no conversation, and each count as one of their own: {}.", len(unnamed))
     requests.conversations[unnamed] = _label_of_log(requests) ^ unnamed
-    requests.scopes = within(requests.scopes, requests.conversations)
+    requests.confine(requests.conversations)
     reading.evidence = weakest([reading.evidence, Evidence.RECONSTRUCTED])
     reading.note(
         "The log has lengths only. Each prompt is taken to repeat its conversation so far, and "

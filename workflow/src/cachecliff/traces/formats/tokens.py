@@ -18,7 +18,11 @@ def cut_into_blocks(
     size = reading.cut_blocks()
     requests = Requests.of_table(table, reading, np.zeros(table.rows, np.int64))
     blocks = [requests.ids]
+    if reading.detail:
+        requests.extras["tokens"] = np.empty(table.rows, object)
     for row, (prompt, reply) in enumerate(turns):
+        if reading.detail:
+            requests.extras["tokens"][row] = prompt.astype(np.uint32)
         cached = prompt
         if reply is not None:
             requests.output_tokens[row] = len(reply)
