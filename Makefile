@@ -6,7 +6,7 @@ UV_VERSION := 0.13.15
 # Without bytecode, every start of Snakemake takes three times as long.
 SYNC := UV_COMPILE_BYTECODE=1 $(BIN)/uv sync --quiet --frozen --inexact --all-extras
 
-.PHONY: study setup test lint bench published
+.PHONY: study setup test lint bench schema published
 
 study: setup
 	@$(BIN)/cachecliff run
@@ -27,6 +27,9 @@ lint: setup
 bench: setup
 	$(SYNC) --group bench
 	$(BIN)/python tests/benchmarks/headroom.py
+
+schema: setup
+	$(BIN)/python -m cachecliff.studies.config > workflow/schemas/config.schema.yaml
 
 # Recomputes the committed run. Its seals and measurements come from its ledger, so nothing is probed again.
 published: setup

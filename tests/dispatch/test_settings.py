@@ -3,9 +3,9 @@
 import pytest
 
 from cachecliff.errors import InputError
-from cachecliff.runner.config import load_config
 from cachecliff.runner.dispatch import checks, measure_once
 from cachecliff.runner.dispatch.job import Job
+from cachecliff.studies.config import load_config
 from cachecliff.studies.residency.design import Plan
 from dispatch.scenes import history, one_gpu_test, sealed
 
@@ -31,13 +31,13 @@ def test_a_name_cannot_carry_a_command_or_a_directive(key, tmp_path):
         with pytest.raises(InputError, match="not a Slurm name"):
             Job(**{key: value})
     for value in NOT_NAMES[:5]:
-        with pytest.raises(InputError, match=rf"at residency\.campaigns\.l40s\.job\.{key}"):
+        with pytest.raises(InputError, match=rf"residency\.campaigns\.l40s\.job\.{key}"):
             load_config(tmp_path, one_gpu_test({key: value}))
 
 
 def test_the_cluster_keys_are_checked_alike(tmp_path):
     for key in NAMES[:3]:
-        with pytest.raises(InputError, match=rf"at cluster\.{key}"):
+        with pytest.raises(InputError, match=rf"cluster\.{key}"):
             load_config(tmp_path, {"cluster": {key: "a\nb"}})
 
 

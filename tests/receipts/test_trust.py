@@ -9,7 +9,7 @@ from cachecliff import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.seal import amend
 from cachecliff.runner import receipt
-from cachecliff.runner.config import load_config
+from cachecliff.studies.config import load_config
 from receipts.authority import make_certificates, make_key
 from receipts.small_study import Forgery, SmallStudy
 

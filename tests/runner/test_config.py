@@ -2,8 +2,8 @@ import pytest
 
 from cachecliff import InputError
 from cachecliff.documents import read_yaml
-from cachecliff.runner.config import load_config
 from cachecliff.runner.home import HOME
+from cachecliff.studies.config import load_config, schema
 from cachecliff.studies.residency.design import Plan
 
 
@@ -16,6 +16,10 @@ def test_layers_merge_and_null_removes(tmp_path):
     assert (config["name"], config["strict"], "tiers" in config) == ("b", False, False)
     assert config["residency"]["tests"]["cpu"]["band"] == 0.2
     assert config["residency"]["tests"]["cpu"]["held_out"] == "cpu-held-out"
+
+
+def test_the_shipped_schema_is_the_generated_one():
+    assert (HOME / "workflow/schemas/config.schema.yaml").read_text() == schema(), "run `make schema`"
 
 
 def test_published_is_always_strict(tmp_path):
@@ -44,15 +48,17 @@ def test_the_live_l40s_test_is_the_published_campaign(tmp_path):
     [
         ("mirors: []", "unknown key 'mirors'. Did you mean 'mirrors'"),
         ("residency: {tests: {cpu: {bnad: 0.2}}}", r"residency.tests.cpu: unknown key 'bnad'"),
-        ("residency: {tests: {cpu: {band: wide}}}", "not of type 'number'"),
+        ("residency: {tests: {cpu: {band: wide}}}", "cpu.band: Input should be a valid number"),
         ("residency: {tests: {cpu: {laws: [ratoi]}}}", "Did you mean 'ratio'"),
         ("residency: {tests: {cpu: {training: [cpu-held-out]}}}", "held out, so it cannot train"),
         ("residency: {tests: {cpu: null}}", "no test names it"),
-        ("residency: {tests: {../x: {training: [anchors], held_out: byte-true}}}", "does not match"),
+        ("residency: {tests: {../x: {training: [anchors], held_out: byte-true}}}", "is not an id"),
         ("residency: {campaigns: {cpu-training: {protocol: {blob: [1]}}}}", "Did you mean 'blobs'"),
         ("residency: {campaigns: {l40s-dense: {protocol: {model: null}}}}", "needs `model`"),
         ("residency: {campaigns: {set-conflict: {seal_only: false}}}", "no kernel"),
-        ("name: a/b", "does not match"),
+        ("headroom: {gpu_tokens: true}", "headroom.gpu_tokens"),
+        ("headroom: {traces: {x: {logs: a.jsonl}}}", "x.logs: expected a list"),
+        ("name: a/b", "is not an id"),
     ],
 )
 def test_a_bad_config_exits_2_and_writes_nothing(cli, tmp_path, text, cause):

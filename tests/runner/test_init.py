@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
-from cachecliff.runner.config import load_config
 from cachecliff.runner.home import HOME
+from cachecliff.studies.config import load_config
 
 
 def test_init_starts_a_study_and_replaces_nothing(cli, tmp_path):

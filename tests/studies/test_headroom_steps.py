@@ -6,8 +6,8 @@ import pytest
 from cachecliff import InputError
 from cachecliff.files import read_json
 from cachecliff.report.page import render
-from cachecliff.runner.config import load_config
 from cachecliff.runner.sources import read_pins
+from cachecliff.studies.config import load_config
 from cachecliff.studies.headroom.claims import summarise
 from cachecliff.studies.headroom.steps import draw, replay_trace
 from traces.logs import CHAT, ROOT, write

@@ -6,7 +6,7 @@ import pytest
 
 from cachecliff import InputError
 from cachecliff.receipts.layout import Run
-from cachecliff.runner.config import load_config
+from cachecliff.studies.config import load_config
 from cachecliff.studies.headroom.logs import log_files
 from cachecliff.studies.sizing import claims as tiers_claims
 from cachecliff.studies.sizing import drawing as tiers_drawing

@@ -10,7 +10,7 @@ from cachecliff.receipts import attempts, ledger
 from cachecliff.receipts.layout import Run
 from cachecliff.runner import hooks
 from cachecliff.runner import launch
-from cachecliff.runner.config import load_config
+from cachecliff.studies.config import load_config
 from cachecliff.runner.home import HOME, PACKAGE, code_digest, find_file
 
 try:
@@ -35,10 +35,14 @@ STEP = "printf '%s\\n' {params.call:q} {params.files:q} | LAUNCHER > {log:q} 2>&
 # Each part adds every file that it makes to RESULTS, and its findings and claims to SUMMARIES.
 RESULTS = []
 SUMMARIES = []
+# A part that measures adds each subject's job settings and protocol, to be checked before any job starts.
+MEASUREMENTS = {}
 
 
 onstart:
-    hooks.on_start(RUN, config, workflow.executor_plugin.name, workflow.rules, USE_CONDA)
+    hooks.on_start(
+        RUN, config.get("cluster", {}), MEASUREMENTS, workflow.executor_plugin.name, workflow.rules, USE_CONDA
+    )
 
 
 onsuccess:

@@ -5,6 +5,7 @@
 from cachecliff.studies.residency.design import ANCHORS, Plan
 
 PLAN = Plan(config["residency"], config.get("cluster"))
+MEASUREMENTS |= {subject: (PLAN.job(name), PLAN.protocol(name)) for subject, name in PLAN.live.items()}
 
 
 wildcard_constraints:

@@ -1,38 +1,206 @@
-$schema: https://json-schema.org/draft/2020-12/schema
-type: object
-additionalProperties: false
-properties:
-  name:
-    description: The run's name. Its files go to results/<name> and receipts/<name>.
-    type: string
-    pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z
-    default: local
-  strict:
-    description: Make a source that cannot be had an error. The published run is always strict.
-    type: boolean
-    default: false
-  sources:
-    description: The file that pins public traces by URL and SHA-256.
-    type: string
-    default: resources/sources.yaml
-  mirrors:
-    description: Folders searched by hash before a download, as a list. CACHECLIFF_MIRROR adds more.
-    type: array
-    items: {type: string}
-    default: []
-  download:
-    description: Whether a source that is in no cache or mirror may be downloaded.
-    type: boolean
-    default: true
-  cluster:
-    description: Where every job goes under `--profile slurm`. A campaign's `job` overrides it.
-    type: object
+# Written by `make schema` from the config.py of each study.
+$defs:
+  CampaignEntry:
     additionalProperties: false
     properties:
-      partition: {$ref: "job.schema.yaml#/properties/partition"}
-      account: {$ref: "job.schema.yaml#/properties/account"}
-      qos: {$ref: "job.schema.yaml#/properties/qos"}
-  residency: {$ref: residency.schema.yaml}
-  headroom: {$ref: headroom.schema.yaml}
-  tiers: {$ref: tiers.schema.yaml}
-  receipts: {$ref: receipts.schema.yaml}
+      role:
+        description: A training campaign may feed a fit. A held-out one starts only behind a seal.
+        enum: [training, held-out]
+        type: string
+      protocol: {additionalProperties: true, description: 'What to measure, and where. docs/probe.md lists the keys.', type: object}
+      measurement: {default: null, description: 'A file written by `cachecliff probe`, taken in place of a live job.', type: string}
+      reported: {default: null, description: 'A CSV of a publication''s half-survival points, in place of a live job.', type: string}
+      seal_only: {default: false, description: 'Seal the prediction and stop, to measure later or elsewhere.', type: boolean}
+      job: {$ref: '#/$defs/JobSettings', default: null}
+    required: [role, protocol]
+    title: CampaignEntry
+    type: object
+  Cluster:
+    additionalProperties: false
+    description: Where every job goes under `--profile slurm`. Put quotes round a name that is all digits.
+    properties:
+      partition: {default: null, description: 'A partition, or several joined by commas.', type: string}
+      account: {default: null, description: A Slurm account., type: string}
+      qos: {default: null, description: A Slurm quality of service., type: string}
+    title: Cluster
+    type: object
+  HeadroomConfig:
+    additionalProperties: false
+    properties:
+      gpu_tokens: {default: 65536, description: The GPU cache in tokens. The publication's claims use its own., minimum: 1,
+        type: integer}
+      traces:
+        additionalProperties: {$ref: '#/$defs/TraceEntry'}
+        description: The request logs, by id. Each is one job.
+        minProperties: 1
+        type: object
+    required: [traces]
+    title: HeadroomConfig
+    type: object
+  JobSettings:
+    additionalProperties: false
+    description: Where a campaign's job runs, over `cluster`. None of it is sealed. docs/cluster.md explains each key.
+    properties:
+      partition: {default: null, description: 'A partition, or several joined by commas.', type: string}
+      account: {default: null, description: A Slurm account., type: string}
+      qos: {default: null, description: A Slurm quality of service., type: string}
+      gpu_type: {default: null, description: 'The TYPE in `gpu:TYPE:N`, from `sinfo -o %G`.', type: string}
+      constraint: {default: null, description: As for `sbatch --constraint`., type: string}
+      time_limit_min: {default: null, description: 'The job''s time limit in whole minutes, 30 unless set.', maximum: 1440,
+        minimum: 1, type: integer}
+      setup:
+        default: null
+        description: Shell lines run before the probe, or "#SBATCH " directives.
+        items: {type: string}
+        type: array
+    title: JobSettings
+    type: object
+  Reading:
+    additionalProperties: false
+    description: How to read a log. A trace takes these keys, and so does `read` in a scenario of the tiers.
+    properties:
+      format: {default: null, description: As --format. By default it is recognised from the fields., type: string}
+      block_tokens: {default: null, description: As --block-tokens., minimum: 1, type: integer}
+      tokenizer: {default: null, description: 'As --tokenizer, a model''s hub name or a folder.', type: string}
+      columns:
+        additionalProperties: {type: string}
+        default: null
+        description: As --column, a mapping from role to column name.
+        type: object
+      time_unit:
+        default: null
+        description: As --time-unit.
+        enum: [days, s, ms, us, ns]
+        type: string
+      day_first: {default: null, description: 'True as --day-first, false as --month-first.', type: boolean}
+      cache_generated: {default: null, description: As --cache-generated., type: boolean}
+    title: Reading
+    type: object
+  Receipts:
+    additionalProperties: false
+    properties:
+      timestamp_url: {default: null, description: 'An RFC 3161 authority, which timestamps each seal before its held-out step.',
+        type: string}
+    title: Receipts
+    type: object
+  ResidencyConfig:
+    additionalProperties: false
+    properties:
+      anchors: {description: 'The frozen training anchors, as CSV.', type: string}
+      replay: {description: 'The test on the publication''s reported figures, which is not blind.', type: string}
+      campaigns:
+        additionalProperties: {$ref: '#/$defs/CampaignEntry'}
+        type: object
+      tests:
+        additionalProperties: {$ref: '#/$defs/SealedTest'}
+        type: object
+    required: [anchors, replay, campaigns, tests]
+    title: ResidencyConfig
+    type: object
+  ScenarioEntry:
+    additionalProperties: false
+    properties:
+      file: {default: null, description: A scenario file., type: string}
+      with:
+        additionalProperties: true
+        default: {}
+        description: Keys of a scenario, which replace those of the file.
+        type: object
+      source: {default: null, description: 'A pinned public trace, by its name in the list of sources.', type: string}
+      logs:
+        default: null
+        description: Your own request logs, as files or folders.
+        items: {type: string}
+        minItems: 1
+        type: array
+      read: {$ref: '#/$defs/Reading'}
+    title: ScenarioEntry
+    type: object
+  SealedTest:
+    additionalProperties: false
+    properties:
+      training:
+        description: '`anchors`, and ids of training campaigns.'
+        items: {type: string}
+        minItems: 1
+        type: array
+      held_out: {description: The id of a held-out campaign., type: string}
+      laws:
+        default: [ratio, bytes, capacity, effective-capacity]
+        description: The laws to seal. docs/residency.md describes them.
+        items: {type: string}
+        type: array
+      band: {default: 0.1, description: 'A prediction''s half-width, as a share of the held-out cache.', exclusiveMinimum: 0,
+        maximum: 0.5, type: number}
+    required: [training, held_out]
+    title: SealedTest
+    type: object
+  TiersConfig:
+    additionalProperties: false
+    properties:
+      measurements: {default: resources/ttft-measurements.csv, description: 'A CSV of measured times. The constants are fitted
+          to it, and every scenario uses them.', type: string}
+      further_points: {default: resources/reported/tiers.further-points.csv, description: 'A CSV of measured times that are
+          only predicted, never fitted.', type: string}
+      scenarios:
+        additionalProperties: {$ref: '#/$defs/ScenarioEntry'}
+        default: {}
+        description: The sizings to run, by id.
+        type: object
+    title: TiersConfig
+    type: object
+  TraceEntry:
+    additionalProperties: false
+    properties:
+      format: {default: null, description: As --format. By default it is recognised from the fields., type: string}
+      block_tokens: {default: null, description: As --block-tokens., minimum: 1, type: integer}
+      tokenizer: {default: null, description: 'As --tokenizer, a model''s hub name or a folder.', type: string}
+      columns:
+        additionalProperties: {type: string}
+        default: null
+        description: As --column, a mapping from role to column name.
+        type: object
+      time_unit:
+        default: null
+        description: As --time-unit.
+        enum: [days, s, ms, us, ns]
+        type: string
+      day_first: {default: null, description: 'True as --day-first, false as --month-first.', type: boolean}
+      cache_generated: {default: null, description: As --cache-generated., type: boolean}
+      title: {default: null, description: 'The name in figures and on the page. By default, the id.', type: string}
+      logs:
+        default: null
+        description: Files or folders, read as one log.
+        items: {type: string}
+        minItems: 1
+        type: array
+      source: {default: null, description: A public trace that the `sources` file pins., type: string}
+      order:
+        default: null
+        description: As --order.
+        enum: [time, file]
+        type: string
+      interleave: {default: null, description: As --interleave., minimum: 1, type: integer}
+      requests: {default: null, description: As --requests., minimum: 1, type: integer}
+      regroup: {default: null, description: As --regroup., minimum: 1, type: integer}
+    title: TraceEntry
+    type: object
+additionalProperties: false
+description: A cachecliff study, once its layers are merged. See config/README.md.
+properties:
+  name: {default: local, description: The run's name. Its files go to results/<name> and receipts/<name>., type: string}
+  strict: {default: false, description: Make a source that cannot be had an error. The published run is always strict., type: boolean}
+  sources: {default: resources/sources.yaml, description: The file that pins public traces by URL and SHA-256., type: string}
+  mirrors:
+    default: []
+    description: Folders searched by hash before a download, with CACHECLIFF_MIRROR.
+    items: {type: string}
+    type: array
+  download: {default: true, description: Whether a source that is in no cache or mirror may be downloaded., type: boolean}
+  cluster: {$ref: '#/$defs/Cluster', default: null}
+  receipts: {$ref: '#/$defs/Receipts', default: null}
+  residency: {$ref: '#/$defs/ResidencyConfig', default: null}
+  headroom: {$ref: '#/$defs/HeadroomConfig', default: null}
+  tiers: {$ref: '#/$defs/TiersConfig', default: null}
+title: Config
+type: object

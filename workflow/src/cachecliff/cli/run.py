@@ -27,9 +27,9 @@ def run(
     from cachecliff.documents import read_yaml
     from cachecliff.receipts.layout import Run
     from cachecliff.runner.closing import closing_summary
-    from cachecliff.runner.config import load_config
     from cachecliff.runner.home import HOME
     from cachecliff.runner.launch import launch
+    from cachecliff.studies.config import load_config
 
     if not config and (stray := folder / "config" / "config.yml").exists():
         raise InputError(f"{stray} would not be read. Put its keys in config.yaml, or give it as --config.")

@@ -53,9 +53,9 @@ def verify(
         raise InputError("--recompute reruns a whole run. Leave out the file.")
     then = None
     if recompute:
-        from cachecliff.runner.recompute import check_by_recomputing
+        from cachecliff.studies.residency.recheck import recheck
 
-        then = check_by_recomputing
+        then = recheck
 
     found = checking.verify(
         place,

@@ -1,24 +1,88 @@
-"""Merge the config's layers and check the result against the schemas."""
+"""Merge the config's layers, and declare the keys that belong to no one study."""
 
-from collections.abc import Iterator
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from jsonschema import Draft202012Validator, ValidationError, validators
-from jsonschema.exceptions import best_match
-from referencing import Registry
-from referencing.jsonschema import DRAFT202012
+from pydantic import AfterValidator, Field
 
 from cachecliff.documents import read_yaml
-from cachecliff.errors import InputError, unknown_name
-from cachecliff.receipts.layout import PUBLISHED
+from cachecliff.receipts.layout import NAME_PATTERN, PUBLISHED
+from cachecliff.records import Json
+from cachecliff.runner.dispatch.job import SLURM_NAMES
 from cachecliff.runner.home import HOME
-from cachecliff.studies.residency.design import Plan
+from cachecliff.sections import Section, parsed_by
+from cachecliff.units import count
 
-Config = dict[str, Any]
+
+def matching(pattern: str, otherwise: str) -> Any:
+    """A constraint on text. `otherwise` follows the refused value in the error."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r:.80} {otherwise}")
+        return text
+
+    return AfterValidator(check)
 
 
-def merged(base: Config, overrides: Config) -> Config:
+def about(description: str, default: Any = None, **limits: Any) -> Any:
+    """A key that may be left out. The description goes into the generated schema."""
+    return Field(default, description=description, **limits)
+
+
+def _slurm(key: str) -> Any:
+    return matching(SLURM_NAMES[key], "is not a Slurm name. It cannot hold spaces, quotes or line breaks.")
+
+
+Id = Annotated[str, matching(NAME_PATTERN, "is not an id. Use up to 64 letters, digits, '-', '_' and '.'.")]
+Positive = Annotated[int, Field(ge=1), parsed_by(count)]
+Minutes = Annotated[int, Field(ge=1, le=1440), parsed_by(count)]
+
+
+class Cluster(Section):
+    """Where every job goes under `--profile slurm`. Put quotes round a name that is all digits."""
+
+    partition: Annotated[str, _slurm("partition")] | None = about("A partition, or several joined by commas.")
+    account: Annotated[str, _slurm("account")] | None = about("A Slurm account.")
+    qos: Annotated[str, _slurm("qos")] | None = about("A Slurm quality of service.")
+
+
+class JobSettings(Cluster):
+    """Where a campaign's job runs, over `cluster`. None of it is sealed. docs/cluster.md explains each key."""
+
+    gpu_type: Annotated[str, _slurm("gpu_type")] | None = about(
+        "The TYPE in `gpu:TYPE:N`, from `sinfo -o %G`."
+    )
+    constraint: Annotated[str, _slurm("constraint")] | None = about("As for `sbatch --constraint`.")
+    time_limit_min: Minutes | None = about("The job's time limit in whole minutes, 30 unless set.")
+    setup: tuple[str, ...] | None = about('Shell lines run before the probe, or "#SBATCH " directives.')
+
+
+_NO_SECRET = "must be an http or https address without a user name or a password: the receipts record it."
+
+
+class Receipts(Section):
+    timestamp_url: Annotated[str, matching(r"https?://[^\s/@]+(/\S*)?", _NO_SECRET)] | None = about(
+        "An RFC 3161 authority, which timestamps each seal before its held-out step."
+    )
+
+
+class RunConfig(Section):
+    name: Id = about("The run's name. Its files go to results/<name> and receipts/<name>.", "local")
+    strict: bool = about(
+        "Make a source that cannot be had an error. The published run is always strict.", False
+    )
+    sources: str = about("The file that pins public traces by URL and SHA-256.", "resources/sources.yaml")
+    mirrors: tuple[str, ...] = about(
+        "Folders searched by hash before a download, with CACHECLIFF_MIRROR.", ()
+    )
+    download: bool = about("Whether a source that is in no cache or mirror may be downloaded.", True)
+    cluster: Cluster | None = None
+    receipts: Receipts | None = None
+
+
+def merged(base: Json, overrides: Json) -> Json:
     """Mappings merge key by key; anything else replaces."""
     result = dict(base)
     for key, value in overrides.items():
@@ -33,49 +97,15 @@ def _without_nulls(value: Any) -> Any:
     return {str(key): _without_nulls(child) for key, child in value.items() if child is not None}
 
 
-def _properties_with_defaults(
-    validator: Any, properties: Config, instance: Any, schema: Config
-) -> Iterator[ValidationError]:
-    if isinstance(instance, dict):
-        for key, child in properties.items():
-            if isinstance(child, dict) and "default" in child:
-                instance.setdefault(key, _without_nulls(child["default"]))
-    yield from Draft202012Validator.VALIDATORS["properties"](validator, properties, instance, schema)
+def load_layers(shape: type[RunConfig], root: Path, overrides: Json, source: str) -> Json:
+    """The shipped defaults, then the study's own `config/config.yaml`, then `overrides`. Null removes an entry.
 
-
-def _explained(error: ValidationError) -> str:
-    place = ".".join(map(str, error.absolute_path)) or "the top level"
-    if error.validator == "additionalProperties" and isinstance(error.schema, dict):
-        known = error.schema.get("properties", {})
-        if isinstance(error.instance, dict) and (
-            extra := [key for key in error.instance if key not in known]
-        ):
-            return f"at {place}: {unknown_name('key', extra[0], known)}"
-    about = error.schema.get("description", "") if isinstance(error.schema, dict) else ""
-    return f"at {place}: {error.message}. {about}".strip()
-
-
-def load_config(root: Path, overrides: Config, source: str = "the config") -> Config:
-    """The shipped defaults, then the study's own `config/config.yaml`, then `overrides`. Null removes an entry."""
+    The result is plain JSON with every default filled in, because rules pass it to steps and receipts store it.
+    """
     own = root / "config" / "config.yaml"
-    config = read_yaml(HOME / "config" / "config.yaml")
-    if own.exists():
-        config = merged(config, read_yaml(own))
-    config = _without_nulls(merged(config, overrides))
-
-    schemas = {path.name: read_yaml(path) for path in (HOME / "workflow" / "schemas").glob("*.yaml")}
-    for schema in schemas.values():
-        # A `$schema` key would switch back to the stock validator, which fills no defaults.
-        schema.pop("$schema", None)
-    registry = Registry().with_resources(
-        (name, DRAFT202012.create_resource(s)) for name, s in schemas.items()
+    given = merged(read_yaml(HOME / "config" / "config.yaml"), read_yaml(own) if own.exists() else {})
+    given = _without_nulls(merged(given, overrides))
+    config = merged(
+        given, shape.parse(given, source).model_dump(mode="json", by_alias=True, exclude_none=True)
     )
-    checker = validators.extend(Draft202012Validator, {"properties": _properties_with_defaults})  # type: ignore[no-untyped-call]
-    errors = list(checker(schemas["config.schema.yaml"], registry=registry).iter_errors(config))
-    # A misspelt key also makes the right one look missing, and the misspelling is the cause.
-    if error := best_match([e for e in errors if e.validator == "additionalProperties"] or errors):
-        raise InputError(f"{source}, {_explained(error)}")
-    config["strict"] = config["strict"] or config["name"] == PUBLISHED
-    if "residency" in config:
-        Plan(config["residency"]).check()
-    return dict(config)
+    return config | {"strict": config["strict"] or config["name"] == PUBLISHED}

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -11,15 +11,17 @@ from cachecliff.errors import CachecliffError, InputError
 from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
+from cachecliff.records import Json
 from cachecliff.runner.closing import closing_summary
 from cachecliff.runner.dispatch import checks, rule_jobs
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
 from cachecliff.runner.dispatch.status import latest_attempts, still_running, wait_for_local_jobs
 from cachecliff.runner.launch import DRIVEN, folder_lock, stop_planning
-from cachecliff.studies.residency.design import Plan
 
 # The config's `cluster` keys, as the resources that Snakemake's Slurm plugin reads.
 _RESOURCES = {"partition": "slurm_partition", "account": "slurm_account", "qos": "qos"}
+Live = Mapping[str, tuple[Json, Json]]
+"""The job settings and the protocol of each subject that takes a live measurement."""
 _until_exit = ExitStack()
 _locked_folders: list[Run] = []
 
@@ -37,11 +39,12 @@ def on_parse(run: Run) -> None:
         shutil.rmtree(run.staged.results)
 
 
-def on_start(run: Run, config: dict[str, Any], executor_name: str, rules: Iterable[Any], conda: bool) -> None:
+def on_start(
+    run: Run, cluster: Json, live: Live, executor_name: str, rules: Iterable[Any], conda: bool
+) -> None:
     """Called before the first job. Only now does Snakemake know its executor."""
     executor: Executor = "slurm" if executor_name == "slurm" else "local"
     os.environ[EXECUTOR_VARIABLE] = executor
-    cluster = config.get("cluster", {})
     try:
         if executor == "slurm":
             checks.require_cluster(run.root, Job(executor, **cluster, time_limit_min=1), "cpu")
@@ -51,20 +54,19 @@ def on_start(run: Run, config: dict[str, Any], executor_name: str, rules: Iterab
                         rule.resources[_RESOURCES[key]] = value
             if _locked_folders:
                 rule_jobs.cancel(run.root, wait=True)
-        if "residency" in config:
-            _check_campaigns(run, Plan(config["residency"], cluster), conda)
+        _check_measurements(run, live, conda)
         wait_for_local_jobs(run)
     except CachecliffError as error:
         stop_planning(run, error)
     run.ledger.mkdir(parents=True, exist_ok=True)
 
 
-def _check_campaigns(run: Run, plan: Plan, conda: bool) -> None:
+def _check_measurements(run: Run, live: Live, conda: bool) -> None:
     """Find in the first seconds what would stop a measurement hours later. The dispatcher checks again."""
     last = {entry["subject"]: entry for entry in latest_attempts(ledger.read(run)).values()}
-    for subject, campaign in plan.live.items():
+    for subject, (settings, wanted) in live.items():
         if subject not in last or last[subject].fields.get("state") == "retry":
-            job, protocol = Job.from_config(plan.job(campaign)), Protocol.from_json(plan.protocol(campaign))
+            job, protocol = Job.from_config(settings), Protocol.from_json(wanted)
             try:
                 checks.require_ready(run.root, job, protocol, in_job_environment=not conda)
             except InputError as error:

@@ -8,25 +8,21 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from cachecliff.cliff.reported import read_reported
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.files import json_bytes, read_json, sha256_file
-from cachecliff.probe.measurement import parse_measurement
-from cachecliff.receipts import ledger
-from cachecliff.receipts.checks import Check, Verification, count
-from cachecliff.receipts.history import History, is_ledger_copy
+from cachecliff.files import read_json, sha256_file
+from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.history import History
 from cachecliff.receipts.steps import Input, Output, StepRecord
 from cachecliff.runner.compare import RELATIVE_TOLERANCE, close, numbers_in
 from cachecliff.runner.home import HOME, PACKAGE, code_digest
 from cachecliff.runner.sources import Pin, mirror_folders
 from cachecliff.runner.step_ids import STEPS
-from cachecliff.studies.residency.prereg import verdict_figures
 
 
 class _CannotRerun(Exception):
@@ -70,7 +66,7 @@ def _require_self_contained(value: Any, key: str = "") -> None:
         _require_self_contained(child, key)
 
 
-def _copy(history: History, name: str, digest: str, target: Path) -> Path:
+def copy_checked(history: History, name: str, digest: str, target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     with history.files.open(name) as source, target.open("wb") as copy:
         shutil.copyfileobj(source, copy)
@@ -94,7 +90,7 @@ def _prepare(history: History, step: StepRecord, folder: Path, traces: _Traces) 
             path.symlink_to(logs[file])
         else:
             kept = history.files.stored(file.sha256) if file.is_stored else history.files.result(file.name)
-            _copy(history, kept, file.sha256, path)
+            copy_checked(history, kept, file.sha256, path)
         paths.setdefault(file.argument, []).append(str(path))
     for output in step.outputs:
         (path := folder / "output" / output.name).parent.mkdir(parents=True, exist_ok=True)
@@ -144,7 +140,9 @@ def _same_software(history: History, step: StepRecord) -> bool:
 
 
 def _within_tolerance(history: History, output: Output, folder: Path) -> bool:
-    stored = _copy(history, history.files.result(output.name), output.sha256, folder / "stored" / output.name)
+    stored = copy_checked(
+        history, history.files.result(output.name), output.sha256, folder / "stored" / output.name
+    )
     try:
         return output.mark != "exact" and close(
             numbers_in(folder / "output" / output.name), numbers_in(stored)
@@ -178,7 +176,9 @@ def _compare(check: Check, history: History, step: StepRecord, folder: Path) -> 
             check.failures.append(f"{shown}: different from what {step.function} gives now.{later}")
 
 
-def _check_steps(check: Check, history: History, scratch: Path) -> None:
+def _check_steps(
+    check: Check, history: History, scratch: Path, checked_otherwise: Callable[[str], bool]
+) -> None:
     traces, known = _Traces(history.files.root), STEPS
     planned = []
     for index, step in enumerate(history.manifest.steps):
@@ -189,7 +189,7 @@ def _check_steps(check: Check, history: History, scratch: Path) -> None:
                     f"{shown}: refused, because {step.function!r} is no step of the workflow."
                 )
             # By what it wrote, not by its `stateful` flag, which would be a way to be let off.
-            if all(is_ledger_copy(output.name) for output in step.outputs):
+            if all(checked_otherwise(output.name) for output in step.outputs):
                 continue
             try:
                 planned.append((step, _prepare(history, step, scratch / str(index), traces)))
@@ -206,58 +206,10 @@ def _check_steps(check: Check, history: History, scratch: Path) -> None:
     )
 
 
-def _as_json(value: Any) -> Any:
-    return json.loads(json_bytes(value))
+def check_by_recomputing(check: Check, history: History, checked_otherwise: Callable[[str], bool]) -> None:
+    """Each step gets the run's own inputs, not another rerun's outputs, so a difference is that step's alone.
 
-
-def _check_test(check: Check, history: History, names: dict[str, str], scratch: Path) -> None:
-    files, sealed = history.files, history.result(names["seal"])
-    measured = history.result(names["measurement"])
-    if measured["format"] == "cachecliff.reported":
-        (table,) = [file for file in history.manifest.makers[names["measurement"]].inputs if file.is_stored]
-        curves = read_reported(
-            _copy(history, files.stored(table.sha256), table.sha256, scratch / "reported.csv")
-        )
-        same = _as_json(curves) == measured["curves"]
-        check.require(same, files.result(names["measurement"]), f"its figures are not those of {table.name}")
-    if "verdict" in names:
-        digest, shown = history.digest(names["measurement"]), history.result(names["verdict"])
-        due = verdict_figures(
-            sealed, _copy(history, files.stored(digest), digest, scratch / "measurement.json")
-        )
-        # Titles are wording, which later code may change.
-        for law in [*due["laws"], *shown["laws"]]:
-            law.pop("title")
-        wrong = [key for key, value in _as_json(due).items() if not close(value, shown.get(key))]
-        check.require(not wrong, files.result(names["verdict"]), f"different in {', '.join(wrong)}")
-
-
-def _check_measurements(check: Check, history: History, scratch: Path) -> None:
-    raw = 0
-    for entry in ledger.select(history.entries, "measurement"):
-        with check.reading(name := history.files.stored(entry["measurement"])):
-            measured = history.files.stored_json(entry["measurement"])
-            if measured["format"] == "cachecliff.reported":
-                check.require(
-                    measured["evidence"] == "reported", name, "reported figures are called otherwise"
-                )
-                continue
-            raw += 1
-            try:
-                parse_measurement(measured)
-            except InputError as error:
-                raise CachecliffError(f"{name}, the measurement of {entry['subject']!r}: {error}") from error
-    for names in history.tests.values():
-        if "measurement" in names:
-            with check.reading(history.files.result(names["measurement"])):
-                if not history.is_inconclusive(names["seal"]):
-                    _check_test(check, history, names, scratch)
-    check.summary = f"The summary of each of {count(raw, 'raw measurement')} follows from its cells."
-
-
-def check_by_recomputing(found: Verification, history: History) -> None:
-    """Each step gets the run's own inputs, not another rerun's outputs, so a difference is that step's alone."""
+    `checked_otherwise` picks the results that are copies from the ledger, which no rerun could make.
+    """
     with tempfile.TemporaryDirectory(prefix="cachecliff-") as name:
-        scratch = Path(name).resolve()
-        _check_measurements(found.begin("raw-data"), history, scratch)
-        _check_steps(found.begin("recompute"), history, scratch)
+        _check_steps(check, history, Path(name).resolve(), checked_otherwise)

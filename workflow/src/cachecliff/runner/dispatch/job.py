@@ -17,7 +17,7 @@ Executor = Literal["local", "slurm"]
 
 # Each value lands on an #SBATCH line. submitit quotes it for a shell, where a newline would start a new line.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+@/-]{0,127}"
-_PATTERNS = {
+SLURM_NAMES = {
     "partition": r"[A-Za-z0-9_][A-Za-z0-9_.+@/,-]{0,255}",
     "account": _NAME,
     "qos": _NAME,
@@ -40,7 +40,7 @@ class Job:
     setup: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for key, pattern in _PATTERNS.items():
+        for key, pattern in SLURM_NAMES.items():
             if (value := getattr(self, key)) is not None and not re.fullmatch(pattern, value):
                 raise InputError(
                     f"{key}: {value!r} is not a Slurm name. It cannot hold spaces, quotes or line breaks."
