@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from cachecliff.records import always
+
 
 class Evidence(StrEnum):
     """Strongest first."""
@@ -43,7 +45,7 @@ class Claim:
     evidence: Evidence
     status: Status
     source: str
-    note: str = ""
+    note: str = always("")
 
 
 def status_of(

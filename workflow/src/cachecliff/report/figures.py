@@ -23,6 +23,7 @@ _MARKERS = {
     Evidence.MEASURED: "o",
     Evidence.REPORTED: "s",
     Evidence.RECONSTRUCTED: "D",
+    Evidence.MODELLED: "^",
     Evidence.SYNTHETIC: "X",
 }
 _STYLE: dict[Any, Any] = {
