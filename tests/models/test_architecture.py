@@ -44,7 +44,15 @@ def test_kv_bytes(name, per_token, fixed):
 
 @pytest.mark.parametrize("name", presets("model"))
 def test_a_preset_has_the_parameters_that_its_name_says(name):
-    totals = {"mixtral-8x7b": 46.7, "mixtral-8x22b": 141, "deepseek-v3": 671, "llama-3.2-1b": 1.23}
+    totals = {
+        "mixtral-8x7b": 46.7,
+        "mixtral-8x22b": 141,
+        "deepseek-v3": 671,
+        "kimi-k2.5": 1027,
+        "glm-5": 744,
+        "minimax-m2.5": 229,
+        "llama-3.2-1b": 1.23,
+    }
     billions = totals.get(name) or float(re.search(r"([\d.]+)b", name)[1])
     assert find_model(name).params / 1e9 == pytest.approx(billions, rel=0.09)
     assert presets("model")[name]["source"]
@@ -148,7 +156,7 @@ def test_nemotron_layers_are_each_one_mixer():
         "vocab_size": 131072,
     }
     model = read(config)
-    assert model.full_layers == 6
+    assert model.attention[0].layers == 6
     assert model.params / 1e9 == pytest.approx(31.6, rel=0.01)
 
 
@@ -181,7 +189,6 @@ def test_configs_as_transformers_writes_them(family, billions):
         (LLAMA | {"size_per_head": 256}, "size_per_head but no head_dim"),
         (LLAMA | {"num_key_value_heads": None, "kv_n_heads": 4}, "kv_n_heads but no num_key_value_heads"),
         (LLAMA | {"attn_type_list": [0, 1] * 16}, "attn_type_list"),
-        (LLAMA | {"index_topk": 2048}, "index_topk"),
         (LLAMA | {"num_kv_shared_layers": 10}, "num_kv_shared_layers"),
         (LLAMA | {"is_encoder_decoder": True}, "is_encoder_decoder"),
         (LLAMA | {"model_type": "bert"}, "not a decoder-only"),
@@ -195,4 +202,4 @@ def test_what_cannot_be_sized_is_refused(config, cause):
 
 
 def test_an_mlx_checkpoint_is_seen_to_be_quantised():
-    assert read(LLAMA | {"quantization": {"bits": 4}}).quantization
+    assert read(LLAMA | {"quantization": {"bits": 4}}).precision.method

@@ -18,7 +18,11 @@ _DECORATION = re.compile(r"^(meta|nvidia)[-_ ]|[-_ ](instruct|chat|hf|it|base|th
 def presets(kind: str) -> dict[str, dict[str, Any]]:
     """The entries of `presets/KINDs.toml`."""
     path = Path(__file__).with_name(_PACKAGES[kind]) / "presets" / f"{kind}s.toml"
-    return tomllib.loads(path.read_text(encoding="utf-8"))
+    entries = tomllib.loads(path.read_text(encoding="utf-8"))
+    for key, entry in entries.items():
+        if like := entry.pop("like", None):
+            entries[key] = entries[like] | {"aliases": []} | entry
+    return entries
 
 
 def _plain(name: str) -> str:

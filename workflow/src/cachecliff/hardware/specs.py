@@ -2,15 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from cachecliff.errors import InputError
 from cachecliff.presets import find_preset
-from cachecliff.sections import Bandwidth, Bytes, Compute, Price, Seconds, Section, Share
+from cachecliff.sections import Bandwidth, Bytes, Compute, Count, Price, Seconds, Section, Share
 
 HBM_NAMES = ("hbm", "gpu", "vram")
+Arithmetic = Literal["16bit", "fp8", "fp4"]
 
 
 class Gpu(Section):
@@ -23,8 +24,18 @@ class Gpu(Section):
     memory_bytes_per_s: Bandwidth = Field(alias="memory_bandwidth")
     flop_per_s_16bit: Compute = Field(alias="compute_16bit")
     flop_per_s_fp8: Compute | None = Field(None, alias="compute_fp8")
+    flop_per_s_fp4: Compute | None = Field(None, alias="compute_fp4")
     gpu_link_bytes_per_s: Bandwidth = Field(alias="gpu_link")
     host_link_bytes_per_s: Bandwidth = Field(alias="host_link")
+    domain_gpus: Count = Field(8, gt=0)
+    """The GPUs that `gpu_link` joins."""
+    network_bytes_per_s: Bandwidth = Field(50e9, alias="network")
+    """To a GPU outside the domain. The default is one 400 Gb/s adapter."""
+
+    def flop_per_s(self, arithmetic: Arithmetic) -> float:
+        """The 16-bit rate stands in for units that the GPU lacks."""
+        rates = {"fp8": self.flop_per_s_fp8, "fp4": self.flop_per_s_fp4}
+        return rates.get(arithmetic) or self.flop_per_s_16bit
 
     @classmethod
     def _with_preset(cls, fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Find a model: a preset, or a checkpoint on disk."""
 
+import re
 from pathlib import Path
 
 from cachecliff.errors import InputError
@@ -24,8 +25,11 @@ def find_model(name: str, folder: Path = Path()) -> Architecture:
         return architecture_from(read_json(path), label, str(path))
     if name.lower().endswith(".json"):
         raise InputError(f"{path}: no such file. Give a model's config.json or the name of a preset.")
+    quantised = re.fullmatch("(.+)[-_ ]fp8", name.strip(), re.IGNORECASE)
     try:
-        key, alias, config = find_preset("model", name)
+        key, alias, config = find_preset("model", quantised[1] if quantised else name)
     except InputError as error:
         raise InputError(f"{error} For any other model, give the path of its config.json.") from None
+    if quantised:
+        config |= {"quantization_config": {"quant_method": "fp8"}}
     return architecture_from(config, alias, key)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from cachecliff.errors import InputError
-from cachecliff.models.architecture import Architecture
+from cachecliff.models.architecture import Architecture, Attention, Experts, Precision, Recurrent, Weights
+from cachecliff.models.dtypes import FORMATS
 
 MAX_LAYERS = 10_000
 MAX_DIMENSION = 10_000_000
@@ -76,7 +77,7 @@ _LAYER_KINDS = {
 
 # Keys that change what is cached in a way that the sums below do not follow.
 _UNKNOWN_CACHE = re.compile(
-    "is_encoder_decoder|encoder_layers|cross_attention_layers|add_cross_attention|index_(topk|head_dim)"
+    "is_encoder_decoder|encoder_layers|cross_attention_layers|add_cross_attention"
     "|compress_rat|kv_shared|kv_reuse|use_cla|global_head_dim|global_key_value|per_layer_config|^swa_"
     "|block_configs|block_types|attention_types|attention_layers|layer_pattern|linear_attn"
     "|sparse_attention|blocksparse|heads_per_layer|num_kv_heads_per|full_attn_idxs|mamba_d_ssm|attn_config"
@@ -329,27 +330,54 @@ def architecture_from(config: object, name: str, place: str) -> Architecture:
         "The config has no hidden_act, so the MLP is taken to be gated, as in Llama.": matrices == 3
         and not (keys.family or keys.values.keys() & {"hidden_act", "hidden_activation"}),
     }
+    latent = "kv_lora_rank" in keys.values
+    size, flop = attention.kv_elements, attention.flop_per_pair
+    absorbed = 2 * heads * (size + keys.number("kv_lora_rank")) if latent else flop
+    topk, shape = keys.number("index_topk", 0), (heads, attention.kv_heads, 2 * size, size)
+    groups = [
+        Attention(
+            "sparse" if topk else "full",
+            kinds["full"],
+            *shape,
+            absorbed if topk else flop,
+            absorbed,
+            topk,
+            1,
+            latent,
+        ),
+        Attention(
+            "window", kinds["window"], *shape, flop, absorbed, keys.number("sliding_window", 0), 1, latent
+        ),
+    ]
+    if topk:
+        width, index_heads = keys.number("index_head_dim"), keys.number("index_n_heads")
+        flop = 2 * index_heads * width
+        groups.append(Attention("indexer", kinds["full"], index_heads, 1, width + 4, width + 4, flop, flop))
+    method = str(quantization.get("quant_method", "unnamed")) if quantization else ""
+    dtype = {"": "bf16", "mxfp4": "mxfp4", "fp8": "fp8", "fbgemm_fp8": "fp8", "int4": "int4"}.get(method, "")
+    dense = "fp8" if dtype == "fp8" else "bf16"
+    mixers = attention_layers * attention.params + kinds["recurrent"] * recurrent_params
+    weights = (
+        Weights("attention", mixers, dense, *FORMATS[dense]),
+        Weights("mlp", matrices * hidden * mlp.dense_width, dense, *FORMATS[dense]),
+        Weights("experts", matrices * hidden * mlp.expert_width, dtype, *FORMATS[dtype or "bf16"]),
+        Weights("head", head_params, "bf16", 16),
+        Weights("embedding", 0 if keys.values.get("tie_word_embeddings") else head_params, "bf16", 16),
+    )
+    count = keys.number("num_experts", 0)
+    expert_layers = kinds["moe"] or _expert_layers(keys, kinds.total())
     return Architecture(
         name=name,
         layers=kinds.total(),
         hidden_size=hidden,
-        heads=heads,
-        kv_heads=attention.kv_heads,
-        full_layers=kinds["full"],
-        window_layers=kinds["window"],
-        window_tokens=keys.number("sliding_window") if kinds["window"] else 0,
-        kv_elements=attention.kv_elements,
-        flop_per_pair=attention.flop_per_pair,
-        state_bytes=kinds["recurrent"] * state_bytes,
-        dense_params=attention_layers * attention.params
-        + kinds["recurrent"] * recurrent_params
-        + matrices * hidden * mlp.dense_width,
-        expert_params=matrices * hidden * mlp.expert_width,
-        active_expert_share=mlp.active_share,
-        head_params=head_params,
-        embedding_params=0 if keys.values.get("tie_word_embeddings") else head_params,
+        attention=tuple(group for group in groups if group.layers),
+        recurrent=Recurrent(kinds["recurrent"], state_bytes, 2 * state_bytes) if state_bytes else None,
+        experts=Experts(expert_layers, count, round(count * mlp.active_share), hidden)
+        if mlp.expert_width
+        else None,
+        weights=tuple(part for part in weights if part.params),
+        precision=Precision(dtype, method),
         mlp_activations=round(matrices * (mlp.dense_width + mlp.expert_width * mlp.active_share)),
-        quantization=str(quantization.get("quant_method", "unnamed")) if quantization else "",
         assumptions=tuple(text for text, holds in assumptions.items() if holds),
         context_tokens=context if type(context := keys.values.get("max_position_embeddings")) is int else 0,
     )

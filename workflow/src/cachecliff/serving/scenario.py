@@ -8,15 +8,16 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from cachecliff.documents import read_yaml
 from cachecliff.hardware.specs import Gpu, Tier, find_gpu
+from cachecliff.models.dtypes import dtype_named, kv_dtype_named
 from cachecliff.sections import Bytes, Count, Rate, Seconds, Section, Share, parsed_by
-from cachecliff.serving.server import MAX_TOKENS, Server, build_server, dtype_named
+from cachecliff.serving.server import MAX_TOKENS, Server, build_server
+from cachecliff.serving.storage import engine_named
 
 MAX_CONCURRENCY = 100_000_000
 MAX_REPLICAS = 256
 MAX_TIERS = 8
 
 _LOWER = BeforeValidator(lambda value: str(value).strip().lower().replace("_", "-"))
-_Dtype = Annotated[str, parsed_by(dtype_named)]
 Bound = Annotated[Literal["random", "oracle"], _LOWER]
 Routing = Annotated[Literal["round-robin", "prefix-affinity"], _LOWER]
 
@@ -98,8 +99,12 @@ class Scenario(Section):
     """A preset, or the path of a Hugging Face config.json."""
     gpu: Annotated[Gpu, BeforeValidator(_preset_or_figures)]
     tp: Count = Field(1, gt=0)
-    dtype: _Dtype | None = None
-    kv_dtype: _Dtype = "bf16"
+    dp: Count = Field(1, gt=0)
+    """Data-parallel ranks of `tp` GPUs each, which share the experts."""
+    engine: Annotated[str, parsed_by(engine_named)] = "vllm"
+    dtype: Annotated[str, parsed_by(dtype_named)] | None = None
+    kv_dtype: Annotated[str, parsed_by(kv_dtype_named)] | None = None
+    """Left out, each type is the checkpoint's."""
     calibration: Path | None = None
     gpu_memory_share: Share = Field(0.9, gt=0)
     """The HBM that the engine may use for weights and KV."""
@@ -118,7 +123,8 @@ class Scenario(Section):
     routing: Routing = "prefix-affinity"
 
     def server(self) -> Server:
-        return build_server(self.model, self.gpu, self.tp, self.dtype, self.kv_dtype, self.calibration)
+        names = (self.model, self.gpu, self.tp, self.dtype, self.kv_dtype, self.calibration)
+        return build_server(*names, engine=self.engine, dp=self.dp)
 
 
 def load_scenario(path: Path | str | None = None, **overrides: Any) -> Scenario:

@@ -1,15 +1,19 @@
 """Stage 1: the time of each operator, and the room left for KV, of one model on its GPUs."""
 
+import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from cachecliff.errors import InputError, unknown_name
+from cachecliff.errors import InputError
 from cachecliff.hardware.calibration import Calibration, Constants, read_calibration, shipped_calibration
-from cachecliff.hardware.specs import Gpu, find_gpu
-from cachecliff.models.architecture import Architecture, Numbers
+from cachecliff.hardware.specs import Arithmetic, Gpu, find_gpu
+from cachecliff.models.architecture import Architecture, Numbers, Weights
 from cachecliff.models.catalog import find_model
+from cachecliff.models.dtypes import kv_dtype_named, resolved_dtype, weights_at
+from cachecliff.serving.storage import Storage, copies_of, engine_named, storage_of
 from cachecliff.units import show_bytes
 
 # Not fitted. The first three are rules of thumb in NVIDIA's aiconfigurator. The counts are our estimates.
@@ -21,21 +25,7 @@ HIDDEN_PASSES_PER_LAYER = 8  # Two norms, each reading and writing both the stre
 
 MAX_TOKENS = 100_000_000
 GPUS_PER_NODE = 8
-MXFP4_BYTES = 4.25 / 8
-_DTYPES = {
-    "bf16": "bf16",
-    "bfloat16": "bf16",
-    "fp16": "fp16",
-    "float16": "fp16",
-    "half": "fp16",
-    "fp8": "fp8",
-}
-
-
-def dtype_named(name: object) -> str:
-    if (dtype := _DTYPES.get(str(name).strip().lower())) is None:
-        raise unknown_name("dtype", str(name), set(_DTYPES.values()))
-    return dtype
+MAX_GPUS = 1024
 
 
 @dataclass(frozen=True)
@@ -54,8 +44,29 @@ class OperatorTimes:
 
 
 @dataclass(frozen=True)
+class AttentionWork:
+    """What one GPU does for each token that a query attends, over all the layers that have this span."""
+
+    span_tokens: float
+    """A query at context c attends min(c, span) tokens. The span of full attention is infinite."""
+    prefill_flop_per_pair: float
+    decode_flop_per_pair: float
+    read_bytes_per_token: float
+
+
+def valid_tps(model: Architecture) -> list[int]:
+    """Query heads must divide over the GPUs. Key-value heads must too, or be copied evenly."""
+    kv_heads = {group.kv_heads for group in model.attention}
+    return [n for n in range(1, 129) if not model.heads % n and not any(k % n and n % k for k in kv_heads)]
+
+
+@dataclass(frozen=True)
 class Server:
-    """One replica: a model spread over `tp` GPUs. `dtype` is the weights' type."""
+    """One replica: `dp` ranks of `tp` GPUs each. `dtype` is the weights' type.
+
+    A rank has its own requests and KV cache, and a copy of all weights but the routed experts. Those are spread
+    over every GPU.
+    """
 
     model: Architecture
     gpu: Gpu
@@ -63,14 +74,22 @@ class Server:
     dtype: str
     kv_dtype: str
     calibration: Calibration = field(repr=False)
+    engine: str = "vllm"
+    dp: int = 1
 
     def __post_init__(self) -> None:
-        heads, kv_heads = self.model.heads, self.model.kv_heads
-        splits = [n for n in range(1, 129) if not heads % n and not (kv_heads % n and n % kv_heads)]
-        if self.tp not in splits:
+        model = self.model
+        if self.tp not in (splits := valid_tps(model)):
             raise InputError(
-                f"{self.model.name} cannot be split over {self.tp} GPUs: it has {heads} attention heads and "
-                f"{kv_heads} key-value heads. Use a tp of {', '.join(map(str, splits))}."
+                f"{model.name} cannot be split over {self.tp} GPUs: it has {model.heads} attention heads and "
+                f"{model.kv_heads} key-value heads. Use a tp of {', '.join(map(str, splits))}."
+            )
+        if not 1 <= self.gpus <= MAX_GPUS:
+            raise InputError(f"tp × dp comes to {self.gpus:,} GPUs. Give 1 to {MAX_GPUS:,}.")
+        if self.dp > 1 and not model.experts:
+            raise InputError(
+                f"{model.name} has no experts to spread, so its data-parallel ranks are whole replicas. "
+                "Leave out dp, and give replicas."
             )
         if self.dtype == "fp8" and self.gpu.flop_per_s_fp8 is None:
             raise InputError(f"{self.gpu.name} has no FP8 units. Use dtype bf16, or a GPU that has them.")
@@ -80,42 +99,87 @@ class Server:
         return self.calibration.constants
 
     @property
-    def title(self) -> str:
-        return f"{self.model.name} ({self.dtype}) on {self.tp} × {self.gpu.name}"
+    def gpus(self) -> int:
+        return self.tp * self.dp
 
     @property
-    def kv_copies(self) -> int:
-        """With more GPUs than key-value heads, several GPUs hold each head."""
-        return max(1, self.tp // self.model.kv_heads)
+    def title(self) -> str:
+        ranks = f" (tp {self.tp}, dp {self.dp})" if self.dp > 1 else ""
+        return f"{self.model.name} ({self.dtype}) on {self.gpus} × {self.gpu.name}{ranks}"
 
-    def kv_bytes(self, tokens: Numbers) -> Numbers:
-        """One copy, as a tier stores it. HBM holds `kv_copies` of them."""
-        return self.model.kv_bytes(tokens, 1 if self.kv_dtype == "fp8" else 2)
+    @cached_property
+    def weights(self) -> tuple[Weights, ...]:
+        return weights_at(self.model, self.dtype)
 
-    def _weight_bytes(self, expert_share: Numbers) -> Numbers:
-        """What a pass reads. The output head stays at 16 bits."""
-        each = 1 if self.dtype == "fp8" else 2
-        each_expert = MXFP4_BYTES if self.model.quantization == "mxfp4" else each
-        experts = self.model.expert_params * expert_share * each_expert
-        return self.model.dense_params * each + experts + self.model.head_params * 2
+    def arithmetic(self, weights: Weights) -> Arithmetic:
+        """The units that multiply these weights. Without units for their type, they are widened to 16 bits."""
+        if weights.activation_bits == 4 and self.gpu.flop_per_s_fp4:
+            return "fp4"
+        has_units = self.gpu.flop_per_s_fp8 if weights.bits >= 8 else self.gpu.flop_per_s_fp4
+        return "fp8" if weights.activation_bits == 8 and has_units else "16bit"
 
     @property
     def weight_bytes(self) -> int:
-        return round(float(self._weight_bytes(1.0))) + self.model.embedding_params * 2
+        """One copy."""
+        return round(sum(weights.total_bytes for weights in self.weights))
+
+    @cached_property
+    def weight_bytes_per_gpu(self) -> float:
+        return sum(w.total_bytes / (self.gpus if w.part == "experts" else self.tp) for w in self.weights)
+
+    @cached_property
+    def attention_work(self) -> tuple[AttentionWork, ...]:
+        sums: dict[float, list[float]] = {}
+        for group in self.model.attention:
+            # Every GPU runs the whole indexer, so that all of them pick the same tokens.
+            pairs = group.layers / group.tokens_per_entry / (1 if group.kind == "indexer" else self.tp)
+            work = sums.setdefault(group.span_tokens or math.inf, [0.0, 0.0, 0.0])
+            work[0] += pairs * group.prefill_flop_per_pair
+            work[1] += pairs * group.decode_flop_per_pair
+            work[2] += group.read_bytes_per_token(self.kv_dtype) * copies_of(group, self.tp) / self.tp
+        return tuple(AttentionWork(span, *work) for span, work in sums.items())
+
+    @property
+    def state_bytes_per_gpu(self) -> float:
+        """The recurrent state of one sequence."""
+        return self.model.state_bytes / self.tp
+
+    @cached_property
+    def storage(self) -> Storage:
+        return storage_of(self.model, self.engine, self.tp, self.kv_dtype)
+
+    @property
+    def kv_copies(self) -> int:
+        """With more GPUs than key-value heads, several GPUs of a rank hold each head."""
+        return max(1, self.tp // self.model.kv_heads)
+
+    def kv_bytes(self, tokens: Numbers) -> Numbers:
+        """One copy of a sequence's cache, with no padding. `storage` has what an engine keeps."""
+        return self.model.kv_bytes(tokens, self.kv_dtype)
 
     def kv_room_bytes(self, tokens: float, memory_share: float = 1.0) -> float:
-        """HBM left after the weights, over all GPUs. Refuses if one sequence of this length does not fit."""
+        """The HBM that the weights leave on one rank. Refuses if one sequence of this length does not fit."""
         usable = self.tp * self.gpu.memory_bytes * memory_share
-        sequence = float(self.kv_bytes(tokens)) * self.kv_copies
-        if self.weight_bytes + sequence > usable:
+        weights, sequence = self.tp * self.weight_bytes_per_gpu, float(self.storage.running_bytes(tokens))
+        if weights + sequence > usable:
             share = f"{memory_share:.0%} of " if memory_share < 1 else ""
             raise InputError(
-                f"{self.model.name} does not fit on {self.tp} × {self.gpu.name}: its weights take "
-                f"{show_bytes(self.weight_bytes)} at {self.dtype} and {tokens:,.0f} tokens of KV take "
+                f"{self.model.name} does not fit on {self.gpus} × {self.gpu.name}: "
+                f"{'on each rank ' * (self.dp > 1)}its weights take "
+                f"{show_bytes(weights)} at {self.dtype} and {tokens:,.0f} tokens of KV take "
                 f"{show_bytes(sequence)}, but {share}the GPU memory is {show_bytes(usable)}. "
                 "Use a higher tp, a larger GPU, FP8 or a shorter prompt."
             )
-        return usable - self.weight_bytes
+        return usable - weights
+
+    def kv_capacity_tokens(self, memory_share: float) -> int:
+        """The cached tokens that fit in the HBM of one rank."""
+        return int(self.kv_room_bytes(1, memory_share) // self.storage.hbm_bytes_per_token)
+
+    def _weight_bytes(self, expert_share: Numbers) -> Numbers:
+        """What a pass reads."""
+        read = (w for w in self.weights if w.part not in ("embedding", "vision"))
+        return sum(w.total_bytes * (expert_share if w.part == "experts" else 1) for w in read)
 
     def _forward(
         self, tokens: Numbers, attention_flop: Numbers, kv_read: Numbers, extra_s: float
@@ -158,7 +222,7 @@ class Server:
         notes = {
             "This is a mixture of experts, whose times were never validated.": model.expert_params,
             "The scan of the recurrent layers is not timed; their weights and state are.": model.state_bytes,
-            "The experts stay in the checkpoint's 4-bit format.": model.quantization == "mxfp4",
+            "The experts stay in the checkpoint's 4-bit format.": model.precision.dtype == "mxfp4",
             f"With more GPUs than key-value heads, HBM holds {self.kv_copies} copies of the KV.": (
                 self.kv_copies > 1
             ),
@@ -176,25 +240,25 @@ def build_server(
     gpu: str | Gpu,
     tp: int = 1,
     dtype: str | None = None,
-    kv_dtype: str = "bf16",
+    kv_dtype: str | None = None,
     calibration: Calibration | Path | None = None,
     folder: Path = Path(),
+    *,
+    engine: str = "vllm",
+    dp: int = 1,
 ) -> Server:
-    """Look up the names. Without a `dtype`, the weights are as the checkpoint stores them."""
+    """Look up the names. A type that is left out is the checkpoint's."""
     architecture = find_model(model, folder)
-    stored = {"": "bf16", "mxfp4": "bf16", "fp8": "fp8", "fbgemm_fp8": "fp8"}.get(architecture.quantization)
-    if not (dtype or stored):
-        raise InputError(
-            f"{model}: weights quantised with {architecture.quantization!r} cannot be sized. "
-            "Set the dtype to bf16 or fp8 to size the model at that precision."
-        )
+    kv_dtype = kv_dtype_named(kv_dtype or "auto")
     if isinstance(calibration, Path):
         calibration = read_calibration(folder / calibration)
     return Server(
         model=architecture,
         gpu=find_gpu(gpu, folder) if isinstance(gpu, str) else gpu,
         tp=tp,
-        dtype=dtype_named(dtype or stored),
-        kv_dtype=dtype_named(kv_dtype),
+        dtype=resolved_dtype(architecture, dtype),
+        kv_dtype=architecture.precision.kv_dtype if kv_dtype == "auto" else kv_dtype,
         calibration=calibration or shipped_calibration(),
+        engine=engine_named(engine),
+        dp=dp,
     )

@@ -11,8 +11,11 @@ from cachecliff.serving.server import Server
 
 
 @dataclass(frozen=True)
-class Measures:
-    """Shares are of prompt tokens. A TTFT is infinite when the load cannot be sustained."""
+class Outcomes:
+    """The outcome of a hierarchy, or of each point of a sweep.
+
+    Shares are of prompt tokens. A TTFT is infinite when the load cannot be sustained.
+    """
 
     held_shares: tuple[Numbers, ...]
     """Cached down to each depth, HBM first. The last is the effective reuse."""
@@ -27,6 +30,9 @@ class Measures:
     @property
     def reuse(self) -> Numbers:
         return self.held_shares[-1]
+
+
+Measures = Outcomes
 
 
 @dataclass(frozen=True)
@@ -93,4 +99,4 @@ class Demand(Protocol):
     output_tokens: float
     requests_per_s: float | None
 
-    def measure(self, hierarchy: Hierarchy) -> Measures: ...
+    def measure(self, hierarchy: Hierarchy) -> Outcomes: ...

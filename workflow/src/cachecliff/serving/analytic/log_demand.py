@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.serving.analytic.demand import Measures, hierarchy_of, running_requests
+from cachecliff.serving.analytic.demand import Outcomes, hierarchy_of, running_requests
 from cachecliff.serving.analytic.replay import replay
 from cachecliff.serving.analytic.retrieval import Hierarchy, Prefix, serve
 from cachecliff.serving.scenario import Scenario
@@ -110,11 +110,11 @@ class LogDemand:
         service_s = np.asarray(serve(self.held(hierarchy), hierarchy.levels).seconds)
         return service_s, self._ttft_s(service_s)[0]
 
-    def measure(self, hierarchy: Hierarchy) -> Measures:
+    def measure(self, hierarchy: Hierarchy) -> Outcomes:
         held = self.held(hierarchy)
         service = serve(held, hierarchy.levels)
         ttft_s, busiest_s = self._ttft_s(np.asarray(service.seconds))
-        return Measures(
+        return Outcomes(
             held_shares=tuple(float(np.sum(prefix.tokens)) / self._total_tokens for prefix in held),
             reused_share=float(np.sum(service.reused_tokens)) / self._total_tokens,
             service_s=float(np.mean(service.seconds)),

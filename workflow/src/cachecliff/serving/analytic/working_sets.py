@@ -7,7 +7,7 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.models.architecture import Numbers
-from cachecliff.serving.analytic.demand import Measures, hierarchy_of, running_requests
+from cachecliff.serving.analytic.demand import Outcomes, hierarchy_of, running_requests
 from cachecliff.serving.analytic.retrieval import Hierarchy, Prefix, serve
 from cachecliff.serving.scenario import Scenario
 from cachecliff.serving.server import Server
@@ -84,7 +84,7 @@ class AssumedDemand:
         system = [effective_reuse(bound, self._system_reuse, size, self.system_bytes) for size in left]
         return session, [(1 - session[-1]) * chance for chance in system]
 
-    def measure(self, hierarchy: Hierarchy) -> Measures:
+    def measure(self, hierarchy: Hierarchy) -> Outcomes:
         """Capacities and bandwidths may be arrays, for a sweep."""
         server, depths = self.server, range(len(hierarchy.levels) + 1)
         session, system = self._hit_chances(hierarchy.reach_bytes(server.kv_copies))
@@ -100,7 +100,7 @@ class AssumedDemand:
         ttft_s, most_per_s = (
             self._in_a_batch(mean_s) if self.workload.batch else self._arriving(mean_s, square_s)
         )
-        return Measures(
+        return Outcomes(
             held_shares=tuple(
                 (whole * self._session_tokens + part * self._system_tokens) / self._prompt
                 for whole, part in zip(session, system, strict=True)
