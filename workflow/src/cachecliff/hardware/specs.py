@@ -20,6 +20,8 @@ class Gpu(Section):
     name: str = "custom GPU"
     like: str | None = None
     """A preset that supplies the figures left out."""
+    generation: str = ""
+    """Selects the calibrated constants: ampere, ada, hopper, blackwell, blackwell-rtx or cdna3."""
     memory_bytes: Bytes = Field(alias="memory", gt=0)
     memory_bytes_per_s: Bandwidth = Field(alias="memory_bandwidth")
     flop_per_s_16bit: Compute = Field(alias="compute_16bit")
@@ -58,6 +60,8 @@ class Tier(Section):
     efficiency: Share | None = Field(None, gt=0)
     """The share of the bandwidth that a load achieves. Left out, it is the calibrated one."""
     price_per_byte: Price | None = Field(None, alias="price")
+    shared: bool = False
+    """One pool for all replicas. Its capacity and bandwidth are then the whole fleet's."""
 
     @classmethod
     def _with_preset(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -82,11 +86,14 @@ def find_gpu(name: str, folder: Path = Path()) -> Gpu:
 
 
 def tier_fields(text: str) -> dict[str, str]:
-    """The keys of a tier from one flag: `nvme=8TB,bandwidth=7GB/s`."""
-    first, *rest = re.split(r",\s*(?=[A-Za-z_]+\s*=)", text)
+    """The keys of a tier from one flag: `nvme=8TB,bandwidth=7GB/s,shared`."""
+    keyed = re.sub(r",\s*shared\s*(?=,|$)", ",shared=true", text, flags=re.IGNORECASE)
+    first, *rest = re.split(r",\s*(?=[A-Za-z_]+\s*=)", keyed)
     kind, _, capacity = re.sub("[:=]", "=", first, count=1).partition("=")
     pairs = [("kind", kind), *([("capacity", capacity)] if capacity else [])]
-    pairs += [(key.strip().lower(), value) for key, _, value in (part.partition("=") for part in rest)]
+    pairs += [
+        (key.strip().lower(), value.strip()) for key, _, value in (part.partition("=") for part in rest)
+    ]
     if len(dict(pairs)) < len(pairs):
         raise InputError(f"--tier {text}: a key is given twice. Keep one.")
     return dict(pairs)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from cachecliff.documents import read_yaml
-from cachecliff.hardware.specs import Gpu, Tier, find_gpu
+from cachecliff.hardware.specs import Gpu, Tier, find_gpu, tier_fields
 from cachecliff.models.dtypes import dtype_named, kv_dtype_named
 from cachecliff.sections import Bytes, Count, Rate, Seconds, Section, Share, parsed_by
 from cachecliff.serving.server import MAX_TOKENS, Server, build_server
@@ -83,6 +83,14 @@ def _preset_or_figures(gpu: object) -> object:
     return {"like": str(gpu)} if isinstance(gpu, str | int) else gpu
 
 
+def _tiers_as_typed(tiers: object) -> object:
+    """A tier may be written as its flag is: `ddr=1TB`."""
+    tiers = [tiers] if isinstance(tiers, str) else tiers
+    if not isinstance(tiers, list | tuple):
+        return tiers
+    return [tier_fields(tier) if isinstance(tier, str) else tier for tier in tiers]
+
+
 def _version(value: object) -> object:
     if str(value) != "1":
         raise ValueError(f"this release reads version 1, not {value!r}. Upgrade cachecliff.")
@@ -95,7 +103,7 @@ class Scenario(Section):
     format: Literal["cachecliff.scenario"] = "cachecliff.scenario"
     version: Annotated[Literal[1], BeforeValidator(_version)] = 1
     name: str | None = Field(None, coerce_numbers_to_str=True)
-    model: str
+    model: Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
     """A preset, or the path of a Hugging Face config.json."""
     gpu: Annotated[Gpu, BeforeValidator(_preset_or_figures)]
     tp: Count = Field(1, gt=0)
@@ -110,7 +118,7 @@ class Scenario(Section):
     """The HBM that the engine may use for weights and KV."""
     gpu_cache_bytes: Bytes | None = Field(None, alias="gpu_cache")
     """The HBM that holds cached prefixes. Left out, it is what the running requests leave."""
-    tiers: tuple[Tier, ...] = Field((), max_length=MAX_TIERS)
+    tiers: Annotated[tuple[Tier, ...], parsed_by(_tiers_as_typed)] = Field((), max_length=MAX_TIERS)
     """Below HBM, fastest first."""
     placement: Annotated[Literal["copy", "add"], _LOWER] = "copy"
     workload: Workload | None = None

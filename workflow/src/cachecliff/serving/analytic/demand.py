@@ -63,7 +63,7 @@ def running_requests(
     Prefill is taken at the workload's full reuse, so that the share of HBM does not depend on the tiers.
     """
     room = server.kv_room_bytes(prompt_tokens + output_tokens, memory_share)
-    each = float(server.kv_bytes(prompt_tokens + output_tokens)) * server.kv_copies
+    each = float(server.storage.running_bytes(prompt_tokens + output_tokens))
     most = math.floor(room / each)
 
     def step_s(requests: float) -> float:
@@ -83,7 +83,7 @@ def running_requests(
 def hierarchy_of(scenario: Scenario, server: Server, running: Running) -> Hierarchy:
     gpu_cache = running.free_bytes if scenario.gpu_cache_bytes is None else scenario.gpu_cache_bytes
     levels = tuple(level_of(server, tier) for tier in scenario.tiers)
-    return Hierarchy(float(gpu_cache), levels, scenario.placement)
+    return Hierarchy(float(gpu_cache), levels, scenario.placement, server.storage.tier_copies)
 
 
 class Demand(Protocol):

@@ -8,7 +8,7 @@ from cachecliff.evidence import Evidence
 from cachecliff.hardware.specs import HBM_NAMES, Tier, tier_fields
 from cachecliff.serving.analytic.retrieval import Prefix, level_of, serve
 from cachecliff.serving.server import MAX_TOKENS, Server, build_server
-from cachecliff.units import show_bytes
+from cachecliff.units import count, show_bytes
 
 NEVER_VALIDATED = (
     "storage",
@@ -45,14 +45,19 @@ class Validation:
 class FirstToken:
     """`kv_bytes` is one copy of the whole prompt's KV, summed over the GPUs that share it.
 
-    `kv_hbm_bytes` also counts the copies that arise when there are more GPUs than key-value heads.
+    `kv_hbm_bytes` and `kv_tier_bytes` are what the engine holds of it in HBM and loads from a tier, with the
+    copies that arise when there are more GPUs than key-value heads.
     """
 
     ttft_s: float
     kv_bytes: int
     kv_hbm_bytes: int
+    kv_tier_bytes: int
     weight_bytes: int
     server: str
+    engine: str
+    dtype: str
+    kv_dtype: str
     prompt_tokens: int
     cached_tokens: int
     tier: str | None
@@ -68,16 +73,21 @@ class FirstToken:
 def predict_ttft(
     model: str,
     gpu: str,
-    prompt_tokens: int,
+    prompt_tokens: int | str,
     *,
     tp: int = 1,
+    dp: int = 1,
+    engine: str = "vllm",
     dtype: str | None = None,
-    kv_dtype: str = "bf16",
-    cached_tokens: int = 0,
+    kv_dtype: str | None = None,
+    cached_tokens: int | str = 0,
     tier: str | None = None,
-    calibration: Path | None = None,
+    calibration: Path | str | None = None,
 ) -> FirstToken:
     """Predict one request whose first `cached_tokens` are in `tier`. See `cachecliff ttft --help`."""
+    prompt_tokens, cached_tokens = (
+        count(n) if isinstance(n, str) else n for n in (prompt_tokens, cached_tokens)
+    )
     if not 1 <= prompt_tokens <= MAX_TOKENS:
         raise InputError(f"--prompt-tokens is {prompt_tokens:,}. Give 1 to {MAX_TOKENS:,}.")
     if not 0 <= cached_tokens <= prompt_tokens:
@@ -86,12 +96,13 @@ def predict_ttft(
         raise InputError(
             "--cached-tokens needs --tier, to say where they are: hbm, ddr, lpddr, cxl or storage."
         )
-    server = build_server(model, gpu, tp, dtype, kv_dtype, calibration)
+    calibration = Path(calibration) if isinstance(calibration, str) else calibration
+    server = build_server(model, gpu, tp, dtype, kv_dtype, calibration, engine=engine, dp=dp)
     prompt, cached = float(prompt_tokens), float(min(cached_tokens, prompt_tokens - 1))
     server.kv_room_bytes(prompt)
     nothing, prefix = (Prefix.of(server, prompt, tokens) for tokens in (0.0, cached))
     if tier and tier.strip().lower() not in HBM_NAMES:
-        fields, needed = tier_fields(tier), float(server.kv_bytes(cached))
+        fields, needed = tier_fields(tier), float(server.storage.load_bytes(cached))
         below = Tier.parse({"capacity": 0} | fields, "--tier")
         if "capacity" in fields and below.capacity_bytes < needed:
             raise InputError(
@@ -103,13 +114,16 @@ def predict_ttft(
         tier, path, service = tier and "hbm", "hbm", serve([prefix], [])
     operators = server.prefill(prompt, service.reused_tokens)
     breakdown = asdict(operators) | {"load_s": service.seconds - operators.total_s}
-    kv_bytes = round(float(server.kv_bytes(prompt)))
     return FirstToken(
         ttft_s=float(service.seconds),
-        kv_bytes=kv_bytes,
-        kv_hbm_bytes=kv_bytes * server.kv_copies,
+        kv_bytes=round(float(server.kv_bytes(prompt))),
+        kv_hbm_bytes=round(float(server.storage.running_bytes(prompt))),
+        kv_tier_bytes=round(float(server.storage.load_bytes(prompt))),
         weight_bytes=server.weight_bytes,
         server=server.title,
+        engine=server.engine,
+        dtype=server.dtype,
+        kv_dtype=server.kv_dtype,
         prompt_tokens=prompt_tokens,
         cached_tokens=cached_tokens,
         tier=tier,

@@ -24,9 +24,9 @@ class Level:
 
 
 def level_of(server: Server, tier: Tier, bandwidth_bytes_per_s: Numbers | None = None) -> Level:
-    """A load crosses the host links, once for each GPU that holds a copy."""
+    """Every GPU that holds a head in HBM loads it over its own host link, whatever the tier stores."""
     nominal = tier.bandwidth_bytes_per_s if bandwidth_bytes_per_s is None else bandwidth_bytes_per_s
-    links = server.gpu.host_link_bytes_per_s * server.tp / server.kv_copies
+    links = server.gpu.host_link_bytes_per_s * server.tp * server.storage.tier_copies / server.kv_copies
     constants = server.constants
     delivered = np.minimum(nominal * (tier.efficiency or constants.transfer), links * constants.transfer)
     return Level(float(tier.capacity_bytes), delivered, constants.load_latency_s + tier.latency_s)
@@ -42,10 +42,15 @@ class Hierarchy:
     gpu_cache_bytes: Numbers
     levels: tuple[Level, ...]
     placement: Placement
+    tier_copies: float = 1.0
+    """The bytes that the engine keeps in a tier for each byte of distinct KV."""
 
-    def reach_bytes(self, kv_copies: int) -> list[Numbers]:
+    def reach_bytes(self, kv_copies: float) -> list[Numbers]:
         """The distinct KV held by HBM, then by HBM and the first tier, and so on."""
-        sizes = [self.gpu_cache_bytes / kv_copies, *(level.capacity_bytes for level in self.levels)]
+        sizes = [
+            self.gpu_cache_bytes / kv_copies,
+            *(level.capacity_bytes / self.tier_copies for level in self.levels),
+        ]
         combine: Any = np.maximum if self.placement == "copy" else np.add
         return list(accumulate(sizes, combine))
 
@@ -76,7 +81,7 @@ class Prefix:
 
     @classmethod
     def of(cls, server: Server, prompt_tokens: Numbers, tokens: Numbers) -> "Prefix":
-        return cls(tokens, server.kv_bytes(tokens), server.prefill(prompt_tokens, tokens).total_s)
+        return cls(tokens, server.storage.load_bytes(tokens), server.prefill(prompt_tokens, tokens).total_s)
 
 
 def serve(held: Sequence[Prefix], levels: Sequence[Level]) -> Service:
