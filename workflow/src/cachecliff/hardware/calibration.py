@@ -11,15 +11,19 @@ from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, read_json
 from cachecliff.sections import Section
 
-FORMAT, VERSION = "cachecliff.calibration", 1
+FORMAT, VERSION = "cachecliff.calibration", 2
 
 _Efficiency = Annotated[float, Field(gt=0, le=1)]
+_Factor = Annotated[float, Field(gt=0, le=10)]
 _Delay = Annotated[float, Field(ge=0, le=3600)]
 
 
 @dataclass(frozen=True)
 class Constants:
-    """An efficiency is the share of a nominal rate that is achieved. None belongs to a model or a GPU."""
+    """An efficiency is the share of a nominal rate that is achieved. None belongs to a model.
+
+    A version 1 file has only the first seven. The defaults of the others give the model that it was fitted with.
+    """
 
     gemm_16bit: _Efficiency = 0.5
     gemm_fp8: _Efficiency = 0.5
@@ -28,6 +32,35 @@ class Constants:
     request_overhead_s: _Delay = 0.0
     transfer: _Efficiency = 0.5
     load_latency_s: _Delay = 0.0
+    gemm_fp4: _Efficiency = 0.5
+    widened_gemm: _Efficiency = 1.0
+    expert_gemm: _Efficiency = 1.0
+    weight_read: _Efficiency = 0.8
+    expert_read: _Efficiency = 0.8
+    kv_read: _Efficiency = 0.8
+    fp8_kv_read: _Efficiency = 1.0
+    activation_traffic: _Factor = 0.8
+    overlap: Annotated[float, Field(ge=1, le=10)] = 1.0
+    routing_spread: _Efficiency = 1.0
+    dispatch_passes: Annotated[float, Field(ge=0, le=100)] = 0.0
+    step_s: _Delay = 0.0
+    layer_s: _Delay = 48e-6
+    expert_layer_s: _Delay = 0.0
+    latent_layer_s: _Delay = 0.0
+    launch_layer_s: _Delay = 0.0
+    sequence_s: _Delay = 0.0
+    collective_s: _Delay = 10e-6
+    hop_s: _Delay = 0.0
+    front_end_s: _Delay = 0.0
+    front_end_token_s: _Delay = 0.0
+
+
+@dataclass(frozen=True)
+class Generation:
+    """GPUs whose kernels differ enough to need constants of their own."""
+
+    name: str
+    constants: Constants
 
 
 @dataclass(frozen=True)
@@ -47,6 +80,10 @@ class Calibration:
     fit_error: float
     check_points: int = 0
     check_error: float | None = None
+    generations: tuple[Generation, ...] = ()
+
+    def constants_for(self, generation: str) -> Constants:
+        return next((own.constants for own in self.generations if own.name == generation), self.constants)
 
     @property
     def accuracy(self) -> str:
@@ -70,7 +107,7 @@ class Calibration:
 
 class _File(Section):
     format: Literal["cachecliff.calibration"]
-    version: Literal[1]
+    version: Literal[1, 2]
     calibration: Calibration
 
 
@@ -78,7 +115,7 @@ def read_calibration(path: Path) -> Calibration:
     saved = read_json(path)
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise InputError(f"{path}: not a calibration. Make one with `cachecliff calibrate`.")
-    if saved.get("version") != VERSION:
+    if saved.get("version") not in (1, VERSION):
         raise InputError(f"{path}: version {saved.get('version')!r} is unknown here. Upgrade cachecliff.")
     return _File.parse(saved, str(path)).calibration
 

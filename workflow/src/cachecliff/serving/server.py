@@ -5,42 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from cachecliff.errors import InputError
 from cachecliff.hardware.calibration import Calibration, Constants, read_calibration, shipped_calibration
 from cachecliff.hardware.specs import Arithmetic, Gpu, find_gpu
 from cachecliff.models.architecture import Architecture, Numbers, Weights
 from cachecliff.models.catalog import find_model
 from cachecliff.models.dtypes import kv_dtype_named, resolved_dtype, weights_at
+from cachecliff.serving import step_time
 from cachecliff.serving.storage import Storage, copies_of, engine_named, storage_of
+from cachecliff.serving.work import Work, work_of
 from cachecliff.units import show_bytes
-
-# Not fitted. The first three are rules of thumb in NVIDIA's aiconfigurator. The counts are our estimates.
-MEMORY_EFFICIENCY = 0.8
-KERNEL_LATENCY_S = 3e-6
-ALL_REDUCE_LATENCY_S = 10e-6
-KERNELS_PER_LAYER = 16
-HIDDEN_PASSES_PER_LAYER = 8  # Two norms, each reading and writing both the stream and the residual.
 
 MAX_TOKENS = 100_000_000
 GPUS_PER_NODE = 8
 MAX_GPUS = 1024
-
-
-@dataclass(frozen=True)
-class OperatorTimes:
-    """One forward pass. Operators are taken not to overlap."""
-
-    gemm_s: Numbers
-    attention_s: Numbers
-    communication_s: Numbers
-    memory_s: Numbers
-    overhead_s: Numbers
-
-    @property
-    def total_s(self) -> Numbers:
-        return self.gemm_s + self.attention_s + self.communication_s + self.memory_s + self.overhead_s
 
 
 @dataclass(frozen=True)
@@ -96,7 +74,7 @@ class Server:
 
     @property
     def constants(self) -> Constants:
-        return self.calibration.constants
+        return self.calibration.constants_for(self.gpu.generation)
 
     @property
     def gpus(self) -> int:
@@ -176,52 +154,23 @@ class Server:
         """The cached tokens that fit in the HBM of one rank."""
         return int(self.kv_room_bytes(1, memory_share) // self.storage.hbm_bytes_per_token)
 
-    def _weight_bytes(self, expert_share: Numbers) -> Numbers:
-        """What a pass reads."""
-        read = (w for w in self.weights if w.part not in ("embedding", "vision"))
-        return sum(w.total_bytes * (expert_share if w.part == "experts" else 1) for w in read)
+    @cached_property
+    def work(self) -> Work:
+        return work_of(self)
 
-    def _forward(
-        self, tokens: Numbers, attention_flop: Numbers, kv_read: Numbers, extra_s: float
-    ) -> OperatorTimes:
-        model, gpu, tp, constants = self.model, self.gpu, self.tp, self.constants
-        gemm_rate = gpu.flop_per_s_16bit * constants.gemm_16bit
-        if self.dtype == "fp8" and gpu.flop_per_s_fp8:
-            gemm_rate = gpu.flop_per_s_fp8 * constants.gemm_fp8
-        # Tokens pick experts independently, so a long prompt reads them all.
-        weights = self._weight_bytes(1 - (1 - model.active_expert_share) ** tokens)
-        # Every GPU passes over the whole hidden state, but only its share of the MLP's.
-        activations = HIDDEN_PASSES_PER_LAYER * model.layers * model.hidden_size + model.mlp_activations / tp
-        moved = (weights + kv_read * self.kv_copies) / tp + 2 * activations * tokens
-        all_reduces = 2 * model.layers if tp > 1 else 0
-        ring_bytes = 2 * model.hidden_size * tokens * 2 * (tp - 1) / tp
-        ring_s = ring_bytes / (gpu.gpu_link_bytes_per_s * constants.all_reduce)
-        return OperatorTimes(
-            gemm_s=2 * model.active_params * tokens / (tp * gemm_rate),
-            attention_s=attention_flop / (tp * gpu.flop_per_s_16bit * constants.attention),
-            communication_s=all_reduces * (ring_s + ALL_REDUCE_LATENCY_S),
-            memory_s=moved / (gpu.memory_bytes_per_s * MEMORY_EFFICIENCY),
-            overhead_s=model.layers * KERNELS_PER_LAYER * KERNEL_LATENCY_S + extra_s,
-        )
-
-    def prefill(self, prompt_tokens: Numbers, cached_tokens: Numbers = 0.0) -> OperatorTimes:
+    def prefill(self, prompt_tokens: Numbers, cached_tokens: Numbers = 0.0) -> step_time.OperatorTimes:
         """The first `cached_tokens` are in HBM already. The last token is always computed."""
-        cached = np.minimum(cached_tokens, prompt_tokens - 1)
-        flop = self.model.attention_flop(prompt_tokens) - self.model.attention_flop(cached)
-        kv_read = self.kv_bytes(prompt_tokens)
-        return self._forward(prompt_tokens - cached, flop, kv_read, self.constants.request_overhead_s)
+        return step_time.prefill(self, prompt_tokens, cached_tokens)
 
-    def decode(self, batch: Numbers, context_tokens: float) -> OperatorTimes:
+    def decode(self, batch: Numbers, context_tokens: float) -> step_time.OperatorTimes:
         """One step, which gives each request of the batch one token."""
-        flop = self.model.attention_flop(context_tokens + 1) - self.model.attention_flop(context_tokens)
-        return self._forward(batch, batch * flop, batch * self.kv_bytes(context_tokens), 0.0)
+        return step_time.decode(self, batch, context_tokens)
 
     def caveats(self) -> tuple[str, ...]:
         """What about this set-up lies outside the measured points."""
         model = self.model
         notes = {
-            "This is a mixture of experts, whose times were never validated.": model.expert_params,
-            "The scan of the recurrent layers is not timed; their weights and state are.": model.state_bytes,
+            "The scan of the recurrent layers is timed at an assumed rate, not a fitted one.": model.state_bytes,
             "The experts stay in the checkpoint's 4-bit format.": model.precision.dtype == "mxfp4",
             f"With more GPUs than key-value heads, HBM holds {self.kv_copies} copies of the KV.": (
                 self.kv_copies > 1

@@ -18,13 +18,17 @@ from cachecliff.hardware.calibration import Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.records import Document, RecordError
 from cachecliff.records import decode as decode_record
-from cachecliff.serving.work import Work, work_of
+from cachecliff.serving.work import Work
 
 if TYPE_CHECKING:
     from cachecliff.serving.server import Server
 
 Floats = NDArray[np.float64]
 MAX_STEP_S = 3600
+GRAPH_TOKENS = 512
+"""The largest step that vLLM replays as a CUDA graph."""
+SCAN_SHARE = 0.1
+"""Assumed, not fitted: a recurrent layer's scan runs at this share of attention's rate."""
 
 SUMS = (
     "prefills",
@@ -60,25 +64,149 @@ class StepTime:
         return self.by_tokens(tokens) + sums @ self.per_sum
 
 
-def _by_tokens(work: Work, constants: Constants, tokens: Numbers) -> Numbers:
-    gemm = (work.dense_16bit_s + work.experts_16bit_s) / constants.gemm_16bit
-    gemm = gemm + (work.dense_fp8_s + work.experts_fp8_s) / constants.gemm_fp8
-    read = work.dense_read_s + work.experts_read_s * (1 - (1 - work.active_share) ** tokens)
-    each = gemm + work.activations_s / 0.8 + work.link_s / constants.all_reduce
-    return each * tokens + read / 0.8 + work.layers * 48e-6 + work.collectives * 10e-6
+@dataclass(frozen=True)
+class OperatorTimes:
+    """One forward pass. `memory_s` is the part of the HBM traffic that arithmetic does not hide."""
+
+    gemm_s: Numbers
+    attention_s: Numbers
+    communication_s: Numbers
+    memory_s: Numbers
+    overhead_s: Numbers
+
+    @property
+    def total_s(self) -> Numbers:
+        return self.gemm_s + self.attention_s + self.communication_s + self.memory_s + self.overhead_s
+
+
+def _overlapped(one_s: Numbers, other_s: Numbers, exponent: float) -> Numbers:
+    """Their sum at an exponent of 1, and nearer to the larger of the two as it grows."""
+    joined: Numbers = (one_s**exponent + other_s**exponent) ** (1 / exponent)
+    return joined
+
+
+def token_times(work: Work, constants: Constants, tokens: Numbers) -> OperatorTimes:
+    """The part of a step that depends only on its number of tokens."""
+    c = constants
+    dense_s = tokens * (
+        (work.dense_16bit_s + work.dense_widened_s / c.widened_gemm) / c.gemm_16bit
+        + work.dense_fp8_s / c.gemm_fp8
+        + work.dense_fp4_s / c.gemm_fp4
+    )
+    experts_s = (tokens / c.expert_gemm) * (
+        (work.experts_16bit_s + work.experts_widened_s / c.widened_gemm) / c.gemm_16bit
+        + work.experts_fp8_s / c.gemm_fp8
+        + work.experts_fp4_s / c.gemm_fp4
+    )
+    # Tokens favour the same experts, so a batch touches fewer than independent choices would.
+    touched = 1 - (1 - work.active_share) ** ((tokens * work.ranks) ** c.routing_spread)
+    weights_s = _overlapped(dense_s, work.dense_read_s / c.weight_read, c.overlap)
+    weights_s += _overlapped(experts_s, touched * work.experts_read_s / c.expert_read, c.overlap)
+    activations_s = tokens * (work.activations_s / c.activation_traffic + work.dispatch_s * c.dispatch_passes)
+    communication_s = (
+        tokens * work.link_s / c.all_reduce + work.collectives * c.collective_s + work.hops * c.hop_s
+    )
+    kernels_s = (
+        c.step_s
+        + work.layers * c.layer_s
+        + work.expert_layers * c.expert_layer_s
+        + work.latent_layers * c.latent_layer_s
+    )
+    busy_s = weights_s + activations_s + communication_s + kernels_s
+    # A step too large for a CUDA graph is launched kernel by kernel, and the GPU may wait for the host.
+    waiting_s = (tokens > GRAPH_TOKENS) * (_overlapped(busy_s, work.layers * c.launch_layer_s, 4) - busy_s)
+    return OperatorTimes(
+        gemm_s=dense_s + experts_s,
+        attention_s=tokens * work.scan_s / (SCAN_SHARE * c.attention),
+        communication_s=communication_s,
+        memory_s=weights_s - dense_s - experts_s + activations_s,
+        overhead_s=kernels_s + waiting_s,
+    )
+
+
+def sum_times(work: Work, constants: Constants) -> tuple[OperatorTimes, ...]:
+    """The time for one more of each of the `SUMS`."""
+    c = constants
+    read = c.kv_read * c.fp8_kv_read**work.fp8_cache
+
+    def times(attention_s: Numbers = 0.0, memory_s: Numbers = 0.0, overhead_s: float = 0.0) -> OperatorTimes:
+        return OperatorTimes(0.0, attention_s, 0.0, memory_s, overhead_s)
+
+    def decoding(pair_s: Numbers, read_s: Numbers) -> OperatorTimes:
+        attention_s = pair_s / c.attention
+        return times(attention_s, _overlapped(attention_s, read_s / read, c.overlap) - attention_s)
+
+    request = times(memory_s=2 * work.state_s / c.kv_read, overhead_s=c.sequence_s)
+    return (
+        request,
+        times(),
+        times(work.pair_s / c.attention),
+        times(memory_s=work.context_read_s / read),
+        request,
+        decoding(work.decode_pair_s, work.context_read_s),
+        times(work.near_pair_s / c.attention),
+        times(memory_s=work.near_context_read_s / read),
+        decoding(work.near_decode_pair_s, work.near_context_read_s),
+    )
 
 
 def step_time_of(server: "Server") -> StepTime:
-    work, constants = work_of(server), server.constants
-    pair, near_pair = work.pair_s / constants.attention, work.near_pair_s / constants.attention
-    read, near_read, state = work.context_read_s / 0.8, work.near_context_read_s / 0.8, work.state_s / 0.8
-    per_sum = [state, 0, pair, read, state, read + pair, near_pair, near_read, near_read + near_pair]
+    work, constants = server.work, server.constants
     return StepTime(
-        lambda tokens: _by_tokens(work, constants, tokens),
-        np.array(per_sum, dtype=np.float64),
-        int(work.clip_tokens),
-        constants.request_overhead_s,
+        by_tokens=lambda tokens: token_times(work, constants, tokens).total_s,
+        per_sum=np.array([times.total_s for times in sum_times(work, constants)], dtype=np.float64),
+        clip_tokens=int(work.clip_tokens),
+        request_delay_s=max(constants.request_overhead_s, constants.front_end_s),
+        prompt_token_delay_s=constants.front_end_token_s,
     )
+
+
+def prefill_sums(work: Work, prompt_tokens: Numbers, cached_tokens: Numbers) -> dict[str, Numbers]:
+    """The first `cached_tokens` are in HBM already. The last token is always computed."""
+    cached = np.minimum(cached_tokens, prompt_tokens - 1)
+
+    def pairs(tokens: Numbers, span: Numbers) -> Numbers:
+        inside: Numbers = np.minimum(tokens, span)
+        return inside * (inside + 1) / 2 + (tokens - inside) * span
+
+    return {
+        "prefills": 1.0,
+        "prefill_tokens": prompt_tokens - cached,
+        "prefill_pairs": pairs(prompt_tokens, prompt_tokens) - pairs(cached, prompt_tokens),
+        "prefill_context": prompt_tokens,
+        "near_pairs": pairs(prompt_tokens, work.clip_tokens) - pairs(cached, work.clip_tokens),
+        "near_prefill_context": np.minimum(prompt_tokens, work.clip_tokens),
+    }
+
+
+def decode_sums(work: Work, batch: Numbers, context_tokens: Numbers) -> dict[str, Numbers]:
+    return {
+        "decodes": batch,
+        "decode_context": batch * context_tokens,
+        "near_decode_context": batch * np.minimum(context_tokens, work.clip_tokens),
+    }
+
+
+def _step(work: Work, constants: Constants, sums: dict[str, Numbers], extra_s: float) -> OperatorTimes:
+    step = token_times(work, constants, sums.get("prefill_tokens", 0.0) + sums.get("decodes", 0.0))
+    attention_s, memory_s, overhead_s = step.attention_s, step.memory_s, step.overhead_s + extra_s
+    each = dict(zip(SUMS, sum_times(work, constants), strict=True))
+    for name, count in sums.items():
+        attention_s = attention_s + count * each[name].attention_s
+        memory_s = memory_s + count * each[name].memory_s
+        overhead_s = overhead_s + count * each[name].overhead_s
+    return OperatorTimes(step.gemm_s, attention_s, step.communication_s, memory_s, overhead_s)
+
+
+def prefill(server: "Server", prompt_tokens: Numbers, cached_tokens: Numbers = 0.0) -> OperatorTimes:
+    """One request alone, in one pass, from when the engine has its tokens."""
+    sums = prefill_sums(server.work, prompt_tokens, cached_tokens)
+    return _step(server.work, server.constants, sums, server.constants.request_overhead_s)
+
+
+def decode(server: "Server", batch: Numbers, context_tokens: Numbers) -> OperatorTimes:
+    """One step, which gives each request of the batch one token."""
+    return _step(server.work, server.constants, decode_sums(server.work, batch, context_tokens), 0.0)
 
 
 @dataclass(frozen=True)
