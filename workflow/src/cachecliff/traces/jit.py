@@ -2,9 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Counting references to arrays would cost a program of many small functions most of its time.
+_BARE = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PARTS: list[Callable[..., Any]] = []
 
 
 def compiled(function: _Function) -> _Function:
@@ -12,11 +17,24 @@ def compiled(function: _Function) -> _Function:
     return cast(_Function, _Kernel(function))
 
 
+def part(function: _Function) -> _Function:
+    """A function that only a `program` calls. It is compiled into that, and needs no cache of its own."""
+    _PARTS.append(function)
+    return function
+
+
+def program(function: _Function) -> _Function:
+    """As `compiled`, for a function that allocates nothing and calls the `part`s declared before it."""
+    parts = tuple(_PARTS)
+    _PARTS.clear()
+    return cast(_Function, _Kernel(function, parts))
+
+
 class _Kernel:
     """Imports numba at the first call, by when another thread is already hashing the log."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], parts: tuple[Callable[..., Any], ...] = ()) -> None:
+        self._function, self._parts = function, parts
 
     def __call__(self, *arguments: Any) -> Any:
         return self._dispatcher(*arguments)
@@ -31,6 +49,11 @@ class _Kernel:
         from numba import njit
         from numba.core.caching import FunctionCache
         from numba.core.runtime import rtsys
+        from numba.extending import register_jitable
+
+        for one in self._parts:
+            register_jitable(**_BARE)(one)
+        files = sorted({one.__code__.co_filename for one in self._parts})
 
         class LoadWithoutCompiler(FunctionCache):  # type: ignore[misc]
             """Cached code needs only numba's runtime. The compiler, which imports SciPy, starts on a miss."""
@@ -39,8 +62,12 @@ class _Kernel:
                 rtsys.initialize(context)
                 return self._load_overload(signature, context)
 
-        dispatcher = njit(cache=True, nogil=True)(self._function)
+        dispatcher = njit(cache=True, nogil=True, **(_BARE if self._parts else {}))(self._function)
         # The names are numba's own. A release without them only starts half a second later.
         if hasattr(FunctionCache, "_load_overload"):
             dispatcher._cache = LoadWithoutCompiler(self._function)
+        if files:
+            # Left to itself, numba notices a change only in the program's own file.
+            index = dispatcher._cache._cache_file
+            index._source_stamp = (index._source_stamp, [Path(file).read_bytes() for file in files])
         return dispatcher
