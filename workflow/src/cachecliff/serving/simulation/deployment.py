@@ -61,7 +61,9 @@ class Deployment:
         if self.ttl_s is not None and not self.ttl_s > 0:
             raise InputError("--ttl must be above 0. Leave it out to keep blocks until they are evicted.")
         if not 0 < self.gpu_memory_share <= 1:
-            raise InputError(f"--gpu-memory-share must be above 0 and at most 1, not {self.gpu_memory_share}.")
+            raise InputError(
+                f"--gpu-memory-share must be above 0 and at most 1, not {self.gpu_memory_share}."
+            )
         if len(self.tiers) > MAX_TIERS:
             raise InputError(f"{len(self.tiers)} tiers are too many. Give at most {MAX_TIERS}.")
         if self.tiers and not self.server:

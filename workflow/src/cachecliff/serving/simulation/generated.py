@@ -36,7 +36,9 @@ def generated(
         end = max(start, min(tokens // block_tokens, depths))
         for depth in range(start, end):
             long_enough = counts > depth
-            blocks[offsets[:-1][long_enough] + depth] = named + groups[long_enough] * (end - start) + depth - start
+            blocks[offsets[:-1][long_enough] + depth] = (
+                named + groups[long_enough] * (end - start) + depth - start
+            )
         named, start = named + (int(groups.max()) + 1) * (end - start), end
     trace = Trace(
         offsets,

@@ -37,7 +37,9 @@ def peak_bytes(memory: Memory, cached: int, tokens: int) -> int:
         lane = memory.lanes[index]
         blocks = (tokens + size - 1) // size - first_needed(lane, cached, size)
         if lane.reach_tokens:
-            blocks = min(blocks, 2 if lane.recurrent else (lane.reach_tokens + in_flight + size - 1) // size + 1)
+            blocks = min(
+                blocks, 2 if lane.recurrent else (lane.reach_tokens + in_flight + size - 1) // size + 1
+            )
         total += blocks * lane.hbm_bytes
     return total
 

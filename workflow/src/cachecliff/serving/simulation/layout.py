@@ -78,7 +78,7 @@ def _lanes(server: "Server", block_tokens: int) -> tuple[Lane, ...]:
 
 def _depth(server: "Server", tier: "Tier", name: str) -> Depth:
     """The ranks of a replica divide its own tiers between them."""
-    constants, shared = server.constants, getattr(tier, "shared", False)
+    constants, shared = server.constants, tier.shared
     ranks = 1 if shared else server.dp
     rate = tier.bandwidth_bytes_per_s * (tier.efficiency or constants.transfer) / ranks
     capacity = min(tier.capacity_bytes // ranks, UNLIMITED)
@@ -99,7 +99,10 @@ def layout_of(deployment: Deployment, log_block_tokens: int | None) -> Layout:
             f"{server.title} has no room for blocks of {block_tokens:,} tokens. Use a higher tp or FP8."
         )
     kinds = [tier.kind for tier in deployment.tiers]
-    names = [kind if kinds.count(kind) == 1 else f"{kind} {kinds[: i + 1].count(kind)}" for i, kind in enumerate(kinds)]
+    names = [
+        kind if kinds.count(kind) == 1 else f"{kind} {kinds[: i + 1].count(kind)}"
+        for i, kind in enumerate(kinds)
+    ]
     tiers = (_depth(server, tier, name) for tier, name in zip(deployment.tiers, names, strict=True))
     link = server.gpu.host_link_bytes_per_s * server.constants.transfer
     return Layout(block_tokens, lanes, (Depth("hbm", min((blocks - 1) * page, UNLIMITED)), *tiers), link)

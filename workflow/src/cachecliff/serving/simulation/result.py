@@ -101,7 +101,10 @@ class Run:
     def hit_shares(self) -> dict[str, float]:
         """Of the prompt tokens that were admitted, the share that came from HBM and from each tier."""
         admitted = max(int(self.prompt_tokens[np.isfinite(self.admitted_s)].sum()), 1)
-        return {depth.name: hits / admitted for depth, hits in zip(self.layout.depths, self.hit_tokens, strict=True)}
+        return {
+            depth.name: hits / admitted
+            for depth, hits in zip(self.layout.depths, self.hit_tokens, strict=True)
+        }
 
     @property
     def hit_rate(self) -> float:

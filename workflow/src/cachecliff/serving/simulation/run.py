@@ -64,7 +64,9 @@ def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids
     depths["bytes_per_s"] = [depth.bytes_per_s for depth in layout.depths]
     depths["delay_s"] = [depth.delay_s for depth in layout.depths]
     caches = np.zeros(counts.sum(), state.CACHE)
-    caches["capacity"] = caches["empty"] = np.repeat([depth.capacity_bytes for depth in layout.depths], counts)
+    caches["capacity"] = caches["empty"] = np.repeat(
+        [depth.capacity_bytes for depth in layout.depths], counts
+    )
 
     blocks = requests["final"] // layout.block_tokens + 1
     total, longest = int(blocks.sum()) * len(lanes), int(blocks.max()) * len(lanes)
@@ -73,7 +75,9 @@ def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids
     never_full = layout.depths[0].capacity_bytes >= total * int(lanes["hbm_bytes"].max())
     count = len(caches) + (total if never_full else engines * (in_hbm + longest))
     for depth, copies in zip(layout.depths[1:], counts[1:].tolist(), strict=True):
-        count += min(total, copies * (depth.capacity_bytes // int(lanes["tier_bytes"].min()) + in_hbm + longest))
+        count += min(
+            total, copies * (depth.capacity_bytes // int(lanes["tier_bytes"].min()) + in_hbm + longest)
+        )
     held = 1 + min(total, engines * 2 * int(fleet["max_seqs"][0]) * longest)
     if max(count, held) > MAX_SLOTS:
         raise InputError(
@@ -84,7 +88,9 @@ def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids
     slots["older"][: len(caches)] = slots["newer"][: len(caches)] = np.arange(len(caches))
     fleet["slot_count"], fleet["hold_count"] = len(caches), 1
     buckets = np.zeros(2 << min(count, total).bit_length(), np.int32)
-    return Memory(fleet, lanes, depths, caches, slots, buckets, np.zeros(held, state.HOLD), np.require(ids, None, "CW"))
+    return Memory(
+        fleet, lanes, depths, caches, slots, buckets, np.zeros(held, state.HOLD), np.require(ids, None, "CW")
+    )
 
 
 def _traffic(workload: Workload, engines: int, depths: int) -> Traffic:
@@ -106,7 +112,11 @@ def _routing(deployment: Deployment, workload: Workload, engines: int, requests:
     elif deployment.routing == "prefix-affinity":
         copies = np.arange(workload.repeat)[:, None]
         requests["engine"] = ((workload.affinities(engines) + copies) % engines).reshape(-1)
-    codes = {"round-robin": routing.ROUND_ROBIN, "least-load": routing.LEAST_LOAD, "kv-aware": routing.KV_AWARE}
+    codes = {
+        "round-robin": routing.ROUND_ROBIN,
+        "least-load": routing.LEAST_LOAD,
+        "kv-aware": routing.KV_AWARE,
+    }
     return codes.get(deployment.routing, routing.GIVEN)
 
 
@@ -146,10 +156,16 @@ def prepare(
     for name, value in settings.items():
         fleet[name] = value
     engines["index"], engines["wake_s"] = np.arange(count), math.inf
-    times = (np.array(one, np.float64) for one in (step.table(deployment.max_num_batched_tokens), step.per_sum))
+    times = (
+        np.array(one, np.float64) for one in (step.table(deployment.max_num_batched_tokens), step.per_sum)
+    )
     running, no_steps = np.zeros((count, max_seqs), np.int32), np.zeros((0, 3 + len(SUMS)))
     servers = Servers(requests, engines, running, next(times), next(times), no_steps)
-    return _memory(fleet, layout, count, requests, ids), servers, _traffic(workload, count, len(layout.depths))
+    return (
+        _memory(fleet, layout, count, requests, ids),
+        servers,
+        _traffic(workload, count, len(layout.depths)),
+    )
 
 
 def simulate(

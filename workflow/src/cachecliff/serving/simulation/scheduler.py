@@ -67,7 +67,9 @@ def _preempt_last(memory: Memory, servers: Servers, engine: Record, now_s: float
 
 @part
 def _still_needed(memory: Memory, request: Record) -> int:
-    need: int = peak_bytes(memory, request.computed, request.length) - request.held_bytes - request.loose_bytes
+    need: int = (
+        peak_bytes(memory, request.computed, request.length) - request.held_bytes - request.loose_bytes
+    )
     return max(need, 0)
 
 

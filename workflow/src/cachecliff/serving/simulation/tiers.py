@@ -27,10 +27,13 @@ def _is_behind(memory: Memory, engine: Record, depth: int, now_s: float) -> bool
 
 
 @part
-def _store(memory: Memory, engine: Record, depth: int, key: int, lane: int, now_s: float, after_s: float) -> int:
+def _store(
+    memory: Memory, engine: Record, depth: int, key: int, lane: int, now_s: float, after_s: float
+) -> int:
     """Start to write a block that exists from `after_s` on, and give its slot."""
     cache, size = cache_of(memory, engine, depth), memory.lanes[lane].tier_bytes
-    if expired := find(memory, cache, key, 0.0):
+    expired = find(memory, cache, key, 0.0)
+    if expired:
         discard(memory, expired)
     at = create(memory, cache, key, lane, size)
     memory.caches[cache].empty -= size
@@ -53,13 +56,20 @@ def make_room(memory: Memory, engine: Record, now_s: float) -> None:
             at = memory.slots[cache].newer
             slot = memory.slots[at]
             stored_s, alive = slot.busy_until_s, now_s - slot.used_s <= fleet.ttl_s
-            if depth + 1 < depths and slot.key >= 0 and alive and not _is_behind(memory, engine, depth + 1, now_s):
+            if (
+                depth + 1 < depths
+                and slot.key >= 0
+                and alive
+                and not _is_behind(memory, engine, depth + 1, now_s)
+            ):
                 below = cache_of(memory, engine, depth + 1)
                 copy = find(memory, below, slot.key, now_s)
                 if copy:
                     unlist(memory, copy)
                 else:
-                    copy = _store(memory, engine, depth + 1, slot.key, slot.lane, now_s, max(now_s, slot.ready_s))
+                    copy = _store(
+                        memory, engine, depth + 1, slot.key, slot.lane, now_s, max(now_s, slot.ready_s)
+                    )
                     stored_s = memory.slots[copy].ready_s
                 memory.slots[copy].used_s = max(memory.slots[copy].used_s, slot.used_s)
                 enlist(memory, copy, below)

@@ -42,7 +42,9 @@ class Workload:
         if not RATE_SCALES[0] <= self.rate_scale <= RATE_SCALES[1]:
             raise InputError(f"--rate-scale must be from 0.000001 to 1,000,000, not {self.rate_scale}.")
         if self.repeat > 1 and not self.clients:
-            raise InputError("--repeat needs --sessions or --concurrency. For the log's times, use --rate-scale.")
+            raise InputError(
+                "--repeat needs --sessions or --concurrency. For the log's times, use --rate-scale."
+            )
         if self.requests > MAX_REQUESTS:
             raise InputError(f"{self.requests:,} requests are too many. Simulate at most {MAX_REQUESTS:,}.")
 
@@ -66,7 +68,11 @@ class Workload:
         continues = trace.conversations[order[1:]] == trace.conversations[order[:-1]]
         before, after = order[:-1][continues], order[1:][continues]
         following[before] = after
-        gap_s = np.full(len(after), np.nan) if self.times_s is None else self.times_s[after] - self.times_s[before]
+        gap_s = (
+            np.full(len(after), np.nan)
+            if self.times_s is None
+            else self.times_s[after] - self.times_s[before]
+        )
         waits_s = gap_s if trace.durations_s is None else gap_s - np.nan_to_num(trace.durations_s[before])
         if trace.think_s is not None:
             # A logged think time can be stale, but is never longer than the gap between the two requests.
