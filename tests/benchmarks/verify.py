@@ -19,6 +19,7 @@ from cachecliff.receipts import manifest, store
 from cachecliff.receipts.layout import PUBLISHED, Run
 from cachecliff.receipts.signature import write_own_sums
 from cachecliff.receipts.steps import Output, StepRecord
+from cachecliff.records import encode
 from cachecliff.runner.home import HOME, code_digest
 
 REPEATS = 3
@@ -55,11 +56,13 @@ def write_large_run(run):
             digest.update(block)
     output = Output("file", "large", digest.hexdigest(), "exact")
     step = StepRecord("benchmark:write", {}, code_digest(), False, [], [], [output])
-    made = {"time": "never", "code_sha256": code_digest(), "packages": {"cachecliff": __version__}}
-    config = store.put(run, b"{}")
-    statement = manifest.statement(run.name, [step], [], config, made, [config])
-    run.manifest.write_bytes(json_bytes(statement))
-    (run.receipts / manifest.RESULT_SUMS).write_bytes(manifest.checksum_list(manifest.subjects(statement)))
+    where = manifest.Environment(
+        time="never", code_sha256=code_digest(), packages={"cachecliff": __version__}
+    )
+    config, head = store.put(run, b"{}"), manifest.LedgerHead(0, None)
+    made = manifest.Manifest.of(manifest.Predicate(run.name, config, where, head, (config,), (step,)))
+    run.manifest.write_bytes(json_bytes(encode(made)))
+    (run.receipts / manifest.RESULT_SUMS).write_bytes(manifest.checksum_list(made.subjects))
     write_own_sums(run, run.manifest.read_bytes(), None)
 
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger
 from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.entries import AttemptEntry, RequestEntry
 from cachecliff.receipts.formats import document
 from cachecliff.receipts.seal import register
 from cachecliff.runner.dispatch.job import Attempt
@@ -71,19 +72,19 @@ def training(protocol=SMALL_CPU):
 
 def history(run, subject=None):
     """The state of each entry about an attempt, in order."""
-    entries = [e for e in ledger.read(run) if "request" in e.fields and subject in (None, e["subject"])]
-    return [entry.fields.get("state", "measured") for entry in entries]
+    entries = ledger.select(ledger.read(run), RequestEntry)
+    return [entry.state for entry in entries if subject in (None, entry.subject)]
 
 
 def submitted(run, subject=None, number=1):
     """Wait for that attempt's job. Returns its id and its files."""
 
     def find():
-        entries = ledger.select(ledger.read(run), "attempt", state="submitted", attempt=number)
-        return [entry for entry in entries if subject in (None, entry["subject"])]
+        entries = ledger.select(ledger.read(run), AttemptEntry, state="submitted", attempt=number)
+        return [entry for entry in entries if subject in (None, entry.subject)]
 
     entry = wait_until(find, "a submission")[0]
-    return entry["job"], Attempt.of(run, entry)
+    return entry.job, Attempt.of(run, entry)
 
 
 class Gate:

@@ -8,6 +8,7 @@ from cachecliff.probe import Protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, manifest, store
 from cachecliff.receipts.layout import Run
+from cachecliff.records import encode
 from cachecliff.runner import receipt
 from cachecliff.runner.home import HOME
 from cachecliff.runner.step import Call, run_step
@@ -115,7 +116,7 @@ class Forgery:
         self.run = run
         self.statement = json.loads(run.manifest.read_bytes())
         self.predicate = self.statement["predicate"]
-        self.entries = [entry.fields for entry in ledger.read(run)]
+        self.entries = [encode(entry) for entry in ledger.read(run)]
 
     def entry(self, kind, subject):
         return next(entry for entry in self.entries if (entry["kind"], entry["subject"]) == (kind, subject))
@@ -153,7 +154,9 @@ class Forgery:
         self.predicate["ledger"] = {"entries": len(self.entries), "head": previous}
         self.predicate["objects"] = store.digests(self.run)
         (self.run.receipts / "SHA256SUMS").write_bytes(
-            manifest.checksum_list(manifest.subjects(self.statement))
+            manifest.checksum_list(
+                {one["name"]: one["digest"]["sha256"] for one in self.statement["subject"]}
+            )
         )
         self.write_manifest()
 

@@ -127,7 +127,9 @@ def test_an_input_of_the_fit_left_out_of_the_record(forgery, verify):
 
 def test_steps_that_feed_each_other(forgery, verify):
     output = forgery.step(of("cpu", "prediction"))["outputs"][0]
-    forgery.step(FIT)["inputs"].append(output | {"origin": "result"})
+    forgery.step(FIT)["inputs"].append(
+        {key: output[key] for key in output.keys() - {"mark"}} | {"origin": "result"}
+    )
     forgery.issue()
     assert "its own ancestor" in verify(forgery.run.root).failed["steps"]
 

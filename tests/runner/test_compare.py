@@ -2,8 +2,12 @@ import json
 
 import pytest
 
-from cachecliff.files import sha256_bytes
+from cachecliff.evidence import Claim, Evidence, Status
+from cachecliff.files import json_bytes, sha256_bytes
 from cachecliff.receipts.layout import Run
+from cachecliff.receipts.manifest import Environment, LedgerHead, Manifest, Predicate
+from cachecliff.receipts.steps import Input, Output, StepRecord
+from cachecliff.records import encode
 from cachecliff.runner.compare import compare
 
 
@@ -13,11 +17,14 @@ def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.
     run.receipts.mkdir(parents=True)
     data = json.dumps({"x": [value]}).encode()
     (run.results / "x.json").write_bytes(data)
-    claim = {"id": "x", "published": 1.0, "reproduced": claimed, "evidence": "measured", "status": status}
-    (run.results / "claims.json").write_text(json.dumps([claim]))
-    outputs = [{"name": "x.json", "sha256": sha256_bytes(data), "mark": mark}]
-    inputs = [{"name": name, "origin": "result"} for name in gathers]
-    run.manifest.write_text(json.dumps({"predicate": {"steps": [{"inputs": inputs, "outputs": outputs}]}}))
+    claim = Claim("x", "X", "", 1.0, claimed, Evidence.MEASURED, Status(status), "x.json")
+    (run.results / "claims.json").write_bytes(json_bytes([claim]))
+    digest = sha256_bytes(data)
+    inputs = [Input("a", name, digest, "result") for name in gathers]
+    step = StepRecord("f", {}, digest, False, (), inputs, [Output("x", "x.json", digest, mark)])
+    where = Environment(time="", code_sha256=digest, packages={})
+    manifest = Manifest.of(Predicate(name, digest, where, LedgerHead(0, None), (), [step]))
+    run.manifest.write_bytes(json_bytes(encode(manifest)))
     return run
 
 

@@ -1,10 +1,11 @@
 # Needs every part's results. Makes the claims table, the report and the receipt, and puts the run in place.
 
 from cachecliff.runner.receipt import RECEIPT_FILES, forget_stale_receipt
-from cachecliff.runner.step import forget_stale_results
+from cachecliff.runner.step import stale_results
 
 if workflow.is_main_process and not workflow.dryrun:
-    forget_stale_results(RUN)
+    for stale in stale_results(RUN):
+        stale.unlink()
     forget_stale_receipt(RUN)
 
 

@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from cachecliff.errors import InputError
+from cachecliff.records import Digest
 
 PARTIAL_SUFFIX = ".partial"
 
 
-def sha256_bytes(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def sha256_bytes(data: bytes) -> Digest:
+    return Digest(hashlib.sha256(data).hexdigest())
 
 
-def sha256_file(path: Path) -> str:
+def sha256_file(path: Path) -> Digest:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return Digest(hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def six_digits(value: float) -> float:

@@ -29,6 +29,7 @@ def explain(
     from cachecliff.receipts.checks import MALFORMED
     from cachecliff.receipts.layout import NAME_PATTERN
     from cachecliff.receipts.verify import verified
+    from cachecliff.records import encode
     from cachecliff.runner import explain as chain
 
     if not name and (within := re.match(f"(.*/)?results/({NAME_PATTERN})/", subject)):
@@ -36,7 +37,7 @@ def explain(
     with verified(place, name) as history:
         try:
             found = chain.explain(history, subject)
-            print(json.dumps(found, indent=1) if as_json else chain.as_text(found))
+            print(json.dumps(encode(found), indent=1) if as_json else chain.as_text(found))
         except MALFORMED as error:
             raise CachecliffError(
                 f"the chain of {subject!r} holds a malformed result ({error!r:.120})."

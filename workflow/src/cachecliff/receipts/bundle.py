@@ -43,7 +43,7 @@ def metadata(files: Snapshot, manifest: Manifest) -> bytes:
         "description": "The results of a cachecliff study and their receipts. `cachecliff verify` checks them.",
         "identifier": f"sha256:{files.sha256(files.receipt(MANIFEST))}",
         "additionalType": "urn:cachecliff:bundle:v1",
-        "datePublished": manifest.environment["time"],
+        "datePublished": manifest.predicate.environment.time,
         "license": "As stated where this bundle is published.",
         "hasPart": [{"@id": part["@id"]} for part in parts],
     }

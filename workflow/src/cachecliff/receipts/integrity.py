@@ -2,14 +2,12 @@
 
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import PARTIAL_SUFFIX, sha256_file
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check, count
-from cachecliff.receipts.formats import Digest, expect, require_shape
-from cachecliff.receipts.ledger import Entry
+from cachecliff.receipts.entries import Entry, parse_entry
 from cachecliff.receipts.manifest import (
     MANIFEST,
     OWN_SUMS,
@@ -19,22 +17,7 @@ from cachecliff.receipts.manifest import (
     checksum_list,
 )
 from cachecliff.receipts.snapshot import Snapshot
-
-_ENTRY_SHAPES: dict[str, dict[str, Any]] = {
-    "seal": {"seal": Digest},
-    "timestamp": {"seal": Digest, "token": Digest},
-    "attempt": {"request": Digest, "attempt": int, "state": str},
-    "measurement": {"request": Digest, "attempt": int, "seal": (Digest, None), "measurement": Digest},
-    "verdict": {"seal": Digest, "measurement": Digest, "verdict": Digest},
-    "amendment": {"seal": Digest, "reason": str},
-}
-_ENTRY_SHAPE = {
-    "index": int,
-    "previous": (Digest, None),
-    "time": str,
-    "subject": str,
-    "kind": (*_ENTRY_SHAPES,),
-}
+from cachecliff.receipts.steps import parsed_logs
 
 
 def entry_name(files: Snapshot, index: int) -> str:
@@ -100,6 +83,12 @@ def check_steps(check: Check, files: Snapshot, manifest: Manifest) -> None:
                 check.require(same, files.result(file.name), f"{step.function} read another version of it")
                 if same:
                     graph.add(step.outputs[0].name, manifest.makers[file.name].outputs[0].name)
+        if logs := {file.sha256 for file in step.inputs if file.origin == "trace"}:
+            for name in (files.result(file.name) for file in step.outputs if file.name.endswith(".json")):
+                with check.reading(name):
+                    parsed = {digest for _, digest in parsed_logs(files.json(name))}
+                    fault = "it was computed from other bytes of a log than its receipt names"
+                    check.require(parsed in (logs, set()), name, fault)
     try:
         graph.prepare()
     except CycleError as error:
@@ -109,13 +98,10 @@ def check_steps(check: Check, files: Snapshot, manifest: Manifest) -> None:
 
 def _read_entry(files: Snapshot, index: int) -> Entry:
     name = entry_name(files, index)
-    fields = expect(files.json(name), "ledger-entry", name)
-    require_shape(fields, _ENTRY_SHAPE, name)
-    require_shape(fields, _ENTRY_SHAPES[fields["kind"]], name)
-    require_shape(fields.get("seal"), (Digest, None), name, "seal")
-    if fields["index"] != index:
-        raise CachecliffError(f"{name}: out of order. It says that it is entry {fields['index']}.")
-    return Entry(files.sha256(name), fields)
+    entry = parse_entry(files.json(name), name)
+    if entry.index != index:
+        raise CachecliffError(f"{name}: out of order. It says that it is entry {entry.index}.")
+    return entry
 
 
 def check_ledger(check: Check, files: Snapshot, manifest: Manifest) -> list[Entry] | None:
@@ -133,17 +119,17 @@ def check_ledger(check: Check, files: Snapshot, manifest: Manifest) -> list[Entr
     entries: list[Entry] = []
     with check.reading(files.receipt("ledger")):
         entries = [_read_entry(files, index) for index in range(1, last + 1)]
-        link, holder = manifest.ledger_head, files.receipt(MANIFEST)
+        link, holder = manifest.predicate.ledger.head, files.receipt(MANIFEST)
         for entry in reversed(entries[: max(covered, 0)]):
-            name = entry_name(files, entry["index"])
-            if entry.sha256 != link:
+            name = entry_name(files, entry.index)
+            if files.sha256(name) != link:
                 raise CachecliffError(f"{name}: altered. The link to it from {holder} is broken.")
-            link, holder = entry["previous"], name
+            link, holder = entry.previous, name
         check.require(link is None and covered >= 0, holder, "it links to an entry before the ledger's start")
         for entry in entries[max(covered, 0) :]:
-            previous = entries[entry["index"] - 2].sha256 if entry["index"] > 1 else None
-            name = entry_name(files, entry["index"])
-            check.require(entry["previous"] == previous, name, "its link to the entry before it is broken")
+            previous = files.sha256(entry_name(files, entry.index - 1)) if entry.index > 1 else None
+            name = entry_name(files, entry.index)
+            check.require(entry.previous == previous, name, "its link to the entry before it is broken")
     if last > covered:
         check.notes.append(
             f"{count(last - covered, 'later entry')}, from {entry_name(files, covered + 1)} on, are chained but "
@@ -154,16 +140,15 @@ def check_ledger(check: Check, files: Snapshot, manifest: Manifest) -> list[Entr
 
 
 def _named_objects(entries: list[Entry]) -> set[str]:
-    keys = ("seal", "token", "measurement", "verdict")
-    return {e[key] for e in entries for key in keys if key in _ENTRY_SHAPES[e["kind"]] and e[key]}
+    return {digest for entry in entries for digest in entry.objects}
 
 
 def check_objects(check: Check, files: Snapshot, manifest: Manifest, entries: list[Entry]) -> None:
     inputs = {file.sha256 for step in manifest.steps for file in step.inputs if file.is_stored}
-    needed = {manifest.config, *inputs, *_named_objects(entries[: manifest.ledger_entries])}
-    for digest in sorted(needed - manifest.objects):
+    needed = {manifest.predicate.config, *inputs, *_named_objects(entries[: manifest.ledger_entries])}
+    for digest in sorted(needed.difference(manifest.predicate.objects)):
         check.failures.append(f"{files.stored(digest)}: the run used it, but the manifest does not list it.")
-    expected = manifest.objects | needed | _named_objects(entries)
+    expected = needed.union(manifest.predicate.objects, _named_objects(entries))
     for digest in sorted(expected):
         with check.reading(files.stored(digest)):
             files.require(files.stored(digest), digest)

@@ -1,92 +1,83 @@
-"""The append-only ledger: one small file per entry, each naming the digest of the one before.
-
-`subject` is the id of a test, or of a training campaign. By kind, the other fields are:
-
-- seal: `seal`
-- timestamp: `seal`, `token` (an RFC 3161 response for it)
-- attempt: `request`, `attempt` (1, 2, ... per request), `state`, and `seal` when held-out. The states are
-  `started` (written before submission), `submitted` (with `job`), `failed` (with `reason`) and `retry`.
-- measurement: `request`, `attempt`, `seal` (null for training), `measurement`, `evidence`
-- verdict: `seal`, `measurement`, `verdict`
-- amendment: `seal` (the one given up), `reason`
-"""
+"""The append-only ledger: one small file per entry, each naming the digest of the one before."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, TypeVar, overload
 
 from cachecliff.errors import CachecliffError
-from cachecliff.files import json_bytes, read_json, sha256_bytes, write_whole
-from cachecliff.receipts.formats import document, expect
+from cachecliff.files import json_bytes, sha256_bytes, write_whole
+from cachecliff.receipts.entries import KINDS, News, parse_entry
+from cachecliff.receipts.entries import Entry as Entry
 from cachecliff.receipts.layout import Run
+from cachecliff.receipts.manifest import read_manifest
+from cachecliff.records import Digest, encode
 
-Kind = Literal["seal", "timestamp", "attempt", "measurement", "verdict", "amendment"]
+E = TypeVar("E", bound=Entry)
 _RESTORE = "Restore the ledger from a copy, or start afresh under another --name."
-
-
-@dataclass(frozen=True)
-class Entry:
-    sha256: str
-    fields: dict[str, Any]
-
-    def __getitem__(self, key: str) -> Any:
-        return self.fields[key]
 
 
 def file_name(index: int) -> str:
     return f"{index:06}.json"
 
 
-def read(run: Run) -> list[Entry]:
-    """Every entry, oldest first. A broken chain is an error."""
-    entries: list[Entry] = []
+def _chain(run: Run) -> dict[Digest, Entry]:
+    """Each entry by its digest."""
+    chain: dict[Digest, Entry] = {}
     for index, path in enumerate(sorted(run.ledger.glob("[0-9]*.json")), start=1):
         if path.name != file_name(index):
             raise CachecliffError(f"{run.ledger / file_name(index)}: this entry is missing. {_RESTORE}")
         data = path.read_bytes()
         try:
-            fields = expect(json.loads(data), "ledger-entry", path)
+            entry = parse_entry(json.loads(data), path)
         except (ValueError, RecursionError) as error:
             raise CachecliffError(f"{path}: this entry is damaged. {_RESTORE}") from error
-        if fields.get("index") != index or fields.get("previous") != (
-            entries[-1].sha256 if entries else None
-        ):
-            before = file_name(index - 1) if entries else "the start"
+        if (entry.index, entry.previous) != (index, next(reversed(chain), None)):
+            before = file_name(index - 1) if chain else "the start"
             raise CachecliffError(f"{path}: the link to {before} is broken. {_RESTORE}")
-        entries.append(Entry(sha256_bytes(data), fields))
-    return entries
+        chain[sha256_bytes(data)] = entry
+    return chain
 
 
-def select(entries: list[Entry], kind: Kind, **wanted: Any) -> list[Entry]:
-    return [
-        entry
-        for entry in entries
-        if entry["kind"] == kind and all(entry.fields.get(key) == value for key, value in wanted.items())
-    ]
+def read(run: Run) -> list[Entry]:
+    """Every entry, oldest first. A broken chain is an error."""
+    return list(_chain(run).values())
+
+
+@overload
+def select(entries: Iterable[Entry], kind: type[E], **wanted: Any) -> list[E]: ...
+@overload
+def select(entries: Iterable[Entry], kind: str, **wanted: Any) -> list[Entry]: ...
+def select(entries: Iterable[Entry], kind: Any, **wanted: Any) -> Any:
+    of_kind = (entry for entry in entries if isinstance(entry, KINDS.get(kind, kind)))
+    return [entry for entry in of_kind if all(getattr(entry, key) == value for key, value in wanted.items())]
+
+
+def latest_news(entries: Iterable[Entry]) -> dict[str, News]:
+    """The last word on each request, in the order in which those words were entered."""
+    latest: dict[str, News] = {entry.request: entry for entry in entries if isinstance(entry, News)}
+    return dict(sorted(latest.items(), key=lambda item: item[1].index))
 
 
 @dataclass
 class Writer:
     run: Run
     entries: list[Entry]
+    head: Digest | None
 
-    def append(self, kind: Kind, subject: str, **details: Any) -> Entry:
-        fields = document(
-            "ledger-entry",
-            index=len(self.entries) + 1,
-            previous=self.entries[-1].sha256 if self.entries else None,
-            time=datetime.now(UTC).isoformat(timespec="seconds"),
-            kind=kind,
-            subject=subject,
-            **details,
-        )
-        data = json_bytes(fields)
-        write_whole(self.run.ledger / file_name(fields["index"]), data)
-        self.entries.append(Entry(sha256_bytes(data), fields))
-        return self.entries[-1]
+    def add(self, news: E) -> E:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        entry = replace(news, index=len(self.entries) + 1, previous=self.head, time=now)
+        data = json_bytes(encode(entry))
+        write_whole(self.run.ledger / file_name(entry.index), data)
+        self.entries.append(entry)
+        self.head = sha256_bytes(data)
+        return entry
+
+    def append(self, kind: str, subject: str, **details: Any) -> Entry:
+        return self.add(KINDS[kind](subject=subject, **details))
 
 
 @contextmanager
@@ -96,10 +87,8 @@ def writing(run: Run) -> Iterator[Writer]:
 
     run.work.mkdir(parents=True, exist_ok=True)
     with FileLock(run.work / "ledger.lock"):
-        entries = read(run)
+        chain = _chain(run)
         # A chain cut short is still a valid chain, and would let a finished measurement run again.
-        if run.manifest.exists():
-            head = read_json(run.manifest)["predicate"]["ledger"]["head"]
-            if head and head not in {entry.sha256 for entry in entries}:
-                raise CachecliffError(f"{run.ledger}: the head that the manifest names is gone. {_RESTORE}")
-        yield Writer(run, entries)
+        if run.manifest.exists() and read_manifest(run).predicate.ledger.head not in (None, *chain):
+            raise CachecliffError(f"{run.ledger}: the head that the manifest names is gone. {_RESTORE}")
+        yield Writer(run, list(chain.values()), next(reversed(chain), None))

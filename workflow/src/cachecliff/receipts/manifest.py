@@ -1,17 +1,16 @@
 """The manifest, an in-toto Statement v1, and the checksum lists that `sha256sum -c` reads."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from cachecliff.errors import CachecliffError
-from cachecliff.receipts.formats import Digest, document, expect, require_shape
-from cachecliff.receipts.ledger import Entry
+from cachecliff.files import read_json
+from cachecliff.receipts.layout import Run
 from cachecliff.receipts.snapshot import Snapshot, stays_inside
-from cachecliff.receipts.steps import MARKS, ORIGINS, StepRecord
-
-STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
-PREDICATE_TYPE = "urn:cachecliff:run:v1"
+from cachecliff.receipts.steps import Mark, StepRecord
+from cachecliff.records import Digest, Document, always, decode
 
 # The files at the top of `receipts/<run>/`. OWN_SUMS covers the manifest and its signature.
 MANIFEST = "manifest.json"
@@ -19,84 +18,80 @@ SIGNATURE = "manifest.json.sig"
 OWN_SUMS = "manifest.sha256"
 RESULT_SUMS = "SHA256SUMS"
 
-_FILE = {"argument": str, "name": str, "sha256": Digest}
-_STEP = {
-    "function": str,
-    "parameters": dict,
-    "code_sha256": Digest,
-    "stateful": bool,
-    "lists": [str],
-    "inputs": [_FILE | {"origin": ORIGINS}],
-    "outputs": [_FILE | {"mark": MARKS}],
-}
-_SHAPE = {
-    "_type": STATEMENT_TYPE,
-    "predicateType": PREDICATE_TYPE,
-    "subject": [{"name": str, "digest": {"sha256": Digest}}],
-    "predicate": {
-        "run": str,
-        "config": Digest,
-        "environment": {"time": str, "code_sha256": Digest, "packages": dict},
-        "ledger": {"entries": int, "head": (Digest, None)},
-        "objects": [Digest],
-        "steps": [_STEP],
-    },
-}
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    time: str
+    code_sha256: Digest
+    git_revision: str | None = always(None)
+    git_dirty: bool | None = always(None)
+    study_config_sha256: Digest | None = always(None)
+    packages: Mapping[str, str]
 
 
-def statement(
-    run_name: str,
-    steps: list[StepRecord],
-    entries: list[Entry],
-    config_sha256: str,
-    environment: dict[str, Any],
-    objects: Iterable[str] = (),
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class LedgerHead:
+    entries: int
+    head: Digest | None
+
+
+@dataclass(frozen=True)
+class Predicate(Document):
     """`objects` is the whole store, so that the loss of one that nothing else names is seen too."""
-    outputs = sorted((file for step in steps for file in step.outputs), key=lambda file: file.name)
-    return {
-        "_type": STATEMENT_TYPE,
-        "subject": [
-            {
-                "name": f"results/{run_name}/{file.name}",
-                "digest": {"sha256": file.sha256},
-                "annotations": {"mark": file.mark},
-            }
-            for file in outputs
-        ],
-        "predicateType": PREDICATE_TYPE,
-        "predicate": document(
-            "manifest",
-            run=run_name,
-            config=config_sha256,
-            environment=environment,
-            ledger={"entries": len(entries), "head": entries[-1].sha256 if entries else None},
-            objects=sorted(objects),
-            steps=[asdict(step) for step in steps],
-        ),
-    }
+
+    KIND = "manifest"
+    run: str
+    config: Digest
+    environment: Environment
+    ledger: LedgerHead
+    objects: tuple[Digest, ...]
+    steps: tuple[StepRecord, ...]
 
 
-def subjects(manifest: dict[str, Any]) -> dict[str, str]:
-    return {subject["name"]: subject["digest"]["sha256"] for subject in manifest["subject"]}
+@dataclass(frozen=True)
+class DigestSet:
+    sha256: Digest
 
 
-def checksum_list(digests: Mapping[str, str]) -> bytes:
-    return "".join(f"{digest}  {name}\n" for name, digest in digests.items()).encode()
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    digest: DigestSet
+    annotations: Mapping[str, Mark] | None = None
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """A manifest whose shape and names have been checked. `makers` gives each result's step, by the result's name."""
+    _type: Literal["https://in-toto.io/Statement/v1"]
+    subject: tuple[Subject, ...]
+    predicateType: Literal["urn:cachecliff:run:v1"]
+    predicate: Predicate
 
-    subjects: dict[str, str]
-    config: str
-    environment: dict[str, Any]
-    ledger_entries: int
-    ledger_head: str | None
-    objects: frozenset[str]
-    steps: list[StepRecord]
-    makers: dict[str, StepRecord]
+    @classmethod
+    def of(cls, predicate: Predicate) -> "Manifest":
+        outputs = sorted((file for step in predicate.steps for file in step.outputs), key=lambda f: f.name)
+        subject = tuple(
+            Subject(f"results/{predicate.run}/{file.name}", DigestSet(file.sha256), {"mark": file.mark})
+            for file in outputs
+        )
+        return cls("https://in-toto.io/Statement/v1", subject, "urn:cachecliff:run:v1", predicate)
+
+    @property
+    def steps(self) -> tuple[StepRecord, ...]:
+        return self.predicate.steps
+
+    @property
+    def ledger_entries(self) -> int:
+        return self.predicate.ledger.entries
+
+    @cached_property
+    def subjects(self) -> dict[str, Digest]:
+        return {subject.name: subject.digest.sha256 for subject in self.subject}
+
+    @cached_property
+    def makers(self) -> dict[str, StepRecord]:
+        """Each result's step, by the result's name."""
+        return {file.name: step for step in self.steps for file in step.outputs}
 
     def lineage(self, result: str) -> list[StepRecord]:
         """The step that wrote a result, then every step that it rests on."""
@@ -111,16 +106,22 @@ class Manifest:
         return list(found.values())
 
 
+def checksum_list(digests: Mapping[str, str]) -> bytes:
+    return "".join(f"{digest}  {name}\n" for name, digest in digests.items()).encode()
+
+
+def read_manifest(run: Run) -> Manifest:
+    """For a run of one's own. `load` reads one that is not trusted."""
+    return decode(Manifest, read_json(run.manifest), run.manifest)
+
+
 def load(files: Snapshot) -> Manifest:
     """Refuse a manifest that is malformed, or that names any path outside its run."""
     place = files.receipt(MANIFEST)
-    given = files.json(place)
-    require_shape(given, {"predicate": dict}, place)
-    predicate = expect(given["predicate"], "manifest", place)
-    require_shape(given, _SHAPE, place)
-    if predicate["run"] != files.run:
-        raise CachecliffError(f"{place}: it is the manifest of the run {predicate['run']!r}.")
-    listed, steps = subjects(given), list(map(StepRecord.from_json, predicate["steps"]))
+    manifest = decode(Manifest, files.json(place), place)
+    if manifest.predicate.run != files.run:
+        raise CachecliffError(f"{place}: it is the manifest of the run {manifest.predicate.run!r}.")
+    listed, steps = manifest.subjects, manifest.steps
     written = [file.name for step in steps for file in step.outputs]
     read = [file.name for step in steps for file in step.inputs]
     for name in [*listed, *written, *read]:
@@ -129,18 +130,8 @@ def load(files: Snapshot) -> Manifest:
     for name in listed:
         if not name.startswith(files.result("")):
             raise CachecliffError(f"{place}: refused, because {name} is not in {files.result('')}.")
-    makers = {file.name: step for step in steps for file in step.outputs}
-    if len(listed) < len(given["subject"]) or len(makers) < len(written):
+    if len(listed) < len(manifest.subject) or len(manifest.makers) < len(written):
         raise CachecliffError(f"{place}: it lists a result twice.")
     if not listed or not all(step.outputs for step in steps):
         raise CachecliffError(f"{place}: it lists no results, or a step without any.")
-    return Manifest(
-        listed,
-        predicate["config"],
-        predicate["environment"],
-        predicate["ledger"]["entries"],
-        predicate["ledger"]["head"],
-        frozenset(predicate["objects"]),
-        steps,
-        makers,
-    )
+    return manifest

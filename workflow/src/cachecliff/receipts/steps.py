@@ -1,7 +1,10 @@
 """What a step read and wrote, recorded at the time it wrote."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
+
+from cachecliff.records import Digest, Json
 
 # How a second run's copy of a file may differ: not at all, in fitted floats, or with the machine.
 Mark = Literal["exact", "tolerance", "machine"]
@@ -10,7 +13,6 @@ MARKS: tuple[Mark, ...] = ("exact", "tolerance", "machine")
 # result: another step's output. project: a small file in the study's folder. package: one that came with
 # cachecliff. outside: one from elsewhere. trace: a request log, which alone is never copied into the store.
 Origin = Literal["result", "project", "package", "outside", "trace"]
-ORIGINS: tuple[Origin, ...] = ("result", "project", "package", "outside", "trace")
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Input:
 
     argument: str
     name: str
-    sha256: str
+    sha256: Digest
     origin: Origin
 
     @property
@@ -31,7 +33,7 @@ class Input:
 class Output:
     argument: str
     name: str
-    sha256: str
+    sha256: Digest
     mark: Mark
 
 
@@ -40,27 +42,18 @@ class StepRecord:
     """`lists` names the arguments that are lists of files. A `stateful` step reads or extends the ledger."""
 
     function: str
-    parameters: dict[str, Any]
-    code_sha256: str
+    parameters: Json
+    code_sha256: Digest
     stateful: bool
-    lists: list[str]
-    inputs: list[Input]
-    outputs: list[Output]
+    lists: tuple[str, ...]
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "StepRecord":
-        return cls(
-            fields["function"],
-            fields["parameters"],
-            fields["code_sha256"],
-            fields["stateful"],
-            fields["lists"],
-            [
-                Input(file["argument"], file["name"], file["sha256"], file["origin"])
-                for file in fields["inputs"]
-            ],
-            [
-                Output(file["argument"], file["name"], file["sha256"], file["mark"])
-                for file in fields["outputs"]
-            ],
-        )
+
+def parsed_logs(result: object) -> Iterator[tuple[str, Digest]]:
+    """The name and digest of each log that a JSON result was computed from, as its reader hashed it."""
+    if isinstance(result, dict) and result.keys() >= {"name", "sha256", "requests"}:
+        yield result["name"], result["sha256"]
+    elif isinstance(result, dict | list):
+        for child in result.values() if isinstance(result, dict) else result:
+            yield from parsed_logs(child)

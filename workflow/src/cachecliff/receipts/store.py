@@ -8,6 +8,7 @@ from typing import Any
 from cachecliff.errors import CachecliffError
 from cachecliff.files import sha256_bytes, write_whole
 from cachecliff.receipts.layout import Run
+from cachecliff.records import Digest
 
 
 def path_of(run: Run, digest: str) -> Path:
@@ -16,11 +17,11 @@ def path_of(run: Run, digest: str) -> Path:
     return run.objects / digest
 
 
-def digests(run: Run) -> list[str]:
-    return sorted(path.name for path in run.objects.glob("[0-9a-f]" * 64))
+def digests(run: Run) -> tuple[Digest, ...]:
+    return tuple(sorted(Digest(path.name) for path in run.objects.glob("[0-9a-f]" * 64)))
 
 
-def put(run: Run, data: bytes) -> str:
+def put(run: Run, data: bytes) -> Digest:
     digest = sha256_bytes(data)
     if path_of(run, digest).exists():
         get(run, digest)

@@ -38,18 +38,16 @@ def _check_manifest(check: Check, files: Snapshot, installed: Installed | None) 
     integrity.check_own_sums(check, files)
     with check.reading(files.receipt(MANIFEST)):
         manifest = load(files)
-        made = manifest.environment
-        revision = f" at revision {made['git_revision']:.12}" if made.get("git_revision") else ""
-        dirty = " with uncommitted changes" if made.get("git_dirty") else ""
-        check.summary = (
-            f"Made {made['time']} by cachecliff {made['packages']['cachecliff']}{revision}{dirty}."
-        )
-        if installed and installed.code_sha256 != made["code_sha256"]:
+        made = manifest.predicate.environment
+        revision = f" at revision {made.git_revision:.12}" if made.git_revision else ""
+        dirty = " with uncommitted changes" if made.git_dirty else ""
+        check.summary = f"Made {made.time} by cachecliff {made.packages['cachecliff']}{revision}{dirty}."
+        if installed and installed.code_sha256 != made.code_sha256:
             check.notes.append("this cachecliff's code is not the code that made the run.")
         config = files.root / STUDY_CONFIG if files.root else None
-        if config and config.is_file() and sha256_file(config) != made.get("study_config_sha256"):
+        if config and config.is_file() and sha256_file(config) != made.study_config_sha256:
             check.notes.append(
-                f"{STUDY_CONFIG} has changed since. The run's own is {files.stored(manifest.config)}."
+                f"{STUDY_CONFIG} has changed since. The run's own is {files.stored(manifest.predicate.config)}."
             )
         return manifest
     return None
@@ -67,7 +65,7 @@ def _check_file(check: Check, files: Snapshot, manifest: Manifest, path: Path) -
         check.summary = f"{path} is {' and '.join(names)}."
     elif read:
         check.summary = f"{path} is the input {' and '.join(sorted(read))}."
-    elif digest in manifest.objects:
+    elif digest in manifest.predicate.objects:
         check.summary = f"{path} is {files.stored(digest)}."
     elif digest == files.sha256(files.receipt(MANIFEST)):
         check.summary = f"{path} is {files.receipt(MANIFEST)}."

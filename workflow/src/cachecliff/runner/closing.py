@@ -7,8 +7,8 @@ from cachecliff.errors import CachecliffError
 from cachecliff.evidence import Status
 from cachecliff.files import read_json, sha256_file
 from cachecliff.receipts.layout import PUBLISHED, Run
-from cachecliff.receipts.manifest import subjects
-from cachecliff.runner.compare import compare
+from cachecliff.receipts.manifest import read_manifest
+from cachecliff.runner.compare import compare, read_claims
 from cachecliff.runner.home import HOME
 
 PARTS = {"residency": "L2 residency", "headroom": "Offload headroom", "tiers": "Tiered memory"}
@@ -46,7 +46,7 @@ def _against_published(run: Run) -> list[str]:
 
 
 def closing_summary(run: Run) -> str:
-    for name, digest in subjects(read_json(run.manifest)).items():
+    for name, digest in read_manifest(run).subjects.items():
         if sha256_file(run.root / name) != digest:
             raise CachecliffError(
                 f"{run.root / name} no longer matches its receipt. Delete it and run again."
@@ -57,7 +57,7 @@ def closing_summary(run: Run) -> str:
             summary = read_json(path)
             findings = [f"{finding['text']} [{finding['evidence']}]" for finding in summary["findings"]]
             lines += [title, *map(_bullet, [*findings, *summary.get("not_run", [])])]
-    counts = Counter(claim["status"] for claim in read_json(run.results / "claims.json"))
+    counts = Counter(claim.status for claim in read_claims(run))
     tally = ", ".join(f"{counts[status]} {status}" for status in Status)
     return "\n".join(
         ["", *lines, f"Claims: {tally}", *_against_published(run), f"Report: {run.results / 'report.html'}"]

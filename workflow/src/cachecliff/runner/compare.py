@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cachecliff.evidence import Status
+from cachecliff.evidence import Claim, Status
 from cachecliff.files import read_json
 from cachecliff.receipts.layout import Run
+from cachecliff.receipts.manifest import read_manifest
+from cachecliff.records import decode
 
 RELATIVE_TOLERANCE = 1e-4
 
@@ -51,36 +53,36 @@ class Comparison:
     disagreements: list[str] = field(default_factory=list)
 
 
-def _files(run: Run) -> dict[str, tuple[str, str, list[str]]]:
+def read_claims(run: Run) -> list[Claim]:
+    return decode(list[Claim], read_json(path := run.results / "claims.json"), path)
+
+
+def _files(run: Run) -> dict[str, tuple[str, str, set[str]]]:
     """Each result's digest, its mark, and the names of the results that it gathers."""
     return {
-        file["name"]: (
-            file["sha256"],
-            file["mark"],
-            [f["name"] for f in step["inputs"] if f["origin"] == "result"],
-        )
-        for step in read_json(run.manifest)["predicate"]["steps"]
-        for file in step["outputs"]
+        file.name: (file.sha256, file.mark, {read.name for read in step.inputs if read.origin == "result"})
+        for step in read_manifest(run).steps
+        for file in step.outputs
     }
 
 
 def compare(run: Run, published: Run) -> Comparison:
     found = Comparison()
     files, published_files = _files(run), _files(published)
-    theirs = {claim["id"]: claim for claim in read_json(published.results / "claims.json")}
-    for claim in read_json(run.results / "claims.json"):
-        other = theirs.get(claim["id"])
-        if other is None or Status.NOT_RUN in (claim["status"], other["status"]):
+    theirs = {claim.id: claim for claim in read_claims(published)}
+    for claim in read_claims(run):
+        other = theirs.get(claim.id)
+        if other is None or Status.NOT_RUN in (claim.status, other.status):
             found.claims_set_apart += 1
-        elif all(close(claim[key], other[key]) for key in ("published", "reproduced", "evidence", "status")):
+        elif close(*([c.published, c.reproduced, c.evidence, c.status] for c in (claim, other))):
             found.agreeing_claims += 1
         else:
-            ours, its = (f"{c['reproduced']} ({c['evidence']}, {c['status']})" for c in (claim, other))
-            found.disagreements.append(f"claim {claim['id']}: {ours} here, {its} there")
+            ours, its = (f"{c.reproduced} ({c.evidence}, {c.status})" for c in (claim, other))
+            found.disagreements.append(f"claim {claim.id}: {ours} here, {its} there")
     for name, (digest, mark, gathered) in files.items():
-        other_digest, other_mark, other_gathered = published_files.get(name, (None, "machine", []))
+        other_digest, other_mark, other_gathered = published_files.get(name, (None, "machine", set()))
         # A figure of all traces differs once a study adds one of its own, and that is no disagreement.
-        if "machine" in (mark, other_mark) or set(gathered) != set(other_gathered):
+        if "machine" in (mark, other_mark) or gathered != other_gathered:
             found.files_set_apart += 1
         elif digest == other_digest:
             found.identical_files += 1

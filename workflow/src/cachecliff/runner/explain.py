@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 from cachecliff.errors import InputError
+from cachecliff.evidence import Claim
 from cachecliff.files import sha256_file
 from cachecliff.receipts.checks import count, printable
-from cachecliff.receipts.formats import document
+from cachecliff.receipts.entries import Entry, MeasurementEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
-from cachecliff.receipts.steps import Input
+from cachecliff.receipts.ledger import select
+from cachecliff.receipts.steps import Input, Mark
+from cachecliff.records import Document, Json, decode
 from cachecliff.runner.home import HOME
 from cachecliff.runner.sources import read_pins
 
@@ -23,9 +26,41 @@ _ORIGINS = {
 }
 
 
-def _claims(history: History) -> dict[str, dict[str, Any]]:
+@dataclass(frozen=True)
+class Source(Input):
+    """An input, with its place in the store, and its address if it is a public trace."""
+
+    stored: str | None
+    url: str | None
+
+
+@dataclass(frozen=True)
+class Link:
+    """A result and the step that wrote it."""
+
+    sha256: str
+    mark: Mark
+    evidence: str | None
+    function: str
+    parameters: Json
+    ledger: list[Entry]
+    inputs: list[Source]
+
+
+@dataclass(frozen=True)
+class Explanation(Document):
+    """`results` holds the subject's file and each that it rests on, by name."""
+
+    KIND = "explanation"
+    run: str
+    claim: Claim | None
+    result: str
+    results: dict[str, Link]
+
+
+def _claims(history: History) -> dict[str, Claim]:
     listed = history.result("claims.json") if "claims.json" in history.manifest.makers else []
-    return {claim["id"]: claim for claim in listed}
+    return {claim.id: claim for claim in decode(list[Claim], listed, history.files.result("claims.json"))}
 
 
 def _result_named(history: History, subject: str) -> str:
@@ -50,22 +85,26 @@ def _result_named(history: History, subject: str) -> str:
     )
 
 
-def _ledger_entries(history: History, digest: str) -> list[dict[str, Any]]:
+def _ledger_entries(history: History, digest: str) -> list[Entry]:
     """The entries that brought this seal or measurement into the ledger, or that timestamp it."""
-    key = {"seal": "seal", "timestamp": "seal", "measurement": "measurement"}
-    return [e.fields for e in history.covered if e["kind"] in key and e[key[e["kind"]]] == digest]
+    keys: dict[type[Entry], str] = {
+        SealEntry: "seal",
+        TimestampEntry: "seal",
+        MeasurementEntry: "measurement",
+    }
+    found = [entry for kind, key in keys.items() for entry in select(history.covered, kind, **{key: digest})]
+    return sorted(found, key=lambda entry: entry.index)
 
 
-def explain(history: History, subject: str) -> dict[str, Any]:
-    """`results` holds the subject's file and each that it rests on, by name."""
+def explain(history: History, subject: str) -> Explanation:
     claim = _claims(history).get(subject) or _claims(history).get(subject.lower())
-    start = claim["source"] if claim else _result_named(history, subject)
+    start = claim.source if claim else _result_named(history, subject)
     pins = read_pins(HOME / "resources" / "sources.yaml")
     urls = {pin.sha256: pin.url for files in pins.values() for pin in files}
 
-    def described(file: Input) -> dict[str, Any]:
+    def described(file: Input) -> Source:
         stored = history.files.stored(file.sha256) if file.is_stored else None
-        return vars(file) | {"stored": stored, "url": urls.get(file.sha256)}
+        return Source(**vars(file), stored=stored, url=urls.get(file.sha256))
 
     steps = history.manifest.lineage(start)
     wanted = {start, *(file.name for step in steps for file in step.inputs if file.origin == "result")}
@@ -74,45 +113,43 @@ def explain(history: History, subject: str) -> dict[str, Any]:
         for output in (output for output in step.outputs if output.name in wanted):
             content = history.result(output.name) if output.name.endswith(".json") else None
             evidence = content.get("evidence") if isinstance(content, dict) else None
-            results[output.name] = {
-                "sha256": output.sha256,
-                "mark": output.mark,
-                "evidence": evidence if isinstance(evidence, str) else None,
-                "function": step.function,
-                "parameters": step.parameters,
-                "ledger": _ledger_entries(history, output.sha256) if step.stateful else [],
-                "inputs": list(map(described, step.inputs)),
-            }
-    return document("explanation", run=history.files.run, claim=claim, result=start, results=results)
+            results[output.name] = Link(
+                output.sha256,
+                output.mark,
+                evidence if isinstance(evidence, str) else None,
+                step.function,
+                step.parameters,
+                _ledger_entries(history, output.sha256) if step.stateful else [],
+                list(map(described, step.inputs)),
+            )
+    return Explanation(history.files.run, claim, start, results)
 
 
-def _source_line(file: dict[str, Any]) -> str:
-    if file["origin"] == "trace":
-        where = f"request log from {file['url']}" if file["url"] else "request log, known by digest only"
+def _source_line(file: Source) -> str:
+    if file.origin == "trace":
+        where = f"request log from {file.url}" if file.url else "request log, known by digest only"
     else:
-        where = f"{_ORIGINS[file['origin']]}; a copy is in the store"
-    return f"{file['name']}  {file['sha256'][:12]}  {where}"
+        where = f"{_ORIGINS[file.origin]}; a copy is in the store"
+    return f"{file.name}  {file.sha256[:12]}  {where}"
 
 
-def _tree(results: dict[str, Any], name: str, seen: set[str]) -> Iterator[str]:
+def _tree(results: dict[str, Link], name: str, seen: set[str]) -> Iterator[str]:
     result = results[name]
     if name in seen:
         yield f"{name}  (see above)"
         return
     seen.add(name)
-    yield f"{name}  {result['sha256'][:12]}" + (f"  [{result['evidence']}]" if result["evidence"] else "")
-    short = {key: json.dumps(value, ensure_ascii=False) for key, value in result["parameters"].items()}
+    yield f"{name}  {result.sha256[:12]}" + (f"  [{result.evidence}]" if result.evidence else "")
+    short = {key: json.dumps(value, ensure_ascii=False) for key, value in result.parameters.items()}
     given = ", ".join(f"{key}={text if len(text) <= 40 else '…'}" for key, text in short.items())
-    yield f"│ by {result['function']}({given})"
-    for entry in result["ledger"]:
-        under = (
-            f", under seal {entry['seal'][:12]}" if entry["kind"] == "measurement" and entry["seal"] else ""
-        )
-        yield f"│ ledger entry {entry['index']}: {entry['kind']} at {entry['time']}{under}"
-    logs = [file for file in result["inputs"] if file["origin"] == "trace"]
+    yield f"│ by {result.function}({given})"
+    for entry in result.ledger:
+        under = f", under seal {entry.seal[:12]}" if entry.kind == "measurement" and entry.seal else ""
+        yield f"│ ledger entry {entry.index}: {entry.kind} at {entry.time}{under}"
+    logs = [file for file in result.inputs if file.origin == "trace"]
     branches = [
-        _tree(results, file["name"], seen) if file["origin"] == "result" else iter([_source_line(file)])
-        for file in result["inputs"]
+        _tree(results, file.name, seen) if file.origin == "result" else iter([_source_line(file)])
+        for file in result.inputs
         if file not in logs[_MOST_LOGS:]
     ]
     if len(logs) > _MOST_LOGS:
@@ -123,17 +160,17 @@ def _tree(results: dict[str, Any], name: str, seen: set[str]) -> Iterator[str]:
         yield from (("   " if last else "│  ") + line for line in branch)
 
 
-def _figure(value: Any, unit: str) -> str:
+def _figure(value: object, unit: str) -> str:
     return "none" if value is None else f"{value} {unit}".strip()
 
 
-def as_text(explanation: dict[str, Any]) -> str:
+def as_text(explanation: Explanation) -> str:
     lines = []
-    if claim := explanation["claim"]:
-        published, here = (_figure(claim[key], claim["unit"]) for key in ("published", "reproduced"))
+    if claim := explanation.claim:
+        published, here = _figure(claim.published, claim.unit), _figure(claim.reproduced, claim.unit)
         lines += [
-            f"{claim['id']}: {claim['title']}",
-            f"Published: {published}. Here: {here} [{claim['evidence']}], {claim['status']}. {claim['note']}".strip(),
+            f"{claim.id}: {claim.title}",
+            f"Published: {published}. Here: {here} [{claim.evidence}], {claim.status}. {claim.note}".strip(),
             "",
         ]
-    return "\n".join(map(printable, [*lines, *_tree(explanation["results"], explanation["result"], set())]))
+    return "\n".join(map(printable, [*lines, *_tree(explanation.results, explanation.result, set())]))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, sha256_bytes, sha256_file
+from cachecliff.records import Digest
 
 PACKAGE = Path(__file__).resolve().parents[1]
 HOME = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[2]
@@ -21,7 +22,7 @@ def find_file(name: str, root: Path = Path()) -> Path:
 
 
 @cache
-def code_digest() -> str:
+def code_digest() -> Digest:
     """One digest of the library's source. The command line only parses and prints, so it is left out."""
     names = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*") if path.is_file())
     skipped = {"__pycache__", "bundled", "cli"}

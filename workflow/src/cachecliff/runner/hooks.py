@@ -15,7 +15,7 @@ from cachecliff.records import Json
 from cachecliff.runner.closing import closing_summary
 from cachecliff.runner.dispatch import checks, rule_jobs
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
-from cachecliff.runner.dispatch.status import latest_attempts, still_running, wait_for_local_jobs
+from cachecliff.runner.dispatch.status import still_running, wait_for_local_jobs
 from cachecliff.runner.launch import DRIVEN, folder_lock, stop_planning
 
 # The config's `cluster` keys, as the resources that Snakemake's Slurm plugin reads.
@@ -63,9 +63,9 @@ def on_start(
 
 def _check_measurements(run: Run, live: Live, conda: bool) -> None:
     """Find in the first seconds what would stop a measurement hours later. The dispatcher checks again."""
-    last = {entry["subject"]: entry for entry in latest_attempts(ledger.read(run)).values()}
+    last = {entry.subject: entry for entry in ledger.latest_news(ledger.read(run)).values()}
     for subject, (settings, wanted) in live.items():
-        if subject not in last or last[subject].fields.get("state") == "retry":
+        if subject not in last or last[subject].state == "retry":
             job, protocol = Job.from_config(settings), Protocol.from_json(wanted)
             try:
                 checks.require_ready(run.root, job, protocol, in_job_environment=not conda)

@@ -8,15 +8,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
 
 from cachecliff import __version__
 from cachecliff.errors import CachecliffError
 from cachecliff.files import PARTIAL_SUFFIX, json_bytes, read_json, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts import ledger, manifest, signature, store
 from cachecliff.receipts.layout import Run
+from cachecliff.receipts.manifest import Environment, LedgerHead, Manifest, Predicate, read_manifest
 from cachecliff.receipts.steps import StepRecord
 from cachecliff.receipts.verify import STUDY_CONFIG
+from cachecliff.records import Json, encode
 from cachecliff.runner.home import HOME, code_digest
 from cachecliff.runner.step import read_record
 
@@ -32,23 +33,23 @@ def _git(*arguments: str) -> str | None:
     return done.stdout.strip() if done.returncode == 0 else None
 
 
-def _environment(run: Run) -> dict[str, Any]:
+def _environment(run: Run) -> Environment:
     packages = {"cachecliff": __version__, "python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(PackageNotFoundError):
             packages[name] = version(name)
     changes = _git("status", "--porcelain", "--", ":!results", ":!receipts")
-    return {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "code_sha256": code_digest(),
-        "git_revision": _git("rev-parse", "HEAD"),
-        "git_dirty": None if changes is None else bool(changes),
-        "study_config_sha256": sha256_file(own) if (own := run.root / STUDY_CONFIG).is_file() else None,
-        "packages": packages,
-    }
+    return Environment(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        code_sha256=code_digest(),
+        git_revision=_git("rev-parse", "HEAD"),
+        git_dirty=None if changes is None else bool(changes),
+        study_config_sha256=sha256_file(own) if (own := run.root / STUDY_CONFIG).is_file() else None,
+        packages=packages,
+    )
 
 
-def _checked_steps(run: Run, results: list[Path]) -> list[StepRecord]:
+def _checked_steps(run: Run, results: list[Path]) -> tuple[StepRecord, ...]:
     """Each step once, with its outputs as it wrote them and its small inputs in the store."""
     steps = {}
     for path in results:
@@ -72,7 +73,7 @@ def _checked_steps(run: Run, results: list[Path]) -> list[StepRecord]:
         for file in step.inputs:
             if file.origin == "result" and written.get(file.name) != file.sha256:
                 raise CachecliffError(f"{name} was made from a {file.name} that is not this run's. {_RERUN}")
-    return [steps[name] for name in sorted(steps)]
+    return tuple(steps[name] for name in sorted(steps))
 
 
 def _partial_files(run: Run) -> list[Path]:
@@ -82,9 +83,9 @@ def _partial_files(run: Run) -> list[Path]:
 def forget_stale_receipt(run: Run) -> None:
     """A failed or killed run can leave entries, objects and partial files, yet nothing for Snakemake to redo."""
     if run.staged.manifest.exists():
-        listed = read_json(run.staged.manifest)["predicate"]
+        listed = read_manifest(run.staged).predicate
         now = len(ledger.read(run)), store.digests(run)
-        if now != (listed["ledger"]["entries"], listed.get("objects")) or _partial_files(run):
+        if now != (listed.ledger.entries, listed.objects) or _partial_files(run):
             run.staged.manifest.unlink()
 
 
@@ -96,27 +97,23 @@ def _note_placed(run: Run, names: Iterable[str]) -> set[str]:
     return known
 
 
-def write_receipt(*, run: Run, results: list[Path], config: dict[str, Any]) -> None:
+def write_receipt(*, run: Run, results: list[Path], config: Json) -> None:
     steps = _checked_steps(run, results)
     with ledger.writing(run) as book:
-        config_sha256 = store.put(run, json_bytes(config))
-        statement = manifest.statement(
-            run.name, steps, book.entries, config_sha256, _environment(run), store.digests(run)
-        )
+        stored, head = store.put(run, json_bytes(config)), LedgerHead(len(book.entries), book.head)
+        made = Manifest.of(Predicate(run.name, stored, _environment(run), head, store.digests(run), steps))
     # Snakemake deletes the earlier manifest before `publish` starts.
     if run.manifest.exists():
-        _note_placed(run, manifest.subjects(read_json(run.manifest)))
-    data = json_bytes(statement)
-    write_whole(
-        run.staged.receipts / manifest.RESULT_SUMS, manifest.checksum_list(manifest.subjects(statement))
-    )
+        _note_placed(run, read_manifest(run).subjects)
+    data = json_bytes(encode(made))
+    write_whole(run.staged.receipts / manifest.RESULT_SUMS, manifest.checksum_list(made.subjects))
     signature.write_own_sums(run.staged, data, None)
     write_whole(run.staged.manifest, data)
 
 
 def publish(*, run: Run, results: list[Path], receipts: list[Path]) -> None:
     """Copy the finished run into place. Until this step, a failure leaves the earlier results as they were."""
-    listed = manifest.subjects(read_json(run.staged.manifest))
+    listed = read_manifest(run.staged).subjects
     # An earlier config's results go; a file that someone else put here stays, for `verify` to name.
     earlier = _note_placed(run, listed) - listed.keys()
     for path in list(run.results.rglob("*")):

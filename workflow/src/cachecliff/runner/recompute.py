@@ -129,7 +129,7 @@ def _run_worker(scratch: Path, jobs: list[dict[str, Any]]) -> None:
 
 
 def _same_software(history: History, step: StepRecord) -> bool:
-    recorded = history.manifest.environment["packages"]
+    recorded = history.manifest.predicate.environment.packages
     try:
         alike = all(
             version(name) == recorded.get(name) for name in ("matplotlib", "numpy", "pandas", "seaborn")

@@ -6,15 +6,15 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_json, replacing, sha256_file, write_whole
 from cachecliff.receipts.layout import Run
-from cachecliff.receipts.steps import MARKS, Input, Mark, Origin, Output, StepRecord
+from cachecliff.receipts.steps import MARKS, Input, Mark, Origin, Output, StepRecord, parsed_logs
+from cachecliff.records import Json, decode, encode
 from cachecliff.runner.home import HOME, code_digest
 from cachecliff.runner.step_ids import resolve
 
@@ -28,8 +28,20 @@ class Call:
     """`function` is a step's id. Its function takes files and parameters by keyword."""
 
     function: str
-    parameters: dict[str, Any]
+    parameters: Json
     mark: Mark
+
+
+@dataclass(frozen=True)
+class _Kept:
+    step: StepRecord
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LeftError:
+    message: str
+    exit_code: int
 
 
 def _each(files: Files) -> Iterator[tuple[str, Path]]:
@@ -51,19 +63,23 @@ def record_path(run: Run, name: str) -> Path:
 
 def read_record(run: Run, name: str) -> tuple[StepRecord, list[tuple[Input, Path]]]:
     """The record of the step that wrote a result, and where on this machine each of its inputs was."""
-    saved = read_json(record_path(run, name))
-    step = StepRecord.from_json(saved["step"])
-    return step, list(zip(step.inputs, map(Path, saved["paths"]), strict=True))
+    kept = decode(_Kept, read_json(path := record_path(run, name)), path)
+    return kept.step, list(zip(kept.step.inputs, map(Path, kept.paths), strict=True))
 
 
-def forget_stale_results(run: Run) -> None:
+def stale_results(run: Run) -> list[Path]:
     """Snakemake goes by modification time, so it would miss an input that an older file has replaced."""
     digest, records = cache(sha256_file), run.work / "records"
-    for record in records.rglob("*.json"):
-        name = record.relative_to(records).as_posix().removesuffix(".json")
-        for file, path in read_record(run, name)[1]:
-            if file.origin != "result" and path.is_file() and digest(path) != file.sha256:
-                (run.staged.results / name).unlink(missing_ok=True)
+    names = (path.relative_to(records).as_posix().removesuffix(".json") for path in records.rglob("*.json"))
+    return [
+        run.staged.results / name
+        for name in sorted(names)
+        if (run.staged.results / name).exists()
+        and any(
+            file.origin != "result" and path.is_file() and digest(path) != file.sha256
+            for file, path in read_record(run, name)[1]
+        )
+    ]
 
 
 def _describe(run: Run, argument: str, path: Path) -> Input:
@@ -92,6 +108,28 @@ def _inherited_mark(run: Run, file: Input) -> Mark:
     return written.mark
 
 
+def _as_read(read: list[tuple[Input, Path]], results: list[Path]) -> tuple[Input, ...]:
+    """The inputs under the digests of the bytes that the step parsed.
+
+    A log may grow while it is read, and its reader reports the digest of what it took. Any other input must
+    be as it was before the step.
+    """
+    logs = {(path.name, file.sha256) for file, path in read if file.origin == "trace"}
+    parsed = {log for result in results for log in parsed_logs(read_json(result))} if logs else set()
+    digests, grown = {digest for _, digest in parsed}, parsed - logs
+    files = []
+    for file, path in read:
+        if file.origin == "trace" and parsed:
+            later = [digest for name, digest in grown if name == path.name]
+            found = [file.sha256] if file.sha256 in digests else later
+        else:
+            found = [file.sha256] if sha256_file(path) == file.sha256 else []
+        if len(found) != 1:
+            raise CachecliffError(f"{path} changed while it was being read. Run again, or on a copy of it.")
+        files.append(replace(file, sha256=found[0]))
+    return tuple(files)
+
+
 def run_step(run: Run, call: Call, inputs: Files, outputs: Files) -> None:
     function = resolve(call.function)
     stateful = "run" in inspect.signature(function).parameters
@@ -105,7 +143,7 @@ def run_step(run: Run, call: Call, inputs: Files, outputs: Files) -> None:
         partial = {path: stack.enter_context(replacing(path)) for _, path in _each(outputs)}
         arguments = as_arguments(inputs, Path) | as_arguments(outputs, partial.__getitem__)
         function(**arguments, **call.parameters, **({"run": run} if stateful else {}))
-        written = [
+        written = tuple(
             Output(
                 argument,
                 path.relative_to(run.staged.results).as_posix(),
@@ -114,19 +152,23 @@ def run_step(run: Run, call: Call, inputs: Files, outputs: Files) -> None:
                 max(mark, "tolerance", key=MARKS.index) if path.suffix in {".svg", ".png"} else mark,
             )
             for argument, path in _each(outputs)
-        ]
-        lists = [argument for argument, names in {**inputs, **outputs}.items() if not isinstance(names, str)]
-        files = [file for file, _ in read]
+        )
+        lists = tuple(key for key, names in {**inputs, **outputs}.items() if not isinstance(names, str))
+        files = _as_read(read, [partial[path] for path in partial if path.suffix == ".json"])
         record = StepRecord(call.function, call.parameters, code_digest(), stateful, lists, files, written)
-        saved = json_bytes({"step": record, "paths": [str(path) for _, path in read]})
+        saved = json_bytes(encode(_Kept(record, tuple(str(path) for _, path in read))))
         for output in written:
             write_whole(record_path(run, output.name), saved)
 
 
 def leave_error(run: Run, error: CachecliffError) -> None:
     """Keep a failure's message where `cachecliff run` finds it: Snakemake passes on only that a job failed."""
-    left = {"message": str(error), "exit_code": error.exit_code}
+    left = encode(LeftError(str(error), error.exit_code))
     write_whole(run.work / "errors" / f"{os.getpid()}.json", json_bytes(left))
+
+
+def errors_left(run: Run) -> list[LeftError]:
+    return [decode(LeftError, read_json(path), path) for path in sorted(run.work.glob("errors/*.json"))]
 
 
 def main(call_json: str, files_json: str) -> None:

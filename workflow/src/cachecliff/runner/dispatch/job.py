@@ -5,11 +5,12 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from cachecliff.errors import InputError, unknown_name
+from cachecliff.receipts.entries import RequestEntry
 from cachecliff.receipts.layout import Run
-from cachecliff.receipts.ledger import Entry
+from cachecliff.records import Json, decode
 
 # The workflow sets this to `slurm`. As a rule's parameter it would rerun steps whenever the profile changed.
 EXECUTOR_VARIABLE = "CACHECLIFF_EXECUTOR"
@@ -36,7 +37,7 @@ class Job:
     qos: str | None = None
     gpu_type: str | None = None
     constraint: str | None = None
-    time_limit_min: int = 30
+    time_limit_min: float = 30
     setup: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -47,12 +48,11 @@ class Job:
                 )
 
     @classmethod
-    def from_config(cls, settings: dict[str, Any]) -> "Job":
+    def from_config(cls, settings: Json) -> "Job":
         executor = os.environ.get(EXECUTOR_VARIABLE, "local")
         if executor not in ("local", "slurm"):
             raise unknown_name(EXECUTOR_VARIABLE, executor, ["local", "slurm"])
-        fields: dict[str, Any] = settings | {"executor": executor, "setup": tuple(settings.get("setup", ()))}
-        return cls(**fields)
+        return decode(cls, settings | {"executor": executor}, "the job's settings")
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,9 @@ class Attempt:
     executor: Executor
 
     @classmethod
-    def of(cls, run: Run, entry: Entry) -> "Attempt | None":
+    def of(cls, run: Run, entry: RequestEntry) -> "Attempt | None":
         """None for an imported file, which had no job."""
-        fields = entry.fields
-        return cls(run, fields["job_name"], fields["executor"]) if "job_name" in fields else None
+        return cls(run, entry.job_name, entry.executor) if entry.job_name and entry.executor else None
 
     @property
     def folder(self) -> Path:

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, write_whole
 from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger, seal, store
-from cachecliff.receipts.attempts import Request, standing
+from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, News, RequestEntry, SealEntry
 from cachecliff.receipts.layout import Run
-from cachecliff.receipts.ledger import Entry, Kind
+from cachecliff.records import Digest, Json
 from cachecliff.runner.dispatch import local, slurm
 from cachecliff.runner.dispatch.checks import require_ready
 from cachecliff.runner.dispatch.job import Attempt, Job, Sighting
@@ -32,22 +34,24 @@ _ENDING_LIMIT_S = 40
 _FILE_LATENCY_S = 45
 
 
-def measure_once(run: Run, request: Request, job: dict[str, Any]) -> str:
+def measure_once(run: Run, request: Request, job: Json) -> Digest:
     """The digest of the request's stored measurement. `job` holds the campaign's settings from the config."""
     with request_lock(run, request.digest):
         with ledger.writing(run) as book:
             _require_seal(book, request)
-            last = standing(book.entries, request.digest).entry
+            last = ledger.latest_news(book.entries).get(request.digest)
         try:
-            if last and last.fields.get("state") in UNDER_WAY:
+            if isinstance(last, AttemptEntry) and last.state in UNDER_WAY:
                 last = follow(run, last)
-            if last is None or last.fields.get("state") == "retry" or last.fields.get("resumable"):
-                last = follow(run, _start(run, request, Job.from_config(job)))
+            if last is None or (isinstance(last, AttemptEntry) and (last.state == "retry" or last.resumable)):
+                last = follow(
+                    run, _start(run, request, Job.from_config(job), last.attempt + 1 if last else 1)
+                )
         except KeyboardInterrupt:
             raise CachecliffError(f"stopped waiting for {request.subject!r}. Its job goes on.") from None
-    if last["kind"] != "measurement":
+    if isinstance(last, AttemptEntry):
         raise CachecliffError(failure_message(run, last))
-    return str(last["measurement"])
+    return last.measurement
 
 
 @contextmanager
@@ -60,14 +64,14 @@ def request_lock(run: Run, request_digest: str, wait: bool = True) -> Iterator[N
 
 
 def _require_seal(book: ledger.Writer, request: Request) -> None:
-    if request.seal is None and not ledger.select(book.entries, "seal", subject=request.subject):
+    if request.seal is None and not ledger.select(book.entries, SealEntry, subject=request.subject):
         return
     sealed = seal.require(book.run, book.entries, request.subject, request.seal or "none")
     if sealed["protocol"] != request.protocol:
         raise CachecliffError(f"test {request.subject!r}: the protocol to be run is not the sealed one.")
 
 
-def _start(run: Run, request: Request, job: Job) -> Entry:
+def _start(run: Run, request: Request, job: Job, number: int) -> AttemptEntry:
     protocol = Protocol.from_json(request.protocol)
     try:
         require_ready(run.root, job, protocol)
@@ -83,16 +87,17 @@ def _start(run: Run, request: Request, job: Job) -> Entry:
 
     with ledger.writing(run) as book:
         _require_seal(book, request)
-        started = book.append(
-            "attempt",
-            request.subject,
-            request=request.digest,
-            attempt=standing(book.entries, request.digest).attempt + 1,
-            seal=request.seal,
-            state="started",
-            executor=job.executor,
-            device=protocol.device,
-            job_name=name,
+        started = book.add(
+            AttemptEntry(
+                subject=request.subject,
+                seal=Digest(request.seal) if request.seal else None,
+                request=Digest(request.digest),
+                attempt=number,
+                executor=job.executor,
+                device=protocol.device,
+                job_name=name,
+                state="started",
+            )
         )
     sealed = store.path_of(run, request.seal).absolute() if request.seal else None
     if job.executor == "local":
@@ -110,27 +115,25 @@ def _start(run: Run, request: Request, job: Job) -> Entry:
     return _record(run, started, state="submitted", job=job_id)
 
 
-def _record(run: Run, earlier: Entry, kind: Kind = "attempt", **news: Any) -> Entry:
+def _record(run: Run, earlier: AttemptEntry, **news: Any) -> AttemptEntry:
     """The next entry of the attempt that `earlier` belongs to."""
-    carried = ("request", "attempt", "seal", "executor", "device", "job_name", "job")
-    details = {key: earlier[key] for key in carried if key in earlier.fields} | news
     with ledger.writing(run) as book:
-        return book.append(kind, earlier["subject"], **details)
+        return book.add(replace(earlier, **news))
 
 
-def look(attempt: Attempt, entry: Entry) -> Sighting:
+def look(attempt: Attempt, entry: RequestEntry) -> Sighting:
     find = slurm.look if attempt.executor == "slurm" else local.look
-    return find(attempt, entry.fields.get("job"))
+    return find(attempt, entry.job)
 
 
-def follow(run: Run, entry: Entry) -> Entry:
+def follow(run: Run, entry: AttemptEntry) -> News:
     """Wait for an attempt that is under way, and enter how it ended. The caller holds the request's lock."""
     attempt = Attempt.of(run, entry)
     if attempt is None:
         return _record(run, entry, state="failed", reason="the import was interrupted", resumable=True)
     seen = Sighting(None, "ended")
     for seen in _watch(attempt, entry):
-        if entry["state"] == "started" and (job_id := seen.job_id or _claimant(attempt)):
+        if entry.state == "started" and (job_id := seen.job_id or _claimant(attempt)):
             if attempt.executor == "slurm":
                 slurm.finish_submission(attempt, job_id)
             entry = _record(run, entry, state="submitted", job=job_id)
@@ -141,7 +144,7 @@ def follow(run: Run, entry: Entry) -> Entry:
 
     # Taking the claim proves that the probe never started, and stops a job that turns up late.
     never_started = claim(attempt.folder, _GIVEN_UP) or _text(attempt.folder / CLAIM) == _GIVEN_UP
-    if never_started and entry["state"] == "started":
+    if never_started and entry.state == "started":
         return _fail(attempt, entry, "the run was stopped before it submitted the job", resumable=True)
     if refusal := _text(attempt.folder / REFUSAL):
         told = "an error" if "/" in refusal else refusal
@@ -150,9 +153,9 @@ def follow(run: Run, entry: Entry) -> Entry:
     return _fail(attempt, entry, f"the job {seen.detail}", resumable)
 
 
-def _is_free(entry: Entry) -> bool:
+def _is_free(entry: AttemptEntry) -> bool:
     """A local CPU job costs nothing, so one that gave no data is attempted again without being asked for."""
-    return (entry["executor"], entry["device"]) == ("local", "cpu")
+    return (entry.executor, entry.device) == ("local", "cpu")
 
 
 def _text(path: Path) -> str:
@@ -163,7 +166,7 @@ def _claimant(attempt: Attempt) -> str:
     return _text(attempt.folder / CLAIM).replace(_GIVEN_UP, "")
 
 
-def _watch(attempt: Attempt, entry: Entry) -> Iterator[Sighting]:
+def _watch(attempt: Attempt, entry: AttemptEntry) -> Iterator[Sighting]:
     """Each sighting of the job, until there is nothing more to wait for."""
     pause_s, output = 0.25, attempt.folder / MEASUREMENT
     heard_s = working_s = time.monotonic()
@@ -173,7 +176,7 @@ def _watch(attempt: Attempt, entry: Entry) -> Iterator[Sighting]:
         except slurm.SlurmError as error:
             if time.monotonic() - heard_s > _SILENCE_LIMIT_S or not shutil.which("squeue"):
                 raise CachecliffError(
-                    f"{error} The job for {entry['subject']!r} may still be running: run again to attach to it."
+                    f"{error} The job for {entry.subject!r} may still be running: run again to attach to it."
                 ) from None
         else:
             heard_s = time.monotonic()
@@ -195,7 +198,7 @@ def _watch(attempt: Attempt, entry: Entry) -> Iterator[Sighting]:
         time.sleep(1)
 
 
-def _collect(attempt: Attempt, entry: Entry) -> Entry:
+def _collect(attempt: Attempt, entry: AttemptEntry) -> News:
     from cachecliff.probe.measurement import read_measurement
 
     path = attempt.folder / MEASUREMENT
@@ -204,16 +207,18 @@ def _collect(attempt: Attempt, entry: Entry) -> Entry:
     except InputError as error:
         write_whole(attempt.folder / REFUSAL, str(error).encode())
         return _fail(attempt, entry, "the job's measurement is damaged or incomplete", resumable=False)
-    measured = Request(entry["subject"], found.protocol.to_json())
-    if found.seal != entry["seal"] or measured.digest != entry["request"]:
+    measured = Request(entry.subject, found.protocol.to_json())
+    if found.seal != entry.seal or measured.digest != entry.request:
         return _fail(attempt, entry, "the job's measurement names another seal or protocol", resumable=False)
     digest = store.put(attempt.run, path.read_bytes())
-    done = _record(attempt.run, entry, "measurement", measurement=digest, evidence=found.evidence)
+    same = {one.name: getattr(entry, one.name) for one in fields(RequestEntry) if one.name != "kind"}
+    with ledger.writing(attempt.run) as book:
+        done = book.add(MeasurementEntry(**same, measurement=digest, evidence=found.evidence))
     _unlink_library(attempt)
     return done
 
 
-def _fail(attempt: Attempt, entry: Entry, reason: str, resumable: bool) -> Entry:
+def _fail(attempt: Attempt, entry: AttemptEntry, reason: str, resumable: bool) -> AttemptEntry:
     failed = _record(attempt.run, entry, state="failed", reason=reason, resumable=resumable)
     _unlink_library(attempt)
     return failed
@@ -228,20 +233,20 @@ def retry_command(run: Run, subject: str) -> str:
     return f"cachecliff retry {subject}" + ("" if run.name == "local" else f" --name {run.name}")
 
 
-def failure_message(run: Run, failed: Entry) -> str:
-    subject, job = failed["subject"], failed.fields.get("job")
+def failure_message(run: Run, failed: AttemptEntry) -> str:
+    subject, job, reason = failed.subject, failed.job, failed.reason or ""
     lines = [
-        f"attempt {failed['attempt']} to measure {subject!r}{f' (job {job})' if job else ''} failed: "
-        f"{failed['reason'].rstrip('.')}."
+        f"attempt {failed.attempt} to measure {subject!r}{f' (job {job})' if job else ''} failed: "
+        f"{reason.rstrip('.')}."
     ]
     if attempt := Attempt.of(run, failed):
         said = [
             line for line in _text(attempt.log).splitlines() if not re.match(r"submitit (INFO|WARN)", line)
         ]
         detail = _text(attempt.folder / REFUSAL) or "".join(said[-1:])
-        lines += [detail[:500]] if detail and detail not in failed["reason"] else []
+        lines += [detail[:500]] if detail and detail not in reason else []
         lines += [f"Log: {attempt.log}"] if attempt.log.exists() else []
-    if failed.fields.get("resumable"):
+    if failed.resumable:
         lines.append("The attempt is in the ledger. Run again to make a new one.")
     else:
         lines.append(f"The attempt is in the ledger. To allow another: {retry_command(run, subject)}")

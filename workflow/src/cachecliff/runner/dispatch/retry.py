@@ -2,10 +2,10 @@
 
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.receipts import ledger, store
+from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry
 from cachecliff.receipts.layout import Run
 from cachecliff.runner.dispatch.job import Attempt
 from cachecliff.runner.dispatch.once import UNDER_WAY, follow, look, request_lock
-from cachecliff.runner.dispatch.status import latest_attempts
 
 
 def allow_retry(run: Run, subject: str) -> int:
@@ -13,14 +13,14 @@ def allow_retry(run: Run, subject: str) -> int:
     if not run.ledger.is_dir():
         raise InputError(f"{run.ledger}: run {run.name!r} has no ledger. Check --dir and --name.")
     entries = ledger.read(run)
-    if subject not in (known := {entry["subject"] for entry in entries}):
+    if subject not in (known := {entry.subject for entry in entries}):
         unknown = unknown_name("test or training campaign", subject, known)
         raise InputError(f"{unknown} A test enters the ledger once its training gives a prediction to seal.")
-    own = [entry for entry in latest_attempts(entries).values() if entry["subject"] == subject]
+    own = [entry for entry in ledger.latest_news(entries).values() if entry.subject == subject]
     if not own:
         raise InputError(f"{subject!r} has had no attempt, so there is nothing to retry.")
-    request, attempt = own[-1]["request"], Attempt.of(run, own[-1])
-    if own[-1].fields.get("state") in UNDER_WAY and attempt and (seen := look(attempt, own[-1])).alive:
+    request, attempt = own[-1].request, Attempt.of(run, own[-1])
+    if own[-1].state in UNDER_WAY and attempt and (seen := look(attempt, own[-1])).alive:
         raise CachecliffError(
             f"job {seen.job_id} for {subject!r} is still {seen.state}. Let it finish, or cancel it first: "
             f"{attempt.how_to_cancel(seen.job_id)}"
@@ -33,18 +33,20 @@ def allow_retry(run: Run, subject: str) -> int:
 
 
 def _enter_retry(run: Run, subject: str, request: str) -> int:
-    last = latest_attempts(ledger.read(run))[request]
-    if last.fields.get("state") in UNDER_WAY:
+    last = ledger.latest_news(ledger.read(run))[request]
+    if isinstance(last, AttemptEntry) and last.state in UNDER_WAY:
         # The job ended while no run was watching. It may have left a measurement.
         last = follow(run, last)
-    if last["kind"] == "measurement" and not store.get_json(run, last["measurement"])["inconclusive"]:
+    if isinstance(last, MeasurementEntry) and not store.get_json(run, last.measurement)["inconclusive"]:
         raise CachecliffError(
             f"{subject!r} has a conclusive measurement, which is never taken again. "
             "To measure afresh, give it a new id in the config, or run with a new --name."
         )
-    if last.fields.get("state") != "retry":
+    if last.state != "retry":
         with ledger.writing(run) as book:
-            book.append(
-                "attempt", subject, request=request, attempt=last["attempt"], seal=last["seal"], state="retry"
+            book.add(
+                AttemptEntry(
+                    subject=subject, seal=last.seal, request=last.request, attempt=last.attempt, state="retry"
+                )
             )
-    return int(last["attempt"]) + 1
+    return last.attempt + 1

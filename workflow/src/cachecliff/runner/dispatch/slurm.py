@@ -56,10 +56,10 @@ def ask(*command: str) -> str:
     return done.stdout
 
 
-def options(job: Job, device: str) -> dict[str, str | int]:
+def options(job: Job, device: str) -> dict[str, str | float]:
     """The resource request, by sbatch's names."""
     gres = ":".join(filter(None, ["gpu", job.gpu_type, "1"])) if device == "cuda" else None
-    wanted: dict[str, str | int | None] = {
+    wanted: dict[str, str | float | None] = {
         "partition": job.partition,
         "account": job.account,
         "qos": job.qos,

@@ -7,8 +7,9 @@ from typing import Literal
 
 from cachecliff.errors import InputError
 from cachecliff.receipts import ledger, store
+from cachecliff.receipts.entries import MeasurementEntry, News, SealEntry
 from cachecliff.receipts.layout import Run
-from cachecliff.receipts.ledger import Entry
+from cachecliff.records import Document, always
 from cachecliff.runner.dispatch import local, slurm
 from cachecliff.runner.dispatch.job import Attempt
 from cachecliff.runner.dispatch.once import UNDER_WAY, look, retry_command
@@ -25,17 +26,19 @@ class Row:
     state: State
     detail: str
     seal: str | None
-    attempt: int | None = None
-    executor: str | None = None
-    job: str | None = None
-    log: str | None = None
-    cancel: str | None = None
+    attempt: int | None = always(None)
+    executor: str | None = always(None)
+    job: str | None = always(None)
+    log: str | None = always(None)
+    cancel: str | None = always(None)
 
 
-def latest_attempts(entries: list[Entry]) -> dict[str, Entry]:
-    """The last word on each request, in the order in which those words were entered."""
-    latest = {entry["request"]: entry for entry in entries if "request" in entry.fields}
-    return dict(sorted(latest.items(), key=lambda item: item[1]["index"]))
+@dataclass(frozen=True)
+class Status(Document):
+    KIND = "status"
+    run: str
+    subjects: tuple[Row, ...]
+    logs: str
 
 
 def read_status(run: Run) -> list[Row]:
@@ -43,29 +46,29 @@ def read_status(run: Run) -> list[Row]:
     if not run.ledger.is_dir():
         raise InputError(f"{run.ledger}: run {run.name!r} has not started. Check --dir and --name.")
     entries = ledger.read(run)
-    seals = {entry["subject"]: entry["seal"] for entry in ledger.select(entries, "seal")}
-    attempts = list(latest_attempts(entries).values())
+    seals = {entry.subject: entry.seal for entry in ledger.select(entries, SealEntry)}
+    attempts = list(ledger.latest_news(entries).values())
     rows = []
-    for subject in sorted({entry["subject"] for entry in entries}):
-        own = [entry for entry in attempts if entry["subject"] == subject]
-        shown = [entry for entry in own[:-1] if entry.fields.get("state") in UNDER_WAY] + own[-1:]
+    for subject in sorted({entry.subject for entry in entries}):
+        own = [entry for entry in attempts if entry.subject == subject]
+        shown = [entry for entry in own[:-1] if entry.state in UNDER_WAY] + own[-1:]
         rows += [_row(run, entry, seals.get(subject)) for entry in shown]
         rows += [] if own else [Row(subject, "sealed", "", seals.get(subject))]
     return rows
 
 
-def _row(run: Run, entry: Entry, seal: str | None) -> Row:
-    subject, attempt, job_id = entry["subject"], Attempt.of(run, entry), entry.fields.get("job")
+def _row(run: Run, entry: News, seal: str | None) -> Row:
+    subject, attempt, job_id = entry.subject, Attempt.of(run, entry), entry.job
     state: State
     cancel = None
     retry = f"To allow another attempt: {retry_command(run, subject)}"
-    if entry["kind"] == "measurement":
-        noise = store.get_json(run, entry["measurement"])["inconclusive"]
-        state, detail = "done", f"inconclusive: {noise}. {retry}" if noise else entry["evidence"]
-    elif entry["state"] == "failed":
-        advice = "The next run attempts it again." if entry.fields.get("resumable") else retry
-        state, detail = "failed", f"{entry['reason'].rstrip('.')}. {advice}"
-    elif entry["state"] == "retry" or attempt is None:
+    if isinstance(entry, MeasurementEntry):
+        noise = store.get_json(run, entry.measurement)["inconclusive"]
+        state, detail = "done", f"inconclusive: {noise}. {retry}" if noise else entry.evidence
+    elif entry.state == "failed":
+        advice = "The next run attempts it again." if entry.resumable else retry
+        state, detail = "failed", f"{(entry.reason or '').rstrip('.')}. {advice}"
+    elif entry.state == "retry" or attempt is None:
         state, detail = "retry", "the next run makes a new attempt"
     else:
         try:
@@ -84,14 +87,12 @@ def _row(run: Run, entry: Entry, seal: str | None) -> Row:
             else:
                 state, detail = "failed", f"the job {seen.detail}. The next run records that."
     log = str(attempt.log) if attempt and (cancel or attempt.log.exists()) else None
-    return Row(
-        subject, state, detail, seal, entry["attempt"], entry.fields.get("executor"), job_id, log, cancel
-    )
+    return Row(subject, state, detail, seal, entry.attempt, entry.executor, job_id, log, cancel)
 
 
 def still_running(run: Run) -> str:
     """What to tell someone whose run has just stopped. Empty if it left no job."""
-    waiting = [e for e in latest_attempts(ledger.read(run)).values() if e.fields.get("state") in UNDER_WAY]
+    waiting = [e for e in ledger.latest_news(ledger.read(run)).values() if e.state in UNDER_WAY]
     lines = [
         f"  {row.subject}: job {row.job} is {row.state}. To cancel it: {row.cancel}"
         for row in (_row(run, entry, None) for entry in waiting)
@@ -102,9 +103,9 @@ def still_running(run: Run) -> str:
 
 def wait_for_local_jobs(run: Run) -> None:
     """A probe left running by a stopped run needs this machine quiet, so nothing starts until it has ended."""
-    for entry in latest_attempts(ledger.read(run)).values():
+    for entry in ledger.latest_news(ledger.read(run)).values():
         attempt = Attempt.of(run, entry)
         if attempt and attempt.executor == "local" and (seen := local.look(attempt, None)).alive:
-            print(f"Waiting for job {seen.job_id}, which is measuring {entry['subject']}.", file=sys.stderr)
+            print(f"Waiting for job {seen.job_id}, which is measuring {entry.subject}.", file=sys.stderr)
             while local.look(attempt, None).alive:
                 time.sleep(0.2)
