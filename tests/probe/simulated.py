@@ -1,10 +1,12 @@
 """A simulated cache with a known cliff, which yields measurements as the probes do."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cachecliff.evidence import Evidence
-from cachecliff.probe import campaign
-from cachecliff.probe.measurement import assemble
+from cachecliff.probe.experiments.survival.sweeps import BINS, plan
+from cachecliff.probe.measurement import judged, with_curves
 
 LINES = 2048
 
@@ -15,13 +17,14 @@ def logistic(pollution, half, width):
 
 
 def simulated_measurement(
-    protocol, name, half_points, *, l2_bytes=None, seal=None, noise=0.02, width=0.1, seed=0
+    protocol, name, half_points, *, l2_bytes=None, seal=None, noise=0.02, width=0.1, seed=0, arms=None
 ):
     """The JSON of a whole synthetic measurement.
 
     `half_points` gives each blob's true half-survival point as a share of the L2, in the order of
     `protocol.blobs` or as a dict by blob share; None is a blob that never falls. `noise` is the standard
     deviation of one repeat's survival and `width` the logistic scale of the cliff, as a share of the L2.
+    `arms` maps an arm to the factor by which its half points differ.
     """
     l2_bytes = l2_bytes or protocol.l2_bytes or {"cpu": 2**20, "cuda": 96 * 2**20}[protocol.device]
     if not isinstance(half_points, dict):
@@ -31,13 +34,17 @@ def simulated_measurement(
         half = half_points[sweep.blob]
         if half is None or sweep.arm in ("protected", "delay-only"):
             return 1.0
-        return logistic(pollution_bytes / l2_bytes, half, width)
+        return logistic(pollution_bytes / l2_bytes, half * (arms or {}).get(sweep.arm, 1), width)
 
     readings = simulated_readings(protocol, l2_bytes, survival, noise, seed)
     device = {"name": name, "l2_bytes": l2_bytes}
     if protocol.device == "cuda":
         device["compute_capability"] = "8.9"
-    return assemble(protocol, device, readings, Evidence.SYNTHETIC) | {"seal": seal}
+    return assemble(protocol, device, readings) | {"seal": seal}
+
+
+def assemble(protocol, device, readings):
+    return judged(replace(with_curves(protocol, device, readings), evidence=Evidence.SYNTHETIC))
 
 
 def simulated_readings(protocol, l2_bytes, survival, noise=0.02, seed=0):
@@ -51,12 +58,13 @@ def simulated_readings(protocol, l2_bytes, survival, noise=0.02, seed=0):
             return {"chase_ns": (4_000 + 8_000 * missed[1]).clip(1).astype(np.int64), "whole_ns": whole_ns}
         # The references are not pure, as on a GPU whose far hits are about as slow as its near misses.
         slow = (LINES * (0.1 + 0.8 * missed[1])).clip(0, LINES).astype(np.int64)
-        counts = np.zeros((protocol.repeats, campaign.BINS), np.int64)
+        counts = np.zeros((protocol.repeats, BINS), np.int64)
         counts[:, 17], counts[:, 40] = LINES - slow, slow
         return {"latency_counts": counts, "whole_ns": whole_ns}
 
     return {
         sweep: {level: columns(survival(sweep, level)) for level in sweep.pollution_bytes}
         | {"hit": columns(1), "miss": columns(0)}
-        for sweep in campaign.curve_sweeps(protocol, l2_bytes) + campaign.control_sweeps(protocol, l2_bytes)
+        for part in plan(protocol, l2_bytes)
+        for sweep in part
     }

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from cachecliff.evidence import Evidence
 from cachecliff.probe import Protocol
-from cachecliff.probe.analysis import analyse
-from cachecliff.probe.campaign import curve_sweeps
-from cachecliff.probe.measurement import assemble, parse_measurement
-from probe.simulated import logistic, simulated_measurement, simulated_readings
+from cachecliff.probe.experiments.survival.curves import analyse
+from cachecliff.probe.experiments.survival.sweeps import plan
+from cachecliff.probe.measurement import parse_measurement
+from probe.simulated import assemble, logistic, simulated_measurement, simulated_readings
 
 L2 = 2**20
 
@@ -19,7 +18,7 @@ def curve_of(survival, protocol=None, noise=0.0, seed=0):
     """`survival` maps pollution, as a share of the L2, to the share of the blob that is left."""
     protocol = protocol or one_blob()
     readings = simulated_readings(protocol, L2, lambda _, size: survival(size / L2), noise, seed)
-    sweep = curve_sweeps(protocol, L2)[0]
+    sweep = plan(protocol, L2)[0][0]
     return analyse(sweep, readings[sweep], protocol)
 
 
@@ -99,7 +98,7 @@ def test_a_blob_that_never_fits_has_no_half_point():
 def test_repeats_that_lost_the_core_do_not_move_the_point():
     protocol = one_blob()
     readings = simulated_readings(protocol, L2, lambda _, size: logistic(size / L2, 0.55, 0.15))
-    sweep, rng = curve_sweeps(protocol, L2)[0], np.random.default_rng(0)
+    sweep, rng = plan(protocol, L2)[0][0], np.random.default_rng(0)
     for columns in readings[sweep].values():
         columns["chase_ns"][rng.choice(protocol.repeats, 3, replace=False)] += 4_000_000
     curve = analyse(sweep, readings[sweep], protocol)
@@ -110,7 +109,7 @@ def test_repeats_that_lost_the_core_do_not_move_the_point():
 def test_references_that_overlap_give_no_curve():
     protocol = one_blob()
     readings = simulated_readings(protocol, L2, lambda _, size: logistic(size / L2, 0.5, 0.1))
-    sweep = curve_sweeps(protocol, L2)[0]
+    sweep = plan(protocol, L2)[0][0]
     readings[sweep]["hit"]["chase_ns"][::3] *= 3
     curve = analyse(sweep, readings[sweep], protocol)
     assert (curve.sampled, curve.noise) == (None, "the hit and miss references overlap")
@@ -125,7 +124,7 @@ def test_noise_makes_the_campaign_inconclusive_and_scores_nothing():
 def test_a_blob_that_decays_while_idle_makes_the_campaign_inconclusive():
     protocol = one_blob()
     readings = simulated_readings(protocol, L2, lambda _, size: logistic(size / L2, 0.5, 0.2))
-    document = assemble(protocol, {"name": "Simulated", "l2_bytes": L2}, readings, Evidence.SYNTHETIC)
+    document = assemble(protocol, {"name": "Simulated", "l2_bytes": L2}, readings)
     assert "something else is using the cache" in document["inconclusive"]
     assert document["curves"][0]["low_confidence"]
 
@@ -145,10 +144,10 @@ def test_byte_true_rule(counted, verdict):
         return 1 if sweep.arm == "delay-only" else logistic(size / L2, 0.5, 0.1)
 
     readings = simulated_readings(protocol, L2, timed)
-    sweep = curve_sweeps(protocol, L2)[0]
+    sweep = plan(protocol, L2)[0][0]
     for size in sweep.pollution_bytes:
         fetched = round(sweep.blob_bytes * (1 - counted(size / L2)))
         readings[sweep][size]["dram_read_bytes"] = np.full(protocol.repeats, fetched)
     device = {"name": "Simulated", "l2_bytes": L2, "compute_capability": "8.9"}
-    measurement = parse_measurement(assemble(protocol, device, readings, Evidence.SYNTHETIC))
+    measurement = parse_measurement(assemble(protocol, device, readings))
     assert measurement.byte_true_verdict == verdict

@@ -104,13 +104,6 @@ def test_a_failed_campaign_leaves_the_old_file(cli, monkeypatch, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_set_conflict_cannot_be_run(cli, tmp_path):
-    (tmp_path / "p.json").write_text('{"kind": "set-conflict"}')
-    run = cli("probe", "--protocol", "p.json", "-o", "m.json")
-    assert (run.code, (tmp_path / "m.json").exists()) == (2, False)
-    assert "its kernel has not been written" in run.err
-
-
 def test_cuda_without_a_gpu_is_an_error_not_a_fallback(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "cachecliff.probe", "--device", "cuda", "-o", "m.json"],

@@ -1,16 +1,20 @@
-"""The survival probe: a producer writes a blob, a polluter reads other memory, a consumer times the blob.
+"""The probe: experiments on a CPU's or a GPU's L2, each of which can be sealed before it runs.
 
 Importing this needs only the standard library. Measuring needs NumPy and the device's own back end.
 """
 
 import platform
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
 
 from cachecliff import __version__
 from cachecliff.errors import InputError
+from cachecliff.probe.experiments import experiment
 from cachecliff.probe.protocol import Protocol
+from cachecliff.records import Digest, Json
 
 __all__ = ["Protocol", "measure"]
 
@@ -20,36 +24,31 @@ _NEEDS = {
 }
 
 
-def measure(protocol: Protocol, seal_sha256: str | None = None) -> dict[str, Any]:
-    """Run a campaign and return the JSON of its measurement, which names the seal if there is one."""
+@contextmanager
+def back_end(device: str) -> Iterator[None]:
+    """Turn a failed import into advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import {error.name}. This probe needs {_NEEDS[device]}.") from error
+
+
+def measure(protocol: Protocol, seal_sha256: Digest | None = None) -> Json:
+    """Run an experiment and return the JSON of its measurement, which names the seal if there is one."""
     import numpy as np
 
-    if protocol.kind == "set-conflict":
-        raise InputError(
-            "the set-conflict probe is a pre-registered protocol only: its kernel has not been written, "
-            "so it cannot run. See docs/probe.md."
-        )
+    from cachecliff.probe.measurement import judged
+
+    design = experiment(protocol.kind)
+    if lacking := design.lacks():
+        raise InputError(f"the {protocol.kind} experiment needs {lacking}.")
     started, clock_s = datetime.now(UTC), time.monotonic()
-    try:
-        if protocol.device == "cpu":
-            from cachecliff.probe.backends.cpu.campaign import measure_cpu
-
-            measurement = measure_cpu(protocol)
-        else:
-            from cachecliff.probe.backends.cuda.campaign import measure_gpu
-
-            measurement = measure_gpu(protocol)
-    except ModuleNotFoundError as error:
-        needs = _NEEDS[protocol.device]
-        raise InputError(f"cannot import {error.name}. This probe needs {needs}.") from error
-    measurement["seal"] = seal_sha256
-    device = measurement["device"]
-    device["libraries"] = {
-        "cachecliff": __version__,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        **device.get("libraries", {}),
+    with back_end(protocol.device):
+        stored = design.run(protocol)
+    libraries = {"cachecliff": __version__, "python": platform.python_version(), "numpy": np.__version__}
+    device = stored.device | {
+        "libraries": libraries | stored.device.get("libraries", {}),
+        "started": started.isoformat(timespec="seconds"),
+        "duration_s": round(time.monotonic() - clock_s, 1),
     }
-    device["started"] = started.isoformat(timespec="seconds")
-    device["duration_s"] = round(time.monotonic() - clock_s, 1)
-    return measurement
+    return judged(replace(stored, seal=seal_sha256, device=device))

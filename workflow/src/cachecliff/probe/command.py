@@ -7,9 +7,10 @@ from pathlib import Path
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.probe import measure
-from cachecliff.probe.analysis import Curve
+from cachecliff.probe.experiments.survival.curves import Curve
 from cachecliff.probe.measurement import Measurement, parse_measurement, read_measurement, write_measurement
 from cachecliff.probe.protocol import DEVICES, Protocol, read_document, read_seal
+from cachecliff.records import Digest
 
 
 def probe_command(
@@ -31,7 +32,7 @@ def probe_command(
 
 def _choose_protocol(
     device: str | None, seal: Path | None, seal_sha256: str | None, protocol: Path | None
-) -> tuple[Protocol, str | None]:
+) -> tuple[Protocol, Digest | None]:
     if device is not None and device not in DEVICES:
         raise unknown_name("device", device, DEVICES)
     if seal is not None and protocol is not None:
@@ -40,7 +41,8 @@ def _choose_protocol(
         raise InputError("--seal-sha256 checks a seal. Give --seal too.")
     digest = None
     if seal is not None:
-        chosen, digest = read_seal(seal, seal_sha256)
+        sealed = read_seal(seal, seal_sha256)
+        chosen, digest = sealed.protocol, sealed.digest
     elif protocol is not None:
         given, _ = read_document(protocol)
         try:

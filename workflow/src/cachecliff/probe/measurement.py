@@ -1,38 +1,48 @@
-"""The measurement file: raw readings and their summary, read back with every check."""
+"""The measurement file of every experiment: raw readings and their summary, read back with every check."""
 
 import json
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import write_whole
-from cachecliff.probe.analysis import Curve, analyse, byte_true_verdict, why_inconclusive
-from cachecliff.probe.campaign import (
-    BINS,
-    CHASE_NS,
-    DRAM_READ_BYTES,
-    HIT,
-    LATENCY_COUNTS,
-    MISS,
-    WHOLE_NS,
-    Columns,
-    Readings,
-    Step,
-    Sweep,
-    control_sweeps,
-    curve_sweeps,
-)
-from cachecliff.probe.protocol import UNPROTECTED, Protocol, read_document, require_format
+from cachecliff.probe.experiments import Judgement, experiment
+from cachecliff.probe.experiments.set_conflict import SetConflict
+from cachecliff.probe.experiments.step_times import StepTimes
+from cachecliff.probe.experiments.survival import cells
+from cachecliff.probe.experiments.survival.cells import StoredCurve, damaged
+from cachecliff.probe.experiments.survival.curves import Curve
+from cachecliff.probe.experiments.survival.sweeps import Readings, plan
+from cachecliff.probe.protocol import UNPROTECTED, Protocol, read_document
+from cachecliff.records import Digest, Document, Json, RecordError, always, decode, encode
+
+Sidecar = dict[str, Any]
+"""What a back end says of its device. Only `name`, `l2_bytes` and `test_driver` bear on a result."""
 
 
 @dataclass(frozen=True)
+class Stored(Document):
+    """The file. It has curves, or the result that is named after its experiment."""
+
+    KIND = "measurement"
+    evidence: Evidence
+    seal: Digest | None
+    protocol: Protocol
+    device: Sidecar
+    inconclusive: str | None
+    protected_unavailable: str | None = always(None)
+    curves: tuple[StoredCurve, ...] = always(())
+    controls: tuple[StoredCurve, ...] = always(())
+    set_conflict: SetConflict | None = None
+    step_times: StepTimes | None = None
+    judgements: tuple[Judgement, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
 class Measurement:
-    """A campaign's result. `device` is the whole sidecar.
+    """What follows from a file's raw readings.
 
     If `inconclusive` gives a reason, there are no curves or all of them are low-confidence.
     `protected_unavailable` says why the device could not run the protected arm.
@@ -41,11 +51,16 @@ class Measurement:
     evidence: Evidence
     seal: str | None
     protocol: Protocol
-    device: dict[str, Any]
+    device: Sidecar
     inconclusive: str | None
     protected_unavailable: str | None
     curves: tuple[Curve, ...]
     controls: tuple[Curve, ...]
+    set_conflict: SetConflict | None = None
+    step_times: StepTimes | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.evidence} {self.protocol.kind} measurement of {self.name}>"
 
     @property
     def name(self) -> str:
@@ -58,197 +73,122 @@ class Measurement:
 
     @property
     def unprotected(self) -> tuple[Curve, ...]:
-        """The curves that laws are fitted to and judged on."""
+        """The curves under plain reads, which laws are fitted to."""
         return tuple(curve for curve in self.curves if curve.arm == UNPROTECTED)
 
     @property
+    def judgements(self) -> tuple[Judgement, ...]:
+        """The outcomes of the protocol's own rule."""
+        return experiment(self.protocol.kind).judge(self)
+
+    @property
     def byte_true_verdict(self) -> str | None:
-        """Whether the timed estimator "agrees" with the profiler's count, "disagrees", or it is
-        "inconclusive". None for another kind of protocol."""
-        if self.protocol.kind != "byte-true":
-            return None
-        return "inconclusive" if self.inconclusive else byte_true_verdict(self.protocol, self.curves)
+        return self.judgements[0].outcome if self.protocol.kind == "byte-true" else None
 
 
-def assemble(
-    protocol: Protocol,
-    device: dict[str, Any],
-    readings: Readings,
-    evidence: Evidence,
-    inconclusive: str | None = None,
-    protected_unavailable: str | None = None,
-) -> dict[str, Any]:
-    """The JSON of an unsealed measurement. With no readings, `inconclusive` must say why."""
-    planned = _planned(protocol, device, protected_unavailable) if readings else ([], [])
-    curves, controls, noise = _derive(protocol, planned, readings)
-
-    def stored(sweep: Sweep, curve: Curve) -> dict[str, Any]:
-        raw = {step: {k: v.tolist() for k, v in columns.items()} for step, columns in readings[sweep].items()}
-        return {
-            "arm": curve.arm,
-            "blob_bytes": curve.blob_bytes,
-            **_summary(curve),
-            "references": {HIT: raw[HIT], MISS: raw[MISS]},
-            "cells": [{"pollution_bytes": level, **raw[level]} for level in sweep.pollution_bytes],
-        }
-
-    return {
-        "format": "cachecliff.measurement",
-        "version": 1,
-        "evidence": evidence.value,
-        "seal": None,
-        "protocol": protocol.to_json(),
-        "device": device,
-        "inconclusive": inconclusive or noise,
-        "protected_unavailable": protected_unavailable,
-        "curves": list(map(stored, planned[0], curves)),
-        "controls": list(map(stored, planned[1], controls)),
-    }
+def evidence_of(device: Sidecar) -> Evidence:
+    return Evidence.SYNTHETIC if device.get("test_driver") else Evidence.MEASURED
 
 
-def write_measurement(path: Path, measurement: dict[str, Any]) -> None:
+def with_curves(
+    protocol: Protocol, device: Sidecar, readings: Readings, protected_unavailable: str | None = None
+) -> Stored:
+    planned = plan(protocol, device["l2_bytes"], not protected_unavailable)
+    *derived, noise = cells.derive(protocol, planned, readings)
+    curves, controls = (
+        tuple(cells.store(curve, readings[sweep]) for sweep, curve in zip(sweeps, part, strict=True))
+        for sweeps, part in zip(planned, derived, strict=True)
+    )
+    return Stored(evidence_of(device), None, protocol, device, noise, protected_unavailable, curves, controls)
+
+
+def judged(stored: Stored) -> Json:
+    """The JSON of a run's result, with the outcomes of its rule."""
+    document: Json = encode(replace(stored, judgements=_derive(stored).judgements))
+    return document
+
+
+def write_measurement(path: Path, measurement: Json) -> None:
     """Write it whole or not at all. Indenting would put every timing on a line of its own."""
     write_whole(path, json.dumps(measurement, separators=(",", ":"), allow_nan=False).encode() + b"\n")
 
 
 def read_measurement(path: Path) -> Measurement:
-    document, _ = read_document(path)
+    return parse_measurement(read_document(path)[0], path)
+
+
+def parse_measurement(document: Any, file: object = "the measurement") -> Measurement:
+    """Check a measurement's JSON, and derive its curves and outcomes again from the raw readings."""
     try:
-        return parse_measurement(document)
+        stored = decode(Stored, document, file)
+        measurement = _derive(replace(stored, protocol=Protocol.from_json(document["protocol"])))
+        if stored.judgements and stored.judgements != measurement.judgements:
+            raise damaged("judgements", "are not those that the readings give")
+    except RecordError as error:
+        raise InputError(str(error)) from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{file}: {error}") from None
+    return measurement
 
 
-def parse_measurement(document: Any) -> Measurement:
-    """Check a measurement's JSON and derive its curves again from the raw cells."""
-    require_format(document, "measurement")
-    protocol = Protocol.from_json(_get(document, "protocol", dict))
-    if protocol.kind == "set-conflict":
-        raise _damaged("protocol", "is for the set-conflict probe, which has no kernel")
-    evidence = _get(document, "evidence", str)
-    if evidence not in (Evidence.MEASURED, Evidence.SYNTHETIC):
-        raise _damaged("evidence", "is neither measured nor synthetic")
-    seal = _get(document, "seal", str | None)
-    if seal is not None and not re.fullmatch("[0-9a-f]{64}", seal):
-        raise _damaged("seal", "is not a SHA-256")
-    device = _get(document, "device", dict)
-    l2_bytes = _get(device, "l2_bytes", int | None, "device.")
-    protocol.require_device(_get(device, "name", str, "device."), l2_bytes)
-    if protocol.device == "cuda":
-        _get(device, "compute_capability", str, "device.")
-    if device.get("test_driver") and evidence == Evidence.MEASURED:
-        raise _damaged("evidence", "is measured, but the test driver answered")
-    inconclusive = _get(document, "inconclusive", str | None)
-    unavailable = _get(document, "protected_unavailable", str | None)
-    stored = {key: _get(document, key, list) for key in ("curves", "controls")}
-
-    planned: tuple[list[Sweep], list[Sweep]] = ([], [])
-    if any(stored.values()) or not inconclusive:
-        if l2_bytes is None or not 2**16 <= l2_bytes <= 2**32:
-            raise _damaged("device.l2_bytes", "is not a cache size")
-        planned = _planned(protocol, device, unavailable)
-    readings: Readings = {}
-    for (key, entries), sweeps in zip(stored.items(), planned, strict=True):
-        if len(entries) != len(sweeps):
-            raise _damaged(key, f"has {len(entries)} entries where the protocol calls for {len(sweeps)}")
-        for index, sweep in enumerate(sweeps):
-            readings[sweep] = _read_sweep(entries[index], sweep, protocol, f"{key}[{index}].")
-
-    curves, controls, noise = _derive(protocol, planned, readings)
-    if readings and bool(noise) != bool(inconclusive):
-        raise _damaged("inconclusive", f"disagrees with the cells, which give {noise or 'no such reason'}")
-    for (key, entries), derived in zip(stored.items(), (curves, controls), strict=True):
-        for index, curve in enumerate(derived):
-            for name, value in _summary(curve).items():
-                if not _same(entries[index].get(name, "missing"), value):
-                    raise _damaged(f"{key}[{index}].{name}", f"is not {json.dumps(value)}, as its cells give")
-    return Measurement(
-        Evidence(evidence), seal, protocol, device, inconclusive, unavailable, tuple(curves), tuple(controls)
-    )
+def read_step_times(path: Path) -> tuple[StepTimes, Evidence]:
+    """The step times in a measurement, or in a file that holds them alone."""
+    document, _ = read_document(path)
+    if isinstance(document, dict) and "format" not in document:
+        try:
+            return decode(StepTimes, document, path), Evidence.MEASURED
+        except RecordError as error:
+            raise InputError(str(error)) from None
+    measurement = parse_measurement(document, path)
+    if measurement.step_times is None:
+        raise InputError(f"{path}: this {measurement.protocol.kind} measurement holds no step times.")
+    return measurement.step_times, measurement.evidence
 
 
-def _planned(
-    protocol: Protocol, device: dict[str, Any], protected_unavailable: str | None
-) -> tuple[list[Sweep], list[Sweep]]:
-    design = protocol, device["l2_bytes"], not protected_unavailable
-    return curve_sweeps(*design), control_sweeps(*design)
+def _check_device(stored: Stored) -> None:
+    device = stored.device
+    if stored.evidence not in (Evidence.MEASURED, Evidence.SYNTHETIC):
+        raise damaged("evidence", "is neither measured nor synthetic")
+    if device.get("test_driver") and stored.evidence == Evidence.MEASURED:
+        raise damaged("evidence", "is measured, but the test driver answered")
+    for key in ("name", "compute_capability")[: 2 if stored.protocol.device == "cuda" else 1]:
+        if not isinstance(device.get(key), str):
+            raise damaged(f"device.{key}", "is missing")
+    size = device.get("l2_bytes", "missing")
+    unknown = size is None and stored.inconclusive and not (stored.curves or stored.controls)
+    if not unknown and not (type(size) is int and 2**16 <= size <= 2**32):
+        raise damaged("device.l2_bytes", "is not a cache size")
+    stored.protocol.require_device(device["name"], size)
 
 
-def _derive(
-    protocol: Protocol, planned: tuple[list[Sweep], list[Sweep]], readings: Readings
-) -> tuple[list[Curve], list[Curve], str | None]:
-    curves, controls = ([analyse(sweep, readings[sweep], protocol) for sweep in part] for part in planned)
-    noise = why_inconclusive(protocol, curves, controls)
-    if noise:
-        # So that a reader of the stored summary alone scores none of them.
-        curves = [replace(one, low_confidence_reason=one.low_confidence_reason or noise) for one in curves]
-    return curves, controls, noise
-
-
-def _summary(curve: Curve) -> dict[str, Any]:
-    return {
-        "half_survival_bytes": curve.half_survival_bytes,
-        "interval_bytes": list(curve.interval_bytes),
-        "low_confidence": curve.low_confidence,
-    }
-
-
-def _same(stored: Any, derived: Any) -> bool:
-    if type(stored) is not type(derived):
-        return False
-    if isinstance(derived, list):
-        return len(stored) == len(derived) and all(map(_same, stored, derived))
-    # Another machine's logarithm may round a size to the next byte.
-    return bool(abs(stored - derived) <= 1 if type(derived) is int else stored == derived)
-
-
-def _read_sweep(entry: Any, sweep: Sweep, protocol: Protocol, place: str) -> dict[Step, Columns]:
-    if (_get(entry, "arm", str, place), _get(entry, "blob_bytes", int, place)) != (
-        sweep.arm,
-        sweep.blob_bytes,
+def _derive(stored: Stored) -> Measurement:
+    _check_device(stored)
+    protocol, noise = stored.protocol, stored.inconclusive
+    held = {"set-conflict": stored.set_conflict, "step-times": stored.step_times}
+    result, has_curves = held.get(protocol.kind), bool(stored.curves or stored.controls)
+    if any(one is not None and one is not result for one in held.values()) or (
+        has_curves and protocol.kind in held
     ):
-        raise _damaged(place[:-1], f"is not the {sweep.arm} curve of {sweep.blob_bytes:,} bytes")
-    cells = _get(entry, "cells", list, place)
-    levels = tuple(_get(cell, "pollution_bytes", int, f"{place}cells[{i}].") for i, cell in enumerate(cells))
-    if levels != sweep.pollution_bytes:
-        raise _damaged(f"{place}cells", f"does not hold the protocol's {len(sweep.pollution_bytes)} levels")
-    timed = (WHOLE_NS, CHASE_NS if protocol.device == "cpu" else LATENCY_COUNTS)
-    counted = (DRAM_READ_BYTES,) if (protocol.kind, sweep.arm) == ("byte-true", UNPROTECTED) else ()
-    readings: dict[Step, Columns] = {
-        level: _read_columns(cells[index], timed + counted, protocol, f"{place}cells[{index}].")
-        for index, level in enumerate(levels)
-    }
-    references = _get(entry, "references", dict, place)
-    for step in (HIT, MISS):
-        reference = _get(references, step, dict, f"{place}references.")
-        readings[step] = _read_columns(reference, timed, protocol, f"{place}references.{step}.")
-    return readings
-
-
-def _read_columns(cell: dict[str, Any], names: tuple[str, ...], protocol: Protocol, place: str) -> Columns:
-    columns = {}
-    for name in names:
-        rows = _get(cell, name, list, place)
-        if len(rows) != protocol.repeats:
-            raise _damaged(place + name, f"has {len(rows)} repeats of the protocol's {protocol.repeats}")
-        values = rows
-        if name == LATENCY_COUNTS:
-            if not all(isinstance(row, list) and len(row) == BINS and any(row) for row in rows):
-                raise _damaged(place + name, f"has a repeat that is not {BINS} counts")
-            values = [count for row in rows for count in row]
-        if not all(type(value) is int and 0 <= value < 2**40 for value in values):
-            raise _damaged(place + name, "holds something that is not a count")
-        columns[name] = np.array(rows, np.int64)
-    return columns
-
-
-def _get(holder: Any, key: str, kind: Any, place: str = "") -> Any:
-    if not isinstance(holder, dict) or key not in holder:
-        raise _damaged(place + key, "is missing")
-    if not isinstance(holder[key], kind):
-        raise _damaged(place + key, f"cannot be {holder[key]!r:.40}")
-    return holder[key]
-
-
-def _damaged(place: str, fault: str) -> InputError:
-    return InputError(f"{place} {fault}. Use the file as the probe wrote it, or measure again.")
+        raise damaged("the result", f"is not that of a {protocol.kind} protocol")
+    if stored.set_conflict and not stored.set_conflict.fits(protocol):
+        raise damaged("set_conflict", "does not hold the protocol's set-asides and tries")
+    curves: list[Curve] = []
+    controls: list[Curve] = []
+    if protocol.kind in held:
+        noise = result.why_inconclusive(protocol) if result else noise or "no result"
+    elif has_curves or not noise:
+        planned = plan(protocol, stored.device["l2_bytes"], not stored.protected_unavailable)
+        places, readings = {}, {}
+        for key, sweeps in zip(("curves", "controls"), planned, strict=True):
+            if len(entries := getattr(stored, key)) != len(sweeps):
+                raise damaged(key, f"has {len(entries)} entries where the protocol calls for {len(sweeps)}")
+            for index, sweep in enumerate(sweeps):
+                places[place := f"{key}[{index}]"] = entries[index]
+                readings[sweep] = cells.load(entries[index], sweep, protocol, place)
+        curves, controls, noise = cells.derive(protocol, planned, readings)
+        for (place, entry), curve in zip(places.items(), curves + controls, strict=True):
+            cells.check_summary(entry, curve, place)
+    if bool(noise) != bool(stored.inconclusive):
+        raise damaged("inconclusive", f"disagrees with the cells, which give {noise or 'no such reason'}")
+    shared = {name: getattr(stored, name) for name in Measurement.__annotations__}
+    return Measurement(**shared | {"curves": tuple(curves), "controls": tuple(controls)})

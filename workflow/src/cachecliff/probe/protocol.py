@@ -1,174 +1,93 @@
 """What a campaign measures and on which device. Standard library only, so a seal can be checked anywhere."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.files import sha256_bytes
+from cachecliff.probe.experiments import experiment
+from cachecliff.records import Digest, Json, always, encode
 
-KINDS = ("survival", "set-conflict", "byte-true")
+# The most valuable first, which is the order of `probe --all`.
+KINDS = ("survival", "pollution", "set-conflict", "step-times", "byte-true")
 DEVICES = ("cpu", "cuda")
-UNPROTECTED = "unprotected"
-PROTECTED = "protected"
+ESTIMATORS = SAMPLED, WHOLE_READ = "sampled", "whole-read"
+# The unprotected arm pollutes with plain reads. The last three differ from it only in their polluter.
+UNPROTECTED, PROTECTED = "unprotected", "protected"
+WRITES, SHARED_READS, EVICT_FIRST = "writes", "shared-reads", "evict-first"
 # A GPU line, and a whole number of lines on every CPU with lines of 32 to 128 bytes.
 GRAIN_BYTES = 128
 MAX_FILE_BYTES = 32 * 2**20
-MAX_TRIALS = 30_000
-
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "cpu": {
-        "blobs": [0.26, 0.5, 1.0],
-        "levels": [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5, 2],
-        "repeats": 21,
-        "tries": 7,
-        "arms": [UNPROTECTED],
-    },
-    "cuda": {
-        "blobs": [0.25, 0.5, 1.0],
-        # Whole MiB on an L40S. The publication names 8, 12, 48, 64 and 96 of its fourteen.
-        "levels": [round(mib / 96, 7) for mib in (0, 4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 192)],
-        "repeats": 20,
-        "tries": 1,
-        "arms": [UNPROTECTED, PROTECTED],
-    },
-}
-_FOLLOW_UPS: dict[str, dict[str, Any]] = {
-    "survival": {},
-    "byte-true": {
-        "arms": [UNPROTECTED],
-        "repeats": 10,
-        "tolerance": 0.1,
-        "decision_rule": (
-            "Byte-true survival is 1 minus the consumer's DRAM bytes read over the blob's bytes, the median "
-            "over repeats. If the smallest blob's is under 0.5 with no pollution, the profiler disturbs the "
-            "cache and the test is inconclusive. Otherwise the whole-read estimator agrees if, with both "
-            "normalised at zero pollution, it is within the tolerance of byte-true survival at every level "
-            "of every scored blob, and disagrees if not. A blob is scored unless it was declared "
-            "low-confidence or under 0.1 of it survives unpolluted. With none scored, it is inconclusive."
-        ),
-    },
-    "set-conflict": {
-        "arms": [PROTECTED],
-        "repeats": 10,
-        "tries": 7,
-        "set_asides": [0.125, 0.25, 0.5],
-        "pool": 3.0,
-        "time_limit_s": 240,
-        "tolerance": 1.0,
-        "decision_rule": (
-            "For each repeat, reduce the pool from one SM to a minimal set of W lines that evicts a target "
-            "line in a majority of tries, and gather 4W lines of that set. At each set-aside, mark 1 to W of "
-            "them persisting, read the others, and call the most that survive the cap. It is a way partition "
-            "if, at every set-aside, the median cap is within the tolerance (in lines) of W times the "
-            "granted set-aside over L2. It is a global quota if every median cap is at least W minus the "
-            "tolerance. It is inconclusive if both or neither hold, or if the sets are not found in time."
-        ),
-    },
-}
+SEAL_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Protocol:
     """A campaign. Sizes are shares of the device's L2. Build one with `from_json`, which fills defaults.
 
-    A CPU repeat is the lower quartile of `tries` trials; the set-conflict probe takes their majority.
-    `set_asides`, `pool` and `time_limit_s` belong to that probe, `tolerance` and `decision_rule` to both
-    follow-ups.
+    Each experiment says which fields it reads. A new field takes a plain default, and is then not written.
     """
 
     kind: str
     device: str
-    model: str | None
-    l2_bytes: int | None
-    blobs: tuple[float, ...]
-    levels: tuple[float, ...]
-    repeats: int
-    arms: tuple[str, ...]
-    low_confidence: tuple[float, ...]
-    seed: int
-    tries: int = 1
-    set_asides: tuple[float, ...] = ()
-    pool: float | None = None
-    time_limit_s: int | None = None
-    tolerance: float | None = None
-    decision_rule: str | None = None
+    model: str | None = always(None)
+    l2_bytes: int | None = always(None)
+    blobs: tuple[float, ...] = always(())
+    levels: tuple[float, ...] = always(())
+    repeats: int = always(5)
+    arms: tuple[str, ...] = always(())
+    low_confidence: tuple[float, ...] = always(())
+    seed: int = always(0)
+    tries: int = always(1)
+    set_asides: tuple[float, ...] = always(())
+    pool: float | None = always(None)
+    time_limit_s: int | None = always(None)
+    tolerance: float | None = always(None)
+    # The kind fixes the rule, so two wordings of it make one protocol. Each keeps the words it was read with.
+    decision_rule: str | None = field(default=None, compare=False, metadata={"always": True})
+    models: tuple[str, ...] = ()
+    prefills: tuple[tuple[int, int], ...] = ()
+    decodes: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def from_json(cls, given: Any) -> "Protocol":
         if not isinstance(given, dict):
             raise InputError('a protocol must be an object, such as {"device": "cpu"}.')
-        keys = [field.name for field in fields(cls)]
         for key in given:
-            if key not in keys:
-                raise unknown_name("protocol key", str(key), keys)
+            if key not in _CHECKS:
+                raise unknown_name("protocol key", str(key), _CHECKS)
         given = {key: value for key, value in given.items() if value is not None}
-        kind = _choice("kind", given.get("kind", "survival"), KINDS)
-        device = _choice("device", given.get("device", "cpu" if kind == "survival" else "cuda"), DEVICES)
-        # The publication declared its smallest blob low-confidence. Other blobs are the user's to declare.
-        declared = [0.25] if device == "cuda" and "blobs" not in given else []
-        value = {"low_confidence": declared, "seed": 0, **_DEFAULTS[device], **_FOLLOW_UPS[kind], **given}
-
-        def optional(key: str, check: Any, *limits: float) -> Any:
-            return check(key, value[key], *limits) if key in value else None
-
-        if not isinstance(value["arms"], list | tuple):
-            raise _bad("arms", value["arms"], "a list of names")
-        protocol = cls(
-            kind=kind,
-            device=device,
-            model=optional("model", _text),
-            l2_bytes=optional("l2_bytes", _whole, 2**16, 2**32),
-            blobs=_shares("blobs", value["blobs"], 0.05, 2),
-            levels=_shares("levels", value["levels"], 0, 4),
-            repeats=_whole("repeats", value["repeats"], 5, 200),
-            arms=tuple(_choice("arm", arm, (UNPROTECTED, PROTECTED)) for arm in value["arms"]),
-            low_confidence=_shares("low_confidence", value["low_confidence"], 0.05, 2),
-            seed=_whole("seed", value["seed"], 0, 2**32 - 1),
-            tries=_whole("tries", value["tries"], 1, 99),
-            set_asides=_shares("set_asides", value.get("set_asides", ()), 0.01, 1),
-            pool=optional("pool", _number, 2, 4),
-            time_limit_s=optional("time_limit_s", _whole, 1, 86_400),
-            tolerance=optional("tolerance", _number, 0, 16),
-            decision_rule=optional("decision_rule", _text),
-        )
-        if fault := protocol._contradiction():
+        kind = _choice(KINDS, "kind", given.get("kind", "survival"))
+        device = _choice(DEVICES, "device", given.get("device", "cpu" if kind == "survival" else "cuda"))
+        design = experiment(kind)
+        if device not in design.defaults:
+            raise InputError(f'protocol: {kind} protocols need "device": "cuda".')
+        defaults = {"kind": kind, "device": device, "decision_rule": design.rule, **design.defaults[device]}
+        if "blobs" in given and "low_confidence" in defaults:
+            # The publication declared its smallest blob low-confidence. Other blobs are the user's to declare.
+            defaults["low_confidence"] = []
+        values = {key: value for key, value in (defaults | given).items() if value is not None}
+        protocol = cls(**{key: _CHECKS[key](key, value) for key, value in values.items()})
+        for key in sorted(given.keys() - defaults.keys() - {"model", "l2_bytes", "seed"}):
+            if (value := getattr(protocol, key)) and value != getattr(cls, key):
+                raise InputError(f"protocol: {key} means nothing to a {kind} protocol; leave it out.")
+        rule = protocol.decision_rule
+        if rule and rule != design.rule and wording_id(rule) not in design.wordings:
+            raise InputError(
+                "protocol: decision_rule is fixed for each kind; leave it out, and set tolerance if need be."
+            )
+        if fault := design.fault(protocol):
             raise InputError(f"protocol: {fault}.")
         return protocol
 
-    def _contradiction(self) -> str | None:
-        trials = len(self.arms) * len(self.blobs) * len(self.levels) * self.repeats
-        if not self.blobs:
-            return "blobs is empty; give at least one share of the L2"
-        if len(self.levels) < 3 or self.levels[0] != 0:
-            return "levels needs at least three shares of the L2, one of them 0, where survival is normalised"
-        if not set(self.low_confidence) <= set(self.blobs):
-            return "low_confidence names a share that is not in blobs"
-        if len(set(self.arms)) < len(self.arms):
-            return "arms names an arm twice"
-        if self.device == "cpu" and (self.kind != "survival" or PROTECTED in self.arms):
-            return 'the protected arm and the follow-up kinds need "device": "cuda"'
-        if self.kind != "set-conflict" and UNPROTECTED not in self.arms:
-            return "arms must include unprotected, which gives the half-survival point"
-        if self.kind != "set-conflict" and self.device == "cuda" and self.tries != 1:
-            return "tries must be 1 on a GPU; raise repeats instead"
-        if self.kind == "set-conflict" and not self.set_asides:
-            return "set_asides is empty; give at least one share of the L2"
-        if self.kind == "byte-true" and PROTECTED in self.arms:
-            return "the byte-true check has only the unprotected arm"
-        for key in ("set_asides", "pool", "time_limit_s", "tolerance", "decision_rule"):
-            if getattr(self, key) and key not in _FOLLOW_UPS[self.kind]:
-                return f"{key} means nothing to a {self.kind} protocol; leave it out"
-        if self.decision_rule != _FOLLOW_UPS[self.kind].get("decision_rule"):
-            return "decision_rule is fixed for each kind; leave it out, and set tolerance if need be"
-        if trials > MAX_TRIALS:
-            return f"arms × blobs × levels × repeats is {trials:,}; the most is {MAX_TRIALS:,}, so split it"
-        return None
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: list(item) if isinstance(item, tuple) else item for key, item in asdict(self).items()}
+    def to_json(self) -> Json:
+        encoded: Json = encode(self)
+        return encoded
 
     def blob_bytes(self, l2_bytes: int) -> tuple[int, ...]:
         return _in_bytes(self.blobs, l2_bytes)
@@ -190,39 +109,46 @@ class Protocol:
             )
 
 
-def read_document(path: Path) -> tuple[Any, str]:
+def read_document(path: Path) -> tuple[Any, Digest]:
     """A JSON file and the SHA-256 of the very bytes that were parsed."""
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB, which no probe file is.")
     try:
-        return json.loads(data, parse_constant=_refuse_constant), sha256_bytes(data)
+        return json.loads(data, parse_constant=_refuse_constant), Digest(sha256_bytes(data))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}. If it was cut off, copy it again.") from error
 
 
-def require_format(document: Any, name: str) -> None:
-    if not isinstance(document, dict) or document.get("format") != f"cachecliff.{name}":
-        raise InputError(f'not a {name}: it lacks "format": "cachecliff.{name}".')
-    version = document.get("version")
-    if version != 1:
-        advice = (
-            "Upgrade it" if isinstance(version, int) and version > 1 else "Use the file as it was written"
-        )
-        raise InputError(f"{name} version {version!r:.20}, but this cachecliff reads version 1. {advice}.")
+def wording_id(rule: str) -> str:
+    return sha256_bytes(rule.encode(errors="replace"))[:16]
 
 
-def read_seal(path: Path, expected_sha256: str | None = None) -> tuple[Protocol, str]:
-    """The sealed protocol and the seal's SHA-256."""
+@dataclass(frozen=True)
+class Sealed:
+    """All that the probe reads of a seal. The predictions are not its business."""
+
+    test: str
+    protocol: Protocol
+    digest: Digest
+    path: Path
+
+
+def read_seal(path: Path, expected_sha256: str | None = None) -> Sealed:
     seal, digest = read_document(path)
     try:
         if expected_sha256 is not None and digest != expected_sha256.lower():
             raise InputError(
                 f"its SHA-256 is {digest}, not {expected_sha256}. Copy the seal from the ledger again."
             )
-        require_format(seal, "seal")
-        return Protocol.from_json(seal.get("protocol")), digest
+        if not isinstance(seal, dict) or seal.get("format") != "cachecliff.seal":
+            raise InputError('not a seal: it lacks "format": "cachecliff.seal".')
+        if seal.get("version") not in range(1, SEAL_VERSION + 1):
+            raise InputError(f"seal version {seal.get('version')!r:.20} needs a newer cachecliff.")
+        return Sealed(
+            str(seal.get("test", path.stem)), Protocol.from_json(seal.get("protocol")), digest, path
+        )
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -243,7 +169,7 @@ def _bad(key: str, value: Any, wanted: str) -> InputError:
     return InputError(f"protocol: {key} must be {wanted}, not {value!r:.60}.")
 
 
-def _choice(key: str, value: Any, known: tuple[str, ...]) -> str:
+def _choice(known: tuple[str, ...], key: str, value: Any) -> str:
     if value not in known:
         raise unknown_name(f"protocol {key}", str(value), known)
     return str(value)
@@ -255,22 +181,57 @@ def _text(key: str, value: Any) -> str:
     return value
 
 
-def _whole(key: str, value: Any, low: int, high: int) -> int:
+def _whole(low: int, high: int, key: str, value: Any) -> int:
     if type(value) not in (int, float) or not low <= value <= high or value % 1:
         raise _bad(key, value, f"a whole number from {low:,} to {high:,}")
     return int(value)
 
 
-def _number(key: str, value: Any, low: float, high: float) -> float:
+def _number(low: float, high: float, key: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
         raise _bad(key, value, f"a number from {low} to {high}")
     return float(value)
 
 
-def _shares(key: str, value: Any, low: float, high: float) -> tuple[float, ...]:
+def _shares(low: float, high: float, key: str, value: Any) -> tuple[float, ...]:
     if not isinstance(value, list | tuple) or len(value) > 200:
         raise _bad(key, value, "a list of at most 200 shares of the L2")
-    shares = sorted(_number(f"each of {key}, a share of the L2,", share, low, high) for share in value)
+    shares = sorted(_number(low, high, f"each of {key}, a share of the L2,", share) for share in value)
     if any(above - below < 0.002 for below, above in pairwise(shares)):
         raise _bad(key, value, "shares at least 0.002 apart")
     return tuple(shares)
+
+
+def _names(key: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple):
+        raise _bad(key, value, "a list of names")
+    names = tuple(_text(f"each of {key}", name) for name in value)
+    if len(set(names)) < len(names):
+        raise InputError(f"protocol: {key} has a name twice.")
+    return names
+
+
+def _pairs(key: str, value: Any) -> tuple[tuple[int, int], ...]:
+    is_list = isinstance(value, list | tuple) and len(value) <= 200
+    if not is_list or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
+        raise _bad(key, value, "a list of at most 200 pairs of whole numbers")
+    return tuple((_whole(1, 2**17, key, first), _whole(0, 2**17, key, second)) for first, second in value)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "kind": partial(_choice, KINDS),
+    "device": partial(_choice, DEVICES),
+    **dict.fromkeys(("model", "decision_rule"), _text),
+    "l2_bytes": partial(_whole, 2**16, 2**32),
+    **dict.fromkeys(("blobs", "low_confidence"), partial(_shares, 0.05, 2)),
+    "levels": partial(_shares, 0, 4),
+    "repeats": partial(_whole, 5, 200),
+    **dict.fromkeys(("arms", "models"), _names),
+    "seed": partial(_whole, 0, 2**32 - 1),
+    "tries": partial(_whole, 1, 99),
+    "set_asides": partial(_shares, 0.01, 1),
+    "pool": partial(_number, 2, 4),
+    "time_limit_s": partial(_whole, 1, 86_400),
+    "tolerance": partial(_number, 0, 16),
+    **dict.fromkeys(("prefills", "decodes"), _pairs),
+}

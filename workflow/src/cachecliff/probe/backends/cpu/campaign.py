@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from cachecliff.evidence import Evidence
-from cachecliff.probe.campaign import (
+from cachecliff.probe.experiments.survival.sweeps import (
     CHASE_NS,
     CLEAN_BLOB,
     DELAY_ONLY,
@@ -28,12 +28,11 @@ from cachecliff.probe.campaign import (
     Step,
     Sweep,
     collect,
-    control_sweeps,
-    curve_sweeps,
+    plan,
     shuffled,
 )
-from cachecliff.probe.measurement import assemble
-from cachecliff.probe.protocol import Protocol
+from cachecliff.probe.measurement import Stored, with_curves
+from cachecliff.probe.protocol import WRITES, Protocol
 
 CPUS = Path("/sys/devices/system/cpu")
 CPUINFO = Path("/proc/cpuinfo")
@@ -59,12 +58,16 @@ class Cache:
     shared_by_cpus: str
 
 
-def measure_cpu(protocol: Protocol) -> dict[str, Any]:
+def find_core(l2_bytes: int | None) -> tuple[int | None, Cache | None]:
+    """Cores of one chip can differ, so prefer the sealed size. Low numbers tend to serve the interrupts."""
     allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     caches = {cpu: cache for cpu in allowed if (cache := find_l2(cpu))}
-    # Cores of one chip can differ, so prefer the sealed size. Low numbers tend to serve the interrupts.
-    cpu = max(caches, key=lambda cpu: (caches[cpu].size_bytes == protocol.l2_bytes, cpu), default=None)
-    cache = None if cpu is None else caches[cpu]
+    cpu = max(caches, key=lambda cpu: (caches[cpu].size_bytes == l2_bytes, cpu), default=None)
+    return cpu, None if cpu is None else caches[cpu]
+
+
+def measure_cpu(protocol: Protocol) -> Stored:
+    cpu, cache = find_core(protocol.l2_bytes)
     name = cpu_name(cpu or 0)
     device: dict[str, Any] = {
         "name": name,
@@ -74,10 +77,10 @@ def measure_cpu(protocol: Protocol) -> dict[str, Any]:
     protocol.require_device(name, device["l2_bytes"])
     if cpu is None or cache is None:
         unknown = "the size of the L2 cannot be found: the system does not list it as Linux does"
-        return assemble(protocol, device, {}, Evidence.MEASURED, unknown)
+        return Stored(Evidence.MEASURED, None, protocol, device, unknown)
     if cache.size_bytes > MAX_L2_BYTES or protocol.blob_bytes(cache.size_bytes)[0] < HOPS * cache.line_bytes:
         unfit = f"the probe needs an L2 of at most {MAX_L2_BYTES >> 20} MiB and blobs of {HOPS} lines or more"
-        return assemble(protocol, device, {}, Evidence.MEASURED, unfit)
+        return Stored(Evidence.MEASURED, None, protocol, device, unfit)
     device |= {
         "line_bytes": cache.line_bytes,
         "cpu": cpu,
@@ -86,7 +89,7 @@ def measure_cpu(protocol: Protocol) -> dict[str, Any]:
         "libraries": {"numba": version("numba")},
     }
     with _pinned(cpu):
-        return assemble(protocol, device, _run(protocol, cache), Evidence.MEASURED)
+        return with_curves(protocol, device, _run(protocol, cache))
 
 
 def find_l2(cpu: int) -> Cache | None:
@@ -174,19 +177,21 @@ def _run(protocol: Protocol, cache: Cache) -> Readings:
             blob,
             pollution_at,
             pollution,
+            # The references too, since a miss costs more when it must first write a dirty line back.
+            sweep.arm == WRITES,
             delay_ns,
             passes,
         )
         return kernels.run_trial(trial, memory, hops, stamp, scratch)
 
-    sweeps = curve_sweeps(protocol, cache.size_bytes) + control_sweeps(protocol, cache.size_bytes)
+    curves, controls = plan(protocol, cache.size_bytes)
 
     def one_repeat() -> dict[tuple[Sweep, Step], Reading]:
         # A trial is far shorter than a time slice, and other work can only slow it down. The lower
         # quartile drops the trials that lost the core or shared it.
         tries = defaultdict(list)
         for _ in range(protocol.tries):
-            for trial in shuffled(sweeps, rng):
+            for trial in shuffled(curves + controls, rng):
                 tries[trial].append(timed(*trial))
         return {
             trial: dict(zip((CHASE_NS, WHOLE_NS), np.sort(times, axis=0)[protocol.tries // 4], strict=True))

@@ -29,6 +29,7 @@ class Trial(NamedTuple):
     blob: int
     pollution_at: int
     pollution: int
+    writes: bool
     delay_ns: int
     passes: int
 
@@ -70,7 +71,11 @@ def run_trial(trial: Trial, memory: Words, hops: Words, stamp: int, scratch: Wor
     if trial.producer == WRITE_SAMPLE:
         for hop in hops:
             memory[hop ^ stamp] = stamp
-    total += _read(memory, trial.pollution_at, trial.pollution, line)
+    if trial.writes:
+        for at in range(trial.pollution_at, trial.pollution_at + trial.pollution, line):
+            memory[at] = at
+    else:
+        total += _read(memory, trial.pollution_at, trial.pollution, line)
 
     # Bring the list of hops and the clock's own code back in before the timing starts.
     scratch[2] = total + _read(hops, 0, hops.size, 1)

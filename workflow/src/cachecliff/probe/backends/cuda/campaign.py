@@ -1,20 +1,17 @@
 """The campaign on an NVIDIA GPU's L2. This has run against a test driver only, never on hardware."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 
-from cachecliff.evidence import Evidence
-from cachecliff.probe.backends.cuda.driver import find_card, library_versions, open_gpu
+from cachecliff.errors import InputError
+from cachecliff.probe.backends.cuda.driver import Card, find_card, library_versions, open_gpu
 from cachecliff.probe.backends.cuda.state import card_state
 from cachecliff.probe.backends.cuda.trials import Bench
-from cachecliff.probe.byte_true import count_dram_bytes
-from cachecliff.probe.campaign import (
-    BIN_CYCLES,
-    BINS,
+from cachecliff.probe.experiments.survival.sweeps import (
     DRAM_READ_BYTES,
     HIT,
     LATENCY_COUNTS,
@@ -25,45 +22,47 @@ from cachecliff.probe.campaign import (
     Step,
     Sweep,
     collect,
-    control_sweeps,
-    curve_sweeps,
+    latency_counts,
+    plan,
     shuffled,
 )
-from cachecliff.probe.measurement import assemble
-from cachecliff.probe.protocol import Protocol
+from cachecliff.probe.measurement import Sidecar, Stored, with_curves
+from cachecliff.probe.protocol import EVICT_FIRST, Protocol
+
+DramCounter = Callable[[Protocol, int], dict[tuple[Sweep, int], list[int]]]
 
 
-def measure_gpu(protocol: Protocol) -> dict[str, Any]:
+def inspect_card(protocol: Protocol) -> tuple[Card, Sidecar]:
+    """The protocol's card, before this process has a context: every process listed is then another's."""
     card = find_card()
     protocol.require_device(card.name, card.l2_bytes)
     libraries = library_versions(card) | {"nvidia-ml-py": version("nvidia-ml-py")}
-    # Both come before this process has a context: every process listed is then another's, and a card in
-    # exclusive mode is free for the profiler.
-    before = card_state(card.uuid, own_processes=0)
-    dram_bytes = count_dram_bytes(protocol, card.l2_bytes) if protocol.kind == "byte-true" else {}
+    return card, asdict(card) | {"before": card_state(card.uuid, own_processes=0), "libraries": libraries}
+
+
+def measure_gpu(protocol: Protocol, count_dram_bytes: DramCounter = lambda *_: {}) -> Stored:
+    card, device = inspect_card(protocol)
+    if EVICT_FIRST in protocol.arms and float(card.compute_capability) < 8:
+        raise InputError(f"the {card.name} has no evict-first reads. Leave that arm out of the protocol.")
+    # With no context here yet, a card in exclusive mode is free for the profiler.
+    dram_bytes = count_dram_bytes(protocol, card.l2_bytes)
 
     rng = np.random.default_rng(protocol.seed)
     with open_gpu(card) as gpu:
         bench = Bench(gpu, protocol, rng)
         checks = bench.self_check()
-        design = protocol, card.l2_bytes, bench.protected_unavailable is None
-        sweeps = curve_sweeps(*design) + control_sweeps(*design)
-        readings = collect(protocol.repeats, lambda: _one_repeat(bench, sweeps, rng))
-        after = card_state(card.uuid, own_processes=1)
+        curves, controls = plan(protocol, card.l2_bytes, bench.protected_unavailable is None)
+        readings = collect(protocol.repeats, lambda: _one_repeat(bench, curves + controls, rng))
+        device |= {
+            "set_aside_bytes": bench.set_aside_bytes,
+            "baseline_set_aside_bytes": bench.baseline_set_aside_bytes,
+            "self_check": checks,
+            "late_trials": bench.late_trials,
+            "after": card_state(card.uuid, own_processes=1),
+        }
     for (sweep, level), counts in dram_bytes.items():
         readings[sweep][level][DRAM_READ_BYTES] = np.array(counts)
-
-    device = asdict(card) | {
-        "set_aside_bytes": bench.set_aside_bytes,
-        "baseline_set_aside_bytes": bench.baseline_set_aside_bytes,
-        "self_check": checks,
-        "late_trials": bench.late_trials,
-        "before": before,
-        "after": after,
-        "libraries": libraries,
-    }
-    evidence = Evidence.SYNTHETIC if card.test_driver else Evidence.MEASURED
-    return assemble(protocol, device, readings, evidence, protected_unavailable=bench.protected_unavailable)
+    return with_curves(protocol, device, readings, bench.protected_unavailable)
 
 
 def _one_repeat(
@@ -80,6 +79,5 @@ def _one_repeat(
             # Each cell times references between its own lines. The curve's references are their sum.
             targets: tuple[Step, ...] = step, HIT, MISS
             for target, row in zip(targets, cycles, strict=True):
-                bins = np.minimum(row // BIN_CYCLES, BINS - 1)
-                readings[sweep, target][LATENCY_COUNTS] += np.bincount(bins, minlength=BINS)
+                readings[sweep, target][LATENCY_COUNTS] += latency_counts(row)
     return readings

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.probe.backends.cuda.driver import DriverError, Gpu, Window
-from cachecliff.probe.campaign import (
+from cachecliff.probe.experiments.survival.sweeps import (
     CLEAN_BLOB,
     DELAY_ONLY,
     FLUSH_L2S,

@@ -55,20 +55,20 @@ Columns = dict[str, NDArray[np.int64]]
 Readings = dict[Sweep, dict[Step, Columns]]
 
 
-def curve_sweeps(protocol: Protocol, l2_bytes: int, set_aside: bool = True) -> list[Sweep]:
-    return [
-        Sweep(arm, blob, blob_bytes, protocol.pollution_bytes(l2_bytes))
-        for arm in protocol.arms
-        if set_aside or arm not in NEEDS_SET_ASIDE
-        for blob, blob_bytes in zip(protocol.blobs, protocol.blob_bytes(l2_bytes), strict=True)
-    ]
+def plan(protocol: Protocol, l2_bytes: int, set_aside: bool = True) -> tuple[list[Sweep], list[Sweep]]:
+    """The curves and the controls. Without a set-aside, those that need one are left out."""
+    blobs = list(zip(protocol.blobs, protocol.blob_bytes(l2_bytes), strict=True))
+    levels, middle = protocol.pollution_bytes(l2_bytes), blobs[(len(blobs) - 1) // 2]
+    arms = [arm for arm in protocol.arms if set_aside or arm != PROTECTED]
+    controls = [CLEAN_BLOB, DELAY_ONLY] + [SET_ASIDE_ONLY] * (PROTECTED in arms)
+    return (
+        [Sweep(arm, *blob, levels) for arm in arms for blob in blobs],
+        [Sweep(arm, *middle, levels[::2]) for arm in controls],
+    )
 
 
-def control_sweeps(protocol: Protocol, l2_bytes: int, set_aside: bool = True) -> list[Sweep]:
-    arms = [CLEAN_BLOB, DELAY_ONLY] + [SET_ASIDE_ONLY] * (set_aside and PROTECTED in protocol.arms)
-    middle = (len(protocol.blobs) - 1) // 2
-    blob, blob_bytes = protocol.blobs[middle], protocol.blob_bytes(l2_bytes)[middle]
-    return [Sweep(arm, blob, blob_bytes, protocol.pollution_bytes(l2_bytes)[::2]) for arm in arms]
+def latency_counts(cycles: NDArray[np.uint32]) -> NDArray[np.int64]:
+    return np.bincount(np.minimum(cycles // BIN_CYCLES, BINS - 1), minlength=BINS)
 
 
 def shuffled(sweeps: Iterable[Sweep], rng: np.random.Generator) -> list[tuple[Sweep, Step]]:

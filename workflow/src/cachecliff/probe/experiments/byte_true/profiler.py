@@ -6,7 +6,6 @@ Run as a module, this is the program that `ncu` profiles. It has not run on hard
 import csv
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cachecliff.errors import CachecliffError, InputError
+from cachecliff.errors import CachecliffError
 from cachecliff.probe.backends.cuda.driver import find_card, open_gpu
 from cachecliff.probe.backends.cuda.trials import Bench
-from cachecliff.probe.campaign import Sweep, curve_sweeps, shuffled
+from cachecliff.probe.experiments.survival.sweeps import Sweep, plan, shuffled
 from cachecliff.probe.protocol import Protocol
 
 METRIC = "dram__bytes_read.sum"
@@ -27,7 +26,7 @@ METRIC = "dram__bytes_read.sum"
 def profiled_trials(protocol: Protocol, l2_bytes: int) -> list[tuple[Sweep, int]]:
     """The seeded order, by which a row of the profiler's output finds its cell."""
     rng = np.random.default_rng(protocol.seed)
-    sweeps = curve_sweeps(protocol, l2_bytes)
+    sweeps, _ = plan(protocol, l2_bytes)
     rounds = (shuffled(sweeps, rng) for _ in range(protocol.repeats))
     return [(sweep, step) for trials in rounds for sweep, step in trials if isinstance(step, int)]
 
@@ -39,7 +38,12 @@ def ncu_command(protocol: Protocol, log: Path) -> list[str]:
         *("--cache-control", "none", "--replay-mode", "application", "--clock-control", "none"),
         *("--kernel-name", "consume", "--metrics", METRIC),
         *("--csv", "--print-units", "base", "--log-file", str(log)),
-        *(sys.executable, "-m", "cachecliff.probe.byte_true", json.dumps(protocol.to_json())),
+        *(
+            sys.executable,
+            "-m",
+            "cachecliff.probe.experiments.byte_true.profiler",
+            json.dumps(protocol.to_json()),
+        ),
     ]
 
 
@@ -56,8 +60,6 @@ def parse_ncu_csv(text: str) -> list[int]:
 
 
 def count_dram_bytes(protocol: Protocol, l2_bytes: int) -> dict[tuple[Sweep, int], list[int]]:
-    if shutil.which("ncu") is None:
-        raise InputError("the byte-true check needs Nsight Compute. Put ncu on the PATH.")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "ncu.csv")
         # ncu groups digits as the locale does.

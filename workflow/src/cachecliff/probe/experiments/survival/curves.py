@@ -4,13 +4,12 @@ A measurement stores what this module derives and is refused if it derives somet
 constants here are part of the format.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cachecliff.probe.campaign import (
+from cachecliff.probe.experiments.survival.sweeps import (
     BIN_CYCLES,
     CHASE_NS,
     DELAY_ONLY,
@@ -21,7 +20,7 @@ from cachecliff.probe.campaign import (
     Step,
     Sweep,
 )
-from cachecliff.probe.protocol import UNPROTECTED, Protocol
+from cachecliff.probe.protocol import SAMPLED, UNPROTECTED, WHOLE_READ, Protocol
 
 Floats = NDArray[np.float64]
 
@@ -41,6 +40,13 @@ class Survival:
 
     absolute: tuple[float, ...]
     normalised: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class HalfPoint:
+    half_survival_bytes: int | None
+    interval_bytes: tuple[int, int | None]
+    low_confidence: bool
 
 
 @dataclass(frozen=True)
@@ -66,61 +72,71 @@ class Curve:
     low_confidence_reason: str | None
     noise: str | None
     threshold_cycles: int | None
+    whole_read_half: HalfPoint
 
     @property
     def low_confidence(self) -> bool:
         return self.low_confidence_reason is not None
 
+    def half(self, estimator: str) -> HalfPoint:
+        sampled = HalfPoint(self.half_survival_bytes, self.interval_bytes, self.low_confidence)
+        return {SAMPLED: sampled, WHOLE_READ: self.whole_read_half}[estimator]
+
 
 def analyse(sweep: Sweep, readings: dict[Step, Columns], protocol: Protocol) -> Curve:
     steps = [readings[step] for step in sweep.steps]
     cost, threshold_cycles = _sampled_cost(steps)
-    whole_ns = np.array([columns[WHOLE_NS] for columns in steps], float)
-    levels = np.array(sweep.pollution_bytes, float)
-    curve = Curve(
-        sweep.arm,
-        sweep.blob,
-        sweep.blob_bytes,
-        sweep.pollution_bytes,
-        sampled=None,
-        whole_read=_survival(_absolute(whole_ns)),
-        byte_true=_byte_true(sweep, steps[:-2]),
-        half_survival_bytes=None,
-        interval_bytes=(0, None),
-        low_confidence_reason=None,
-        noise=None,
-        threshold_cycles=threshold_cycles,
-    )
-    if _references_overlap(cost[-2], cost[-1], per_line=threshold_cycles is not None):
-        overlap = "the hit and miss references overlap"
-        return replace(curve, noise=overlap, low_confidence_reason=overlap)
-    sampled = _survival(_absolute(cost))
-    if sampled is None:
-        return replace(curve, low_confidence_reason="almost nothing survives even without pollution")
+    overlap = _references_overlap(cost[-2], cost[-1], per_line=threshold_cycles is not None)
+    sampled = None if overlap else _survival(_absolute(cost))
+    half, doubt, noise = _half_point(sweep, protocol, cost, sampled, overlap)
 
+    whole_ns = np.array([columns[WHOLE_NS] for columns in steps], float)
+    whole_read = _survival(_absolute(whole_ns))
+    # A launch adds the same microseconds to both references, so their ratio says nothing.
+    blurred = bool(np.quantile(whole_ns[-1], 0.2) <= np.quantile(whole_ns[-2], 0.8))
+    return Curve(
+        **vars(sweep),
+        sampled=sampled,
+        whole_read=whole_read,
+        byte_true=_byte_true(sweep, steps[:-2]),
+        half_survival_bytes=half.half_survival_bytes,
+        interval_bytes=half.interval_bytes,
+        low_confidence_reason=doubt,
+        noise=noise,
+        threshold_cycles=threshold_cycles,
+        whole_read_half=_half_point(sweep, protocol, whole_ns, whole_read, blurred)[0],
+    )
+
+
+def _half_point(
+    sweep: Sweep, protocol: Protocol, cost: Floats, survival: Survival | None, overlap: bool
+) -> tuple[HalfPoint, str | None, str | None]:
+    """One estimator's point, the reason to doubt it, and the part of that reason which is noise."""
+    if overlap or survival is None:
+        noise = "the hit and miss references overlap" if overlap else None
+        return (
+            HalfPoint(None, (0, None), True),
+            noise or "almost nothing survives even without pollution",
+            noise,
+        )
     # Whole repeats are resampled, since the trials of one share its moment's noise. RandomState is the
     # generator whose stream NumPy promises never to change.
     picks = np.random.RandomState(protocol.seed).randint(protocol.repeats, size=(RESAMPLES, protocol.repeats))
-    resampled = _absolute(np.array([np.median(row[picks], axis=1) for row in cost])[..., None]).T
+    resampled = _absolute(np.median(cost[:, picks], axis=2)[..., None]).T
     error = float(np.median(resampled.std(axis=0)))
     noise = (
         f"survival is uncertain by ±{error:.2f} at a typical level" if error > MAX_STANDARD_ERROR else None
     )
-    normalised = np.array(sampled.normalised)
+    levels, normalised = np.array(sweep.pollution_bytes, float), np.array(survival.normalised)
     rise = float(np.max(normalised - np.minimum.accumulate(normalised)))
     reasons = [
         "declared in advance" if sweep.blob in protocol.low_confidence else None,
         noise,
         f"it oscillates: survival rises by {rise:.2f} as pollution grows" if rise > MAX_RISE else None,
     ]
-    return replace(
-        curve,
-        sampled=sampled,
-        half_survival_bytes=_whole_bytes(_crossings(levels, normalised[None])[0, 0]),
-        interval_bytes=_interval(levels, resampled),
-        low_confidence_reason="; ".join(filter(None, reasons)) or None,
-        noise=noise,
-    )
+    doubt = "; ".join(filter(None, reasons)) or None
+    half = _whole_bytes(_crossings(levels, normalised[None])[0, 0])
+    return HalfPoint(half, _interval(levels, resampled), bool(doubt)), doubt, noise
 
 
 def why_inconclusive(protocol: Protocol, curves: list[Curve], controls: list[Curve]) -> str | None:
@@ -134,20 +150,6 @@ def why_inconclusive(protocol: Protocol, curves: list[Curve], controls: list[Cur
             if left < MIN_SURVIVAL_WHEN_IDLE:
                 return f"something else is using the cache: {left:.0%} of a blob survives an idle wait"
     return None
-
-
-def byte_true_verdict(protocol: Protocol, curves: Sequence[Curve]) -> str:
-    """The byte-true protocol's decision rule: "agrees", "disagrees" or "inconclusive"."""
-    control = curves[0].byte_true
-    if protocol.tolerance is None or control is None or control.absolute[0] < 0.5:
-        return "inconclusive"
-    gaps = []
-    for curve in curves:
-        if curve.blob not in protocol.low_confidence and curve.byte_true and curve.whole_read:
-            gaps.append(np.abs(np.subtract(curve.byte_true.normalised, curve.whole_read.normalised)).max())
-    if not gaps:
-        return "inconclusive"
-    return "agrees" if max(gaps) <= protocol.tolerance else "disagrees"
 
 
 def _byte_true(sweep: Sweep, cells: list[Columns]) -> Survival | None:
