@@ -190,5 +190,6 @@ def _derive(stored: Stored) -> Measurement:
             cells.check_summary(entry, curve, place)
     if bool(noise) != bool(stored.inconclusive):
         raise damaged("inconclusive", f"disagrees with the cells, which give {noise or 'no such reason'}")
-    shared = {name: getattr(stored, name) for name in Measurement.__annotations__}
-    return Measurement(**shared | {"curves": tuple(curves), "controls": tuple(controls)})
+    head = stored.evidence, stored.seal, protocol, stored.device, stored.inconclusive
+    results = tuple(curves), tuple(controls), stored.set_conflict, stored.step_times
+    return Measurement(*head, stored.protected_unavailable, *results)

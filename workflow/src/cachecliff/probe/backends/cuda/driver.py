@@ -17,7 +17,14 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import CachecliffError, InputError
 
-KERNELS = ("produce", "pollute", "consume", "sample", "spin")
+KERNELS = (
+    *("produce", "pollute", "consume", "sample", "spin"),
+    *("pollute_shared", "pollute_evict_first", "scatter", "conflict"),
+)
+LINE_BYTES = 128
+PAGE_BYTES = 2 * 2**20
+# A timed load is preceded by one from its page's first line, so that line and its pair are never timed.
+UNTIMED_LINES = 2
 # What the test driver gives as its UUID. Its timings are made up, and this is how they stay labelled.
 TEST_DRIVER_UUID = b"cachecliff-test!"
 # 1,024 threads fit on every SM at once, so the whole grid moves through a buffer together, in order.
@@ -57,6 +64,10 @@ def _call(name: str, *arguments: Any) -> Any:
     if status != driver.CUresult.CUDA_SUCCESS:
         raise DriverError(f"{name} failed with {status.name}")
     return results[0] if results else None
+
+
+def _whole_pages(size: int) -> int:
+    return -(-size // PAGE_BYTES) * PAGE_BYTES
 
 
 def find_card() -> Card:
@@ -155,11 +166,39 @@ class Gpu:
         # The status is ignored: after a fault every call fails, and the first error is the one to report.
         self._undo.callback(getattr(driver, name), *arguments)
 
-    def allocate(self, size_bytes: int) -> int:
-        address = _call("cuMemAlloc", size_bytes)
+    def buffers(self, sizes: dict[str, int]) -> dict[str, int]:
+        """The addresses of buffers of these sizes. Each starts on a page, and has been written."""
+        spans = [_whole_pages(size) for size in sizes.values()]
+        address = _call("cuMemAlloc", sum(spans) + PAGE_BYTES)
         self._afterwards("cuMemFree", address)
         self._afterwards("cuStreamSynchronize", self._stream)
-        return int(address)
+        start = _whole_pages(int(address))
+        self.launch("produce", start, sum(spans), 0)
+        self.wait()
+        return {name: start + sum(spans[:index]) for index, name in enumerate(sizes)}
+
+    def try_set_aside(self, wanted: bool) -> tuple[int, int | None, str | None]:
+        """Leave the limit at 0, which need not be the driver's default.
+
+        Returns the most that is granted, what is granted for 0, and why the limit cannot be raised, if so.
+        """
+        most, granted = self.card.max_set_aside_bytes, 0
+        if most == 0:
+            return 0, 0, "the device has no L2 set-aside, as under MIG or before compute capability 8.0"
+        try:
+            self.demote_persisting_lines()
+            granted = self.set_aside(most) if wanted else 0
+            least = self.set_aside(0)
+        except DriverError as error:
+            # Once raised, a limit that will not come down would spoil the unprotected trials.
+            if granted:
+                raise
+            return 0, None, f"the set-aside cannot be changed, as under MPS ({error})"
+        return (
+            granted,
+            least,
+            None if granted > least else "the driver ignores the set-aside limit, as under MPS",
+        )
 
     def set_aside(self, size_bytes: int) -> int:
         """Ask for a set-aside and return what was granted. The stream must be idle."""

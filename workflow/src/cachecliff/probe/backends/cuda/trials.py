@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.probe.backends.cuda.driver import DriverError, Gpu, Window
+from cachecliff.probe.backends.cuda.driver import LINE_BYTES, PAGE_BYTES, UNTIMED_LINES, Gpu, Window
 from cachecliff.probe.experiments.survival.sweeps import (
     CLEAN_BLOB,
     DELAY_ONLY,
@@ -17,13 +17,17 @@ from cachecliff.probe.experiments.survival.sweeps import (
     Step,
     Sweep,
 )
-from cachecliff.probe.protocol import GRAIN_BYTES, PROTECTED, UNPROTECTED, Protocol
+from cachecliff.probe.protocol import (
+    EVICT_FIRST,
+    GRAIN_BYTES,
+    PROTECTED,
+    SHARED_READS,
+    UNPROTECTED,
+    WRITES,
+    Protocol,
+)
 
 LINES = 2048
-LINE_BYTES = 128
-PAGE_BYTES = 2 * 2**20
-# The sampler loads each page's first line for the TLB, so that line and its pair are never timed.
-UNTIMED_LINES = 2
 HIT_BYTES = (LINES + UNTIMED_LINES) * LINE_BYTES
 MISS_BYTES = 4 * PAGE_BYTES
 # A millisecond or two, in which the host queues the rest of the trial.
@@ -33,6 +37,7 @@ POLLUTER_BYTES_PER_CYCLE = 100
 # Published L2 latencies are about twice this or more, so a faster load was not waited for.
 MIN_HIT_CYCLES = 100
 MIX = 2654435761
+_READERS = {SHARED_READS: "pollute_shared", EVICT_FIRST: "pollute_evict_first"}
 
 
 class Bench:
@@ -54,40 +59,12 @@ class Bench:
             "cycles": 3 * LINES * 4 + LINE_BYTES,
             "checksum": LINE_BYTES,
         }
-        spans = [_whole_pages(size) for size in self._sizes.values()]
-        start = _whole_pages(gpu.allocate(sum(spans) + PAGE_BYTES))
-        self._at = {name: start + sum(spans[:index]) for index, name in enumerate(self._sizes)}
-        self._stamp = 0
-        for name, size in self._sizes.items():
-            self._produce(name, size)
-        gpu.wait()
-
-        self.late_trials = 0
-        self.baseline_set_aside_bytes: int | None = 0
-        self.set_aside_bytes = 0
-        self.protected_unavailable = self._try_set_aside(PROTECTED in protocol.arms)
+        self._at = gpu.buffers(self._sizes)
+        self._stamp = self.late_trials = 0
+        wanted = PROTECTED in protocol.arms
+        self.set_aside_bytes, self.baseline_set_aside_bytes, reason = gpu.try_set_aside(wanted)
+        self.protected_unavailable = reason if wanted else None
         self._set_aside_stands = False
-
-    def _try_set_aside(self, wanted: bool) -> str | None:
-        """Leave the limit at 0, which need not be the driver's default, and say why it cannot be raised."""
-        most = self._gpu.card.max_set_aside_bytes
-        reason = None
-        if most == 0:
-            reason = "the device has no L2 set-aside, as under MIG or before compute capability 8.0"
-        else:
-            try:
-                self._gpu.demote_persisting_lines()
-                self.set_aside_bytes = self._gpu.set_aside(most) if wanted else 0
-                self.baseline_set_aside_bytes = self._gpu.set_aside(0)
-                if self.set_aside_bytes <= self.baseline_set_aside_bytes:
-                    reason = "the driver ignores the set-aside limit, as under MPS"
-            except DriverError as error:
-                # Once raised, a limit that will not come down would spoil the unprotected arm.
-                if self.set_aside_bytes:
-                    raise
-                self.baseline_set_aside_bytes = None
-                reason = f"the set-aside cannot be changed, as under MPS ({error})"
-        return reason if wanted else None
 
     def self_check(self) -> dict[str, Any]:
         """Refuse to go on unless the kernels do what the analysis assumes. This also warms the clocks."""
@@ -156,13 +133,20 @@ class Bench:
         else:
             self._produce("blob", size, window)
         if step == MISS:
-            self._read("flush", self._sizes["flush"])
+            # A miss costs more when it must first write a dirty line back. No other polluter is sure to evict.
+            self._pollute(WRITES if sweep.arm == WRITES else UNPROTECTED, "flush", self._sizes["flush"])
         elif isinstance(step, int) and sweep.arm == DELAY_ONLY:
             gpu.launch("spin", step // POLLUTER_BYTES_PER_CYCLE)
         elif isinstance(step, int):
             # Launched for no bytes too, so that every cell has the same sequence of kernels.
-            self._read("pollution", step)
+            self._pollute(sweep.arm, "pollution", step)
         return window
+
+    def _pollute(self, arm: str, name: str, size: int) -> None:
+        if arm == WRITES:
+            self._produce(name, size)
+        else:
+            self._gpu.launch(_READERS.get(arm, "pollute"), self._at[name], size, 1, self._at["checksum"], 0)
 
     def _finish(self) -> None:
         self.late_trials += self._gpu.reached("gate")
@@ -181,7 +165,3 @@ class Bench:
         eligible = pages * per_page + max(rest // LINE_BYTES - UNTIMED_LINES, 0)
         page, line = np.divmod(self._rng.choice(eligible, LINES, replace=False), per_page)
         return np.asarray(self._at[name] + page * PAGE_BYTES + (line + UNTIMED_LINES) * LINE_BYTES)
-
-
-def _whole_pages(size: int) -> int:
-    return -(-size // PAGE_BYTES) * PAGE_BYTES

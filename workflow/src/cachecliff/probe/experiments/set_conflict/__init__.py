@@ -22,27 +22,27 @@ RULE = (
 WAY_PARTITION, GLOBAL_QUOTA = "way-partition", "global-quota"
 
 Tries = tuple[tuple[int, ...], ...]
-"""For each try, a row of counts."""
+"""For each try, the cycles of each timed line."""
 
 
 @dataclass(frozen=True)
 class ConflictSet:
-    """One repeat. A marked line survived if it came in under its own entry of `threshold_cycles`.
+    """One repeat. A marked line survived if it came in under `threshold_cycles`.
 
     `unmarked` is the control: the cycles of the W lines after the same reads, with nothing persisting.
     `marked[i][m - 1]` has the cycles of m persisting lines at the protocol's set-aside i.
     """
 
-    threshold_cycles: tuple[int, ...]
+    threshold_cycles: int
     unmarked: Tries
     marked: tuple[tuple[Tries, ...], ...]
 
     @property
     def ways(self) -> int:
-        return len(self.threshold_cycles)
+        return len(self.unmarked[0]) if self.unmarked else 0
 
     def survivors(self, tries: Tries) -> float:
-        return median(sum(map(int.__lt__, cycles, self.threshold_cycles)) for cycles in tries)
+        return median(sum(cycles < self.threshold_cycles for cycles in row) for row in tries)
 
     def cap(self, set_aside: int) -> float:
         return max(map(self.survivors, self.marked[set_aside]))

@@ -1,0 +1,176 @@
+"""Finding the lines of one cache set, and counting how many of them can persist."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cachecliff.probe.backends.cuda.campaign import inspect_card
+from cachecliff.probe.backends.cuda.driver import LINE_BYTES, UNTIMED_LINES, open_gpu
+from cachecliff.probe.backends.cuda.trials import LINES, MIN_HIT_CYCLES
+from cachecliff.probe.experiments.set_conflict import ConflictSet, Scatter, SetConflict, Tries
+from cachecliff.probe.experiments.set_conflict.rig import PAGE_LINES, Rig, timeable
+from cachecliff.probe.experiments.survival.sweeps import BINS, latency_counts
+from cachecliff.probe.measurement import Stored, evidence_of
+from cachecliff.probe.protocol import Protocol
+
+# Rounds in one try. Under LRU one is enough. If victims are picked at random, W + 1 lines of a set lose
+# one of their number in each round, and it takes about this many to be sure of losing the target.
+PATIENCE = 32
+MAX_SEARCHED_LINES = 96
+TARGETS_PER_REPEAT = 3
+
+
+class NotFoundError(Exception):
+    """This target gives no set. The message is the reason."""
+
+
+def run(protocol: Protocol) -> Stored:
+    card, device = inspect_card(protocol)
+    rng = np.random.default_rng(protocol.seed)
+    with open_gpu(card) as gpu:
+        *_, unavailable = gpu.try_set_aside(wanted=True)
+        if unavailable:
+            return Stored(evidence_of(device), None, protocol, device, unavailable, unavailable)
+        rig = Rig(gpu)
+        asked = range(0, card.max_set_aside_bytes + 1, card.l2_bytes // 256)
+        steps = tuple(sorted({rig.set_aside(size) for size in asked}))
+        granted = tuple(rig.set_aside(round(share * card.l2_bytes)) for share in protocol.set_asides)
+        scatter = tuple(_scatter_test(rig, protocol, rng))
+        found = SetConflict(rig.sm, granted, steps, scatter, *Search(rig, protocol).sets(rng))
+    return Stored(
+        evidence_of(device), None, protocol, device, found.why_inconclusive(protocol), set_conflict=found
+    )
+
+
+def _scatter_test(rig: Rig, protocol: Protocol, rng: np.random.Generator) -> Iterator[Scatter]:
+    granted_lines = rig.set_aside(round(protocol.set_asides[0] * rig.card.l2_bytes)) // LINE_BYTES
+    if not 64 <= granted_lines <= rig.window_lines // 2:
+        return
+    for load, scattered in ((0.5, False), (0.5, True), (1.0, False), (1.0, True)):
+        size = round(load * granted_lines)
+        lines = rig.window_lines if scattered else size
+        counts, bound = np.zeros((3, BINS), np.int64), 2**32 * size // lines
+        for salt in rng.integers(2**31, size=protocol.tries).tolist():
+            # The hash of the `scatter` kernel.
+            mixed = np.arange(salt, salt + lines, dtype=np.uint32)
+            mixed = (mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B)
+            mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
+            written = timeable(np.flatnonzero((mixed ^ mixed >> 16).astype(np.int64) < bound))
+            timed = rng.permutation(written)[:LINES].tolist()
+            for row, (protect, flush) in enumerate(((True, False), (True, True), (False, True))):
+                counts[row] += latency_counts(rig.scattered(lines, salt, bound, timed, protect, flush))
+        yield Scatter(load, scattered, *map(tuple, counts.tolist()))
+
+
+class Search:
+    def __init__(self, rig: Rig, protocol: Protocol) -> None:
+        self._rig, self._protocol = rig, protocol
+        self._deadline_s = time.monotonic() + (protocol.time_limit_s or 0)
+        self._searched_lines = int((protocol.pool or 0) * rig.card.l2_bytes) // LINE_BYTES
+        self._span_patience, self._target, self._threshold_cycles = 1, 0, 0
+
+    def sets(self, rng: np.random.Generator) -> tuple[tuple[ConflictSet, ...], tuple[str, ...]]:
+        """The sets that were found, and the reason for each target that gave none."""
+        wanted = TARGETS_PER_REPEAT * self._protocol.repeats
+        places = np.arange(UNTIMED_LINES + 1, PAGE_LINES) + self._rig.pool_lines
+        sets, given_up = [], []
+        for target in self._nearest(rng.choice(places, 4 * wanted, replace=False).tolist(), wanted):
+            try:
+                sets.append(self._one_set(target))
+            except NotFoundError as reason:
+                given_up.append(str(reason))
+            if len(sets) == self._protocol.repeats or time.monotonic() > self._deadline_s:
+                break
+        return tuple(sets), tuple(given_up)
+
+    def _tries(self, timed: Sequence[int], others: Sequence[int] = (), persisting: bool = False) -> Tries:
+        return tuple(
+            tuple(self._rig.after(timed, others, persisting).tolist()) for _ in range(self._protocol.tries)
+        )
+
+    def _nearest(self, lines: list[int], count: int) -> list[int]:
+        """Those with the quickest misses. Where the L2 has two partitions, their home is this SM's own.
+
+        A line from the other one is only a copy here, and would outlive its eviction from this set.
+        """
+        lines = timeable(np.array(lines)).tolist()
+        return [lines[at] for at in np.argsort(np.median(self._tries(lines), axis=0), kind="stable")[:count]]
+
+    def _one_set(self, target: int) -> ConflictSet:
+        self._rig.set_aside(0)
+        miss, hit = (
+            np.median(self._tries([target])),
+            np.median(self._rig.watch(target, [], range(0), PATIENCE)),
+        )
+        if not MIN_HIT_CYCLES <= hit <= 0.8 * miss:
+            raise NotFoundError(f"a hit took {hit:.0f} cycles and a miss {miss:.0f}")
+        self._target, self._threshold_cycles = target, round((hit + miss) / 2)
+        minimal = self._minimal()
+        lines = self._gather(minimal, 4 * len(minimal))
+        chosen = self._nearest(lines, len(minimal))
+        others = [line for line in lines if line not in chosen]
+        unmarked = self._tries(chosen, others)
+        marked = []
+        for share in self._protocol.set_asides:
+            self._rig.set_aside(round(share * self._rig.card.l2_bytes))
+            marked.append(
+                tuple(self._tries(sorted(chosen[:m]), others, True) for m in range(1, len(chosen) + 1))
+            )
+        found = ConflictSet(self._threshold_cycles, unmarked, tuple(marked))
+        if found.survivors(unmarked):
+            raise NotFoundError("lines outlived the rest of their set with no protection")
+        return found
+
+    def _evicts(self, lines: Sequence[int], span: range = range(0), patience: int = PATIENCE) -> bool:
+        """Whether the target is lost in most tries. The first lets the lines settle, so no flush is needed."""
+        if time.monotonic() > self._deadline_s:
+            raise NotFoundError("the time limit was reached")
+        tries = self._protocol.tries
+        cycles = self._rig.watch(self._target, lines, span, (1 + tries) * patience)
+        return bool(
+            2 * (cycles[patience:] >= self._threshold_cycles).reshape(tries, -1).any(axis=1).sum() > tries
+        )
+
+    def _tipping_line(self, lines: list[int], span: range, patience: int) -> int:
+        """The last line of the shortest start of the span that, with the lines, evicts the target."""
+        ends = range(1, len(span))
+        return span[bisect_left(ends, True, key=lambda end: self._evicts(lines, span[:end], patience))]
+
+    def _minimal(self) -> list[int]:
+        """Group elimination by halves: each tipping line is of the set, and all that follows it can go."""
+        pool = span = range(self._searched_lines)
+        found: list[int] = []
+        while not self._evicts(found):
+            if len(found) == MAX_SEARCHED_LINES:
+                if self._span_patience == PATIENCE:
+                    raise NotFoundError(f"{MAX_SEARCHED_LINES} candidate lines did not evict the target")
+                self._span_patience, found, span = PATIENCE, [], pool
+            if not span or not self._evicts(found, span, self._span_patience):
+                span = pool
+            found.append(self._tipping_line(found, span, self._span_patience))
+            span = range(found[-1])
+        found = sorted(set(found))
+        for line in list(found):
+            if self._evicts(rest := [other for other in found if other != line]):
+                found = rest
+        if len(found) < 2 or not self._evicts(found) or self._evicts(found[1:]):
+            raise NotFoundError("the same lines evicted the target at one time and not at another")
+        return found
+
+    def _gather(self, minimal: list[int], count: int) -> list[int]:
+        """A line is of the set if it can stand in for one of the minimal lines."""
+        lines, rest = list(minimal), minimal[1:]
+        start, step = minimal[-1] + 1, self._rig.card.l2_bytes // LINE_BYTES // len(minimal)
+        while len(lines) < count:
+            span = range(start, min(start + step, self._rig.pool_lines))
+            if not span:
+                raise NotFoundError(f"the pool gave only {len(lines)} lines of the set")
+            start = span.stop
+            if self._evicts(rest, span):
+                line = self._tipping_line(rest, span, PATIENCE)
+                start = line + 1
+                if self._evicts([*rest, line]):
+                    lines.append(line)
+        return lines
