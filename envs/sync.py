@@ -22,7 +22,7 @@ PLATFORM = {
     "platform_machine": "x86_64",
 }
 # Snakemake stays outside the environments that it makes.
-OUTSIDE = {"snakemake", "snakemake-executor-plugin-slurm"}
+OUTSIDE = {"snakemake", "snakemake-executor-plugin-slurm", "snakemake-interface-logger-plugins"}
 # What the measuring step and its job import, apart from the cuda extra.
 MEASURING = {"filelock", "numpy", "pyyaml", "submitit"}
 

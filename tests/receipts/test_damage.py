@@ -248,16 +248,14 @@ def test_a_ledger_that_has_grown_is_a_note_if_it_is_sound(small, verify):
 
 @pytest.mark.parametrize("left", ["partial file", "object", "entry"])
 def test_what_a_killed_run_leaves_makes_the_next_one_write_a_receipt(small, verify, left):
-    receipt.forget_stale_receipt(small.run)
-    assert small.run.staged.manifest.exists()
+    assert receipt.stale_receipt(small.run) == []
     {
         "partial file": lambda: (small.run.ledger / ".000012.json.1a2b3c4d.partial").write_text("{"),
         "object": lambda: store.put(small.run, b"stored, but never entered"),
         "entry": lambda: amend(small.run, "cpu", "second thoughts"),
     }[left]()
     assert verify(small.run.root).code == (left != "entry")
-    receipt.forget_stale_receipt(small.run)
-    assert not small.run.staged.manifest.exists()
+    assert receipt.stale_receipt(small.run) == [small.run.staged.manifest]
     small.publish()
     done = verify(small.run.root)
     assert (done.code, done.notes["ledger"]) == (0, "")

@@ -21,6 +21,32 @@ MAX_RESPONSE_BYTES = 2**20
 CLOCK_SLACK = timedelta(minutes=5)
 
 
+def _elements(data: bytes) -> list[tuple[bytes, bytes]]:
+    """The header and the content of each ASN.1 element in a row of them."""
+    found, at = [], 0
+    while at + 1 < len(data):
+        start = at + 2 + (data[at + 1] - 128) * (long := data[at + 1] > 127)
+        end = start + (int.from_bytes(data[at + 2 : start]) if long else data[at + 1])
+        found.append((data[at:start], data[start:end]))
+        at = end
+    return found
+
+
+def _in_der_order(data: bytes, depth: int = 0) -> bytes:
+    """A response with the sets of its SignedData sorted, as the library demands and `openssl ts` does not.
+
+    SignedData's members lie four levels down. No signature covers the order of its certificates.
+    """
+    parts = []
+    for header, content in _elements(data):
+        if depth == 4 and header[0] in (0x31, 0xA0, 0xA1):
+            content = b"".join(sorted(map(b"".join, _elements(content))))
+        elif depth < 4 and header[0] in (0x30, 0xA0):
+            content = _in_der_order(content, depth + 1)
+        parts.append(header + content)
+    return whole if len(whole := b"".join(parts)) == len(data) else data
+
+
 def _ask(url: str, sealed: bytes, digest: str) -> bytes:
     """Only the seal's digest and a nonce are sent."""
     from http.client import HTTPException
@@ -33,7 +59,7 @@ def _ask(url: str, sealed: bytes, digest: str) -> bytes:
         request = Request(url, query.as_bytes(), {"Content-Type": "application/timestamp-query"})
         with urlopen(request, timeout=TIMEOUT_S) as reply:
             token: bytes = reply.read(MAX_RESPONSE_BYTES)
-        response = decode_timestamp_response(token)
+        response = decode_timestamp_response(_in_der_order(token))
         if response.status != 0:
             raise ValueError(f"it answered with status {response.status}")
         if (response.tst_info.message_imprint.message.hex(), response.tst_info.nonce) != (
@@ -79,7 +105,7 @@ def _attested_time(history: History, entry: Entry, roots: "list[Certificate]") -
 
     name = history.files.require(history.files.stored(entry["token"]), entry["token"])
     try:
-        response = decode_timestamp_response(history.files.read(name))
+        response = decode_timestamp_response(_in_der_order(history.files.read(name)))
         VerifierBuilder(roots=roots).build().verify(response, bytes.fromhex(entry["seal"]))
     except (VerificationError, ValueError) as error:
         raise CachecliffError(

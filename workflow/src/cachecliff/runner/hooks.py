@@ -13,10 +13,11 @@ from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
 from cachecliff.records import Json
 from cachecliff.runner.closing import closing_summary
-from cachecliff.runner.dispatch import checks, rule_jobs
+from cachecliff.runner.dispatch import checks, rule_jobs, slurm
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
 from cachecliff.runner.dispatch.status import still_running, wait_for_local_jobs
-from cachecliff.runner.launch import DRIVEN, folder_lock, stop_planning
+from cachecliff.runner.launch import folder_lock, stop_planning
+from cachecliff.runner.step import DRIVEN
 
 # The config's `cluster` keys, as the resources that Snakemake's Slurm plugin reads.
 _RESOURCES = {"partition": "slurm_partition", "account": "slurm_account", "qos": "qos"}
@@ -47,6 +48,9 @@ def on_start(
     os.environ[EXECUTOR_VARIABLE] = executor
     try:
         if executor == "slurm":
+            # The plugin must submit its jobs where `rule_jobs` looks for them.
+            for key in slurm.OTHER_CLUSTER:
+                os.environ.pop(key, None)
             checks.require_cluster(run.root, Job(executor, **cluster, time_limit_min=1), "cpu")
             for rule in rules:
                 for key, value in cluster.items():

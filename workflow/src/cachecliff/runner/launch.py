@@ -2,11 +2,13 @@
 
 import fcntl
 import os
+import platform
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,11 +19,9 @@ from cachecliff.receipts.layout import Run
 from cachecliff.runner.dispatch.checks import require_tools
 from cachecliff.runner.dispatch.status import wait_for_local_jobs
 from cachecliff.runner.home import HOME
-from cachecliff.runner.step import leave_error
-from cachecliff.runner.supervision import Supervisor
+from cachecliff.runner.step import DRIVEN, PROGRESS_FD, leave_error
+from cachecliff.runner.supervision import Snakemake, Supervisor
 
-# Set while `cachecliff run` drives Snakemake, and so prints the errors and the summary itself.
-DRIVEN = "CACHECLIFF_DRIVEN"
 # Keys that say where this machine finds things and sends jobs. They do not change a result.
 _MACHINE_KEYS = ("mirrors", "download", "cluster")
 # With these the user has told Snakemake to go on past a failed job.
@@ -41,21 +41,24 @@ def stop_planning(run: Run, error: CachecliffError) -> NoReturn:
 
 
 @contextmanager
-def folder_lock(root: Path, wait: bool = True) -> Iterator[int]:
-    """A lock that dies with its holders. Snakemake inherits it, and may outlive this process."""
+def folder_lock(root: Path, wait: bool = True) -> Iterator[FileIO]:
+    """A lock that dies with its holders, and whose file names them. Snakemake inherits it, and may outlive us."""
     (root / ".snakemake").mkdir(exist_ok=True)
-    with (root / ".snakemake" / "cachecliff.lock").open("w") as file:
+    with FileIO(root / ".snakemake" / "cachecliff.lock", "a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             if not wait:
                 raise
-            print("Another run is using this folder. Waiting for it.", file=sys.stderr)
+            holders = os.pread(file.fileno(), 500, 0).decode(errors="replace") or "it has only just started"
+            print(f"Another run is using this folder: {holders}. Waiting for it.", file=sys.stderr)
             fcntl.flock(file, fcntl.LOCK_EX)
+        file.truncate(0)
+        file.write(f"on {platform.node()}, process {os.getpid()}".encode())
         # Whoever left Snakemake's own lock is dead, or we would not hold ours.
         for stale in (root / ".snakemake" / "locks").glob("*"):
             stale.unlink()
-        yield file.fileno()
+        yield file
 
 
 def _profile_folder(root: Path, profile: str) -> Path:
@@ -82,26 +85,41 @@ def launch(
     )
     command = [
         *(sys.executable, "-m", "snakemake", "--configfile", str(config_file.resolve())),
-        *("--profile", str(profile_folder), "--snakefile", str(HOME / "Snakefile")),
+        *("--logger", "cachecliff", "--profile", str(profile_folder), "--snakefile", str(HOME / "Snakefile")),
         *(["--cores", str(cores)] if cores else []),
         *(["--dry-run"] if dry_run else []),
         *(["--quiet", "rules"] if dry_run and not extra else []),
         *extra,
     ]
-    with nullcontext(None) if dry_run else folder_lock(run.root) as lock:
-        if not dry_run:
+    with ExitStack() as stack:
+        if lock := None if dry_run else stack.enter_context(folder_lock(run.root)):
             wait_for_local_jobs(run)
         shutil.rmtree(run.work / "errors", ignore_errors=True)
         write_whole(config_file, json_bytes(overrides))
-        supervisor = Supervisor(run, on_slurm, stop_at_failure=on_slurm and not go_on)
-        snakemake = subprocess.Popen(
-            command,
-            cwd=run.root,
-            env=os.environ | {DRIVEN: "1"},
-            pass_fds=[] if lock is None else [lock],
-            stdout=None if dry_run or extra else subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        supervisor.see_through(snakemake)
+        environment, handed = os.environ | {DRIVEN: run.name}, [lock.fileno()] if lock else []
+        log, output = None if dry_run or extra else run.logs / "snakemake.log", None
+        supervisor = Supervisor(run, log, on_slurm, stop_at_failure=on_slurm and not go_on)
+        if log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            output, terminal = (
+                stack.enter_context(log.open("wb")),
+                stack.enter_context(FileIO(os.dup(2), "w")),
+            )
+            environment[PROGRESS_FD] = str(terminal.fileno())
+            handed.append(terminal.fileno())
+
+        def start() -> Snakemake:
+            snakemake = subprocess.Popen(
+                command,
+                cwd=run.root,
+                env=environment,
+                pass_fds=handed,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+            if lock:
+                with suppress(OSError):
+                    lock.write(f" and its Snakemake, process {snakemake.pid}".encode())
+            return snakemake
+
+        supervisor.see_through(start)

@@ -80,13 +80,14 @@ def _partial_files(run: Run) -> list[Path]:
     return [path for folder in (run.results, run.receipts) for path in folder.rglob(f".*{PARTIAL_SUFFIX}")]
 
 
-def forget_stale_receipt(run: Run) -> None:
+def stale_receipt(run: Run) -> list[Path]:
     """A failed or killed run can leave entries, objects and partial files, yet nothing for Snakemake to redo."""
     if run.staged.manifest.exists():
         listed = read_manifest(run.staged).predicate
         now = len(ledger.read(run)), store.digests(run)
         if now != (listed.ledger.entries, listed.objects) or _partial_files(run):
-            run.staged.manifest.unlink()
+            return [run.staged.manifest]
+    return []
 
 
 def _note_placed(run: Run, names: Iterable[str]) -> set[str]:

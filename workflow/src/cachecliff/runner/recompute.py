@@ -24,6 +24,9 @@ from cachecliff.runner.home import HOME, PACKAGE, code_digest
 from cachecliff.runner.sources import Pin, mirror_folders
 from cachecliff.runner.step_ids import STEPS
 
+# The keys of a scenario that may name a file.
+_FILE_KEYS = ("model", "gpu", "calibration", "step_time")
+
 
 class _CannotRerun(Exception):
     """The step needs something that the receipts do not hold. That shows nothing either way."""
@@ -54,16 +57,19 @@ class _Traces:
         )
 
 
-def _require_self_contained(value: Any, key: str = "") -> None:
-    """Native libraries open files unseen by the worker's guard, so no parameter may point them elsewhere."""
+def _require_self_contained(value: Any, inputs: set[str], key: str = "") -> None:
+    """A parameter that names a file outside the study cannot be followed here. Other text is only text."""
     if key == "tokenizer" and value:
         raise _CannotRerun(f"it needs the tokenizer {value!r:.80}, which receipts do not hold")
-    if isinstance(value, str) and (value.startswith(("/", "~")) or ".." in value.split("/")):
-        raise _CannotRerun(f"its parameter {key} points outside the study, to {value:.80}")
-    for name, child in value.items() if isinstance(value, dict) else ():
-        _require_self_contained(child, name)
-    for child in value if isinstance(value, list) else ():
-        _require_self_contained(child, key)
+    if isinstance(value, str) and (key in _FILE_KEYS or PurePosixPath(value).name in inputs):
+        if value.startswith(("/", "~")) or ".." in value.split("/"):
+            raise _CannotRerun(f"its parameter {key} points outside the study, to {value:.80}")
+    elif isinstance(value, dict) and key != "columns":
+        for name, child in value.items():
+            _require_self_contained(child, inputs, name)
+    elif isinstance(value, list):
+        for child in value:
+            _require_self_contained(child, inputs, key)
 
 
 def copy_checked(history: History, name: str, digest: str, target: Path) -> Path:
@@ -77,7 +83,7 @@ def copy_checked(history: History, name: str, digest: str, target: Path) -> Path
 
 def _prepare(history: History, step: StepRecord, folder: Path, traces: _Traces) -> dict[str, Any]:
     """Lay out one step's inputs under their own names, which steps go by. Returns the worker's job."""
-    _require_self_contained(step.parameters)
+    _require_self_contained(step.parameters, {file.name for file in step.inputs if file.origin == "outside"})
     logs = {file: traces.find(file) for file in step.inputs if file.origin == "trace"}
     (folder / "project").mkdir(parents=True)
     paths: dict[str, list[str]] = {argument: [] for argument in step.lists}

@@ -21,6 +21,10 @@ from cachecliff.runner.step_ids import resolve
 Files = Mapping[str, str | list[str]]
 # The argument whose files are request logs. They may hold prompts, so only their digests are kept.
 TRACES_ARGUMENT = "logs"
+# Holds the run's name while `cachecliff run` drives Snakemake, and so prints the errors and the summary itself.
+DRIVEN = "CACHECLIFF_DRIVEN"
+# The descriptor that takes the progress lines. It is not set when the user sees Snakemake's own output.
+PROGRESS_FD = "CACHECLIFF_PROGRESS_FD"
 
 
 @dataclass(frozen=True)

@@ -106,9 +106,16 @@ def _require_time(job: Job) -> None:
 def _directives(job: Job) -> list[str]:
     lines = [line.removeprefix("#SBATCH ") for line in job.setup if line.startswith("#SBATCH ")]
     try:
-        return [word for line in lines for word in shlex.split(line, comments=True)]
+        words = [word for line in lines for word in shlex.split(line, comments=True)]
     except ValueError as error:
         raise InputError(f"setup: an #SBATCH line cannot be read: {error}.") from None
+    # sbatch takes any unambiguous start of a long option.
+    if moved := [word for word in words if re.match(r"-[JM]|--job-?\w*(=|$)|--clusters?(=|$)", word)]:
+        raise InputError(
+            f"setup: `#SBATCH {moved[0]}` is not allowed. A job is found again by its own name, on the cluster "
+            "of this login node."
+        )
+    return words
 
 
 def _partitions() -> dict[str, set[str]]:

@@ -29,8 +29,11 @@ ENDINGS = {
 # With these reasons Slurm keeps a job in the queue for ever.
 _HOPELESS = re.compile(
     r"Partition(Time|Node)Limit|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|"
-    r"DependencyNeverSatisfied|(QOS|Assoc)(Max\w+PerJob\w*|Min\w+)"
+    r"PartitionConfig|ReservationDeleted|DependencyNeverSatisfied|MaxMemPerLimit|"
+    r"(QOS|Assoc)(Max\w+Per(Job|Node)\w*|Min\w+)"
 )
+# Every command goes to the cluster of this login node: a later run would not find a job that went elsewhere.
+OTHER_CLUSTER = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 _MEMORY_MB = 4000
 _ANSWER_WITHIN_S = 45
 
@@ -41,7 +44,7 @@ class SlurmError(CachecliffError):
 
 def ask(*command: str) -> str:
     # A user's SQUEUE_PARTITION and the like would hide jobs, and a hidden job looks finished.
-    hiding = ("SQUEUE_", "SINFO_", "SCANCEL_")
+    hiding = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_", *OTHER_CLUSTER)
     environment = {key: value for key, value in os.environ.items() if not key.startswith(hiding)}
     try:
         done = subprocess.run(
