@@ -56,10 +56,10 @@ Ids = Annotated[
     str | None,
     typer.Option(
         "--ids",
-        metavar="whole|turn|start|shared",
-        help="What a row's block ids and length cover, where the log leaves it open: the whole prompt, or only "
-        "the new turn. start: the ids cover only the prompt's start. shared: Bailian files are parts of one "
-        "trace.",
+        metavar="MEANING",
+        help="Settles what a log leaves open. whole or turn: a row holds its whole prompt, or only the new "
+        "turn. start: block ids cover only a prompt's start. shared or separate: whether an id means the same "
+        "in every file.",
     ),
 ]
 

@@ -14,7 +14,7 @@ def settle_block_size(requests: Requests, reading: Reading, *, usually_partial: 
     tokens, counts = requests.prompt_tokens, requests.counts - requests.generated_counts
     fits = {partial: _fit(tokens, counts, partial) for partial in (usually_partial, not usually_partial)}
     inferred = _infer(fits)
-    size = _stated(requests, reading.options.block_tokens)
+    size = stated_block_size(requests, reading.options.block_tokens)
     if size and not any(size in sizes for sizes in fits.values()):
         row = max(_narrow(tokens, counts, partial, size, size)[2] for partial in fits)
         way_out = (
@@ -22,6 +22,8 @@ def settle_block_size(requests: Requests, reading: Reading, *, usually_partial: 
             if inferred
             else "Check the row and the block size."
         )
+        if not inferred and ((counts - 1) * size < tokens).all():
+            way_out += " If the ids cover only the start of each prompt, give --ids start."
         raise InputError(
             f"{requests.place(row)}: {tokens[row]:,} tokens with {counts[row]:,} ids contradict a block "
             f"size of {size}. {way_out}"
@@ -77,7 +79,7 @@ def _infer(fits: dict[bool, range]) -> int:
     return 0
 
 
-def _stated(requests: Requests, asked: int | None) -> int:
+def stated_block_size(requests: Requests, asked: int | None) -> int:
     stating = np.flatnonzero(requests.block_sizes > 0)
     if not len(stating):
         return asked or 0
@@ -111,5 +113,6 @@ def _undecided(requests: Requests, counts: Ints, fits: dict[bool, range]) -> Inp
     )
     return InputError(
         f"{requests.place(row)}: {requests.prompt_tokens[row]:,} tokens with {counts[row]:,} ids contradict "
-        f"{others}. Fix the row, or read logs with different block sizes apart."
+        f"{others}. Fix the row, or read logs with different block sizes apart. If the ids cover only "
+        "the start of each prompt, give --ids start and --block-tokens."
     )

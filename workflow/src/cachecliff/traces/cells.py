@@ -1,13 +1,16 @@
 """One cell of a log as a count, a block id or a label."""
 
 import hashlib
+import json
 import re
+from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
 NEGATIVE_SALT = 0x9E3779B97F4A7C15
 _WHOLE_NUMBER = re.compile(r"\+?(\d{1,18}|[1-9]\d{0,2}(?:[,' \xa0\u202f]\d{3}){1,5})(?:[.,]00?)?")
 _ROUNDED = re.compile(r"\s*-?\d[.,]\d+[eE]\+\d+\s*")
+_SCIENTIFIC = re.compile(r"\s*(\d)(?:[.,](\d{1,30}))?[eE]\+?(\d\d?)\s*")
 # What exports write for a missing name. Read as one, it would join strangers into a conversation.
 _NO_NAME = {"-", "na", "n/a", "#n/a", "<na>", "nan", "nil", "none", "null", "undefined", "unknown", "\\n"}
 _INTEGER_TEXT = re.compile(r"-?[1-9][0-9]{0,99}|0|0[xX][0-9a-fA-F]+")
@@ -40,15 +43,69 @@ def whole_number(cell: Any) -> int | None:
     return None
 
 
+def significant_digits(cell: Any) -> int:
+    """How many digits a number such as 3.914E+03 shows, or 0 for any other cell."""
+    match = _SCIENTIFIC.fullmatch(cell) if isinstance(cell, str) else None
+    return 1 + len(match[2] or "") if match else 0
+
+
+def exact_scientific(cell: Any, digits: int) -> int | None:
+    """3.914E+03 as 3914, if a column that shows this many digits cannot have rounded it."""
+    if not significant_digits(cell):
+        return None
+    value = Decimal(cell.replace(",", "."))
+    return int(value) if value == int(value) and value < 10**digits else None
+
+
+def is_true(cell: Any) -> bool:
+    return str(cell).strip().lower() in ("true", "t", "1", "yes")
+
+
+def decoded(cell: Any) -> Any:
+    """A list or an object, which a CSV or a database export writes as JSON in a string. Other cells stay."""
+    if isinstance(cell, str) and cell.lstrip()[:1] in ("[", "{"):
+        try:
+            return json.loads(cell)
+        except (ValueError, RecursionError):
+            pass
+    return cell
+
+
+def as_object(cell: Any) -> dict[str, Any]:
+    """The keys of a cell: an object, a Parquet map, or OpenTelemetry's list of keys and values."""
+    cell = decoded(cell)
+    if isinstance(cell, list):
+        if all(isinstance(pair, tuple) for pair in cell):
+            return {str(key): value for key, value in cell}
+        pairs = (pair for pair in cell if isinstance(pair, dict) and "key" in pair)
+        return {str(pair["key"]): _otlp_value(pair.get("value")) for pair in pairs}
+    return cell if isinstance(cell, dict) else {}
+
+
+def _otlp_value(typed: Any) -> Any:
+    """OTLP wraps a value in an object that names its type: {"intValue": "7"}."""
+    if not isinstance(typed, dict):
+        return typed
+    kind, value = next(iter(typed.items()), ("", None))
+    if not isinstance(value, dict):
+        return value
+    values = value.get("values") or []
+    return list(map(_otlp_value, values)) if kind.lower().startswith("array") else as_object(values)
+
+
 def label(*parts: object) -> int:
     """A name as 63 bits, the same in every run, and never 0, which stands for no name."""
     return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=8).digest()) >> 1 or 1
 
 
-def name_label(cell: Any) -> int:
-    """7, 7.0 and " 7" are one name, because saving as CSV turns each into another."""
+def name_in(cell: Any) -> str:
+    """A name, or "" for none. 7, 7.0 and " 7" are one name, because saving as CSV turns each into another."""
     name = str(int(cell) if type(cell) is float and cell.is_integer() else cell).strip()
-    return 0 if is_blank(cell) or name.lower() in _NO_NAME else label(normalize("NFKC", name))
+    return "" if is_blank(cell) or name.lower() in _NO_NAME else name
+
+
+def name_label(cell: Any) -> int:
+    return label(normalize("NFKC", name)) if (name := name_in(cell)) else 0
 
 
 def is_rounded(cell: Any) -> bool:

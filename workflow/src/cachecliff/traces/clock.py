@@ -9,14 +9,36 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.traces.cells import is_blank
-from cachecliff.traces.table import IdLists, Table, plain
-from cachecliff.traces.times import may_be_spreadsheet_dates, parse_date, parse_number
+from cachecliff.traces.columns import IdLists, plain
+from cachecliff.traces.table import Table
+from cachecliff.traces.times import UNIT_WORDS, may_be_spreadsheet_dates, parse_date, parse_number
 
 Kind = Literal["moment", "day", "hour", "number", "other"]
 _SAMPLE = 20
 _MAY_BE_A_DURATION = ("t", "time", "time_s", "time_ms", "request_time")
 _NAMED_LIKE_A_TIME = re.compile(r"(?i:time|date|created|stamp|[\W_](at|ts)$)|At$")
 _HOUR = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?", re.IGNORECASE)
+# What is left of a clock's name without its unit, where its values are too small to show that it is one.
+_ARRIVAL = re.compile(
+    r"(request|relative)?(arriv(al|ed?)|start(ed)?|sen[dt]|submit(ted)?|received|issued?|created|timestamp|ts|time|t)"
+    r"(time|timestamp|at|ts|offset|sincestart)?|offset"
+)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def unit_in(name: str) -> str:
+    """The unit that a name such as `arrival_ms`, `Sent (s)` or `startTimeUnixNano` states, or ""."""
+    words = _words(name.rpartition(".")[2] or name)
+    stated = [word for word in words if len(word) > 1] + words[1:][-1:]
+    return next((UNIT_WORDS[word] for word in reversed(stated) if word in UNIT_WORDS), "")
+
+
+def _is_arrival(name: str) -> bool:
+    stem = "".join(word for word in _words(name) if word not in (*UNIT_WORDS, "unix", "epoch", "in"))
+    return bool(_ARRIVAL.fullmatch(stem)) and bool(unit_in(name) or "arriv" in stem)
 
 
 def find_clock(table: Table) -> str | None:
@@ -29,6 +51,9 @@ def find_clock(table: Table) -> str | None:
     found: dict[Kind | None, list[str]] = {"moment": [], "day": [], "hour": []}
     for name in _names(table):
         found.setdefault(_kind_of_column(table, name), []).append(name)
+    arrivals = [name for name in found.get("number", []) if name != named and _is_arrival(name)]
+    if not found["moment"]:
+        found["moment"] = [name for name in arrivals if "arriv" in name.lower()] or arrivals
     rivals = [*([named] if named and doubtful else []), *found["moment"]]
     if len(rivals) > 1:
         raise InputError(

@@ -1,19 +1,26 @@
-"""CSV and Parquet as tables."""
+"""CSV, Parquet and DataFrames as tables."""
 
 import csv
+import hashlib
 import io
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cachecliff.errors import InputError
+from cachecliff.traces.columns import Column, IdLists, plain
 from cachecliff.traces.options import COLUMN_NAMES
 from cachecliff.traces.streams import Stream
-from cachecliff.traces.table import Column, IdLists, Table, numbered, plain
+from cachecliff.traces.table import NotALogError, Table, numbered
+
+if TYPE_CHECKING:
+    import pandas
 
 HEADER_WITHIN_LINES = 50
 _TABLE_ROWS = 1 << 13
@@ -27,7 +34,7 @@ def csv_tables(stream: Stream, renamed: Mapping[str, str], notes: list[str]) -> 
     header_at, separator = _find_header(top, renamed, stream.name)
     if any(line.strip() for line in top[:header_at]):
         notes.append(
-            f"{stream.name}: the header is on line {header_at + 1}, and what is above it was not read."
+            f"{Path(stream.name).name}: the header is on line {header_at + 1}, and what is above it was not read."
         )
     reader = csv.reader(chain(top[header_at:], text), delimiter=separator, skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
@@ -69,16 +76,22 @@ def _csv_table(header: list[str], rows: list[list[str]], name: str, numbers: lis
 
 def _find_header(lines: list[str], renamed: Mapping[str, str], name: str) -> tuple[int, str]:
     """The first line, and the separator, that give the most known column names."""
-    known = set(map(plain, [*" ".join(COLUMN_NAMES.values()).split(), *renamed.values()])) - {""}
+    known = set(map(plain, [*" ".join(COLUMN_NAMES.values()).split(), *renamed.values(), "input"])) - {""}
+
+    def is_known(cell: str) -> bool:
+        return plain(cell) in known or ("_" in cell and plain(cell.rpartition(".")[2]) in known)
+
     json_at = next((at for at, line in enumerate(lines) if re.match(r'\s*(\{"|[{[]\s*$)', line)), len(lines))
     scores = {
-        (index, separator): len(known.intersection(map(plain, line[:100_000].split(separator))))
+        (index, separator): len(
+            {cell for cell in line[:100_000].split(separator) if len(cell) < 100 and is_known(cell)}
+        )
         for index, line in enumerate(lines[:json_at] or [""])
         for separator in ",;\t|"
     }
     best = max(scores, key=scores.__getitem__)
     if not scores[best]:
-        raise InputError(
+        raise NotALogError(
             f"{name}, line 1: not JSON or Parquet, and no CSV header with a known column is in the first "
             f"{HEADER_WITHIN_LINES} lines. Remove what is above the first JSON record, or name the columns, "
             "such as --column input=NAME --column conversation=NAME."
@@ -120,3 +133,37 @@ def _arrow_column(batch: Any, name: str) -> Column:
         ):
             return IdLists(values.astype(np.uint64), np.diff(np.from_dlpack(column.offsets)).astype(np.int64))
     return list(column.to_pylist())
+
+
+def frame_table(frame: "pandas.DataFrame") -> tuple[Table, str]:
+    """The table, and a digest of its cells. A named index counts as a column."""
+    if not frame.columns.is_unique:
+        raise InputError("the DataFrame has two columns of one name. Rename one.")
+    if frame.index.dtype.kind == "M" and frame.index.name is None:
+        frame = frame.rename_axis("timestamp")
+    frame = frame.reset_index([name for name in frame.index.names if name not in (None, *frame.columns)])
+    columns = {
+        str(name): [
+            None if missing else _plain_cell(cell)
+            for cell, missing in zip(column, column.isna(), strict=True)
+        ]
+        for name, column in frame.items()
+    }
+    digest = hashlib.sha256()
+    for item in columns.items():
+        digest.update(ascii(item).encode())
+    place = numbered("the DataFrame, row", range(len(frame)))
+    return Table(len(frame), columns, lambda name: list(columns[name]), place), digest.hexdigest()
+
+
+def _plain_cell(cell: Any) -> Any:
+    """As JSON would give it. pandas reads a Parquet list as an array, at any depth."""
+    if isinstance(cell, np.ndarray | np.generic):
+        return cell.tolist() if cell.dtype != object else _plain_cell(cell.tolist())
+    if isinstance(cell, list | tuple):
+        return [each if type(each) is int else _plain_cell(each) for each in cell]
+    if isinstance(cell, dict):
+        return {str(key): _plain_cell(value) for key, value in cell.items()}
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    return cell.isoformat() if isinstance(cell, date) else cell

@@ -12,12 +12,12 @@ import numpy as np
 from cachecliff.errors import InputError
 from cachecliff.files import sha256_file
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, chain, scramble
-from cachecliff.traces.converted import write_converted
+from cachecliff.traces.converted import WAITS, write_converted
 from cachecliff.traces.jit import compiled
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import Ints
-from cachecliff.traces.read import Paths, Progress, as_paths, read_log
-from cachecliff.traces.streams import refuse_overwrite
+from cachecliff.traces.read import Paths, Progress, as_paths, is_frame, read_log
+from cachecliff.traces.streams import STANDARD_INPUT, refuse_overwrite
 from cachecliff.traces.trace import BlockIds
 
 MIN_KEY_BYTES = 16
@@ -46,7 +46,7 @@ def convert(
     Without a `key`, a random one is used and forgotten. Traces made with one key can be read together.
     """
     output = Path(output)
-    refuse_overwrite(output, as_paths(paths))
+    refuse_overwrite(output, [STANDARD_INPUT] if is_frame(paths) else as_paths(paths))
     if key is not None and len(key) < MIN_KEY_BYTES:
         raise InputError(f"a key needs at least {MIN_KEY_BYTES} bytes. Make one with: openssl rand -hex 32")
     secret = hashlib.blake2b(key or secrets.token_bytes(32)).digest()
@@ -75,7 +75,9 @@ def convert(
         "log_format": log.format,
         "source_sha256": [source.sha256 for source in log.sources],
         "assumptions": reading.assumptions(),
+        "warnings": reading.assumptions(only_warnings=True),
     }
+    arrays |= {name: requests.extras[name] for name in WAITS if name in requests.extras}
     write_converted(
         output, header, arrays | ({} if reading.times_ns is None else {"times_ns": reading.times_ns})
     )

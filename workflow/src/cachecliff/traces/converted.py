@@ -24,6 +24,7 @@ from cachecliff.traces.trace import SourceFile
 MAGIC = b"PK\x03\x04"
 NAME = "converted"
 FORMAT, VERSION = "cachecliff.trace", 1
+WAITS = ("think_s", "durations_s")
 _PER_REQUEST = ("prompt_tokens", "output_tokens", "counts", "generated_counts", "conversations")
 
 
@@ -67,7 +68,8 @@ def _adopt(header: dict[str, Any], name: str, reading: Reading) -> None:
         f"Converted from a {header['log_format']} log of SHA-256 {', '.join(header['source_sha256'])}."
     )
     for assumption in header["assumptions"]:
-        reading.note(f"On converting: {assumption}")
+        say = reading.warn if assumption in header.get("warnings", ()) else reading.note
+        say(f"On converting: {assumption}")
 
 
 def _requests(archive: Any, block_tokens: int, name: str, with_generated: bool) -> Requests:
@@ -76,9 +78,10 @@ def _requests(archive: Any, block_tokens: int, name: str, with_generated: bool) 
     times = archive["times_ns"].astype(np.int64, casting="safe") if "times_ns" in archive else []
     blocks = np.cumsum(archive["block_steps"], dtype=np.int32)
     ids = archive["hashes"].astype(np.uint64, casting="safe")[blocks]
+    waits = {key: archive[key].astype(np.float64, casting="safe") for key in WAITS if key in archive}
     # The compiled loops check no bounds, so the counts must be right before they get there.
     if (
-        {column.shape for column in columns.values()} != {(counts.size,)}
+        {column.shape for column in (columns | waits).values()} != {(counts.size,)}
         or np.shape(times) not in ((0,), counts.shape)
         or ids.shape != (counts.sum(),)
         or not ((generated >= 0) & (generated <= counts) & (counts <= len(ids))).all()
@@ -96,6 +99,7 @@ def _requests(archive: Any, block_tokens: int, name: str, with_generated: bool) 
         block_sizes=np.full_like(counts, block_tokens),
         scopes=np.zeros_like(counts),
         parents=np.zeros_like(counts),
+        extras=waits,
         **columns,
     )
 

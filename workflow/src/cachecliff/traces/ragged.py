@@ -31,6 +31,16 @@ def gather(values: NDArray[_Item], starts: Ints, counts: Ints, step: int = 1) ->
     return picked
 
 
+def padded(
+    values: NDArray[_Item], starts: Ints, kept: Ints, counts: Ints, fill: NDArray[_Item]
+) -> NDArray[_Item]:
+    """For each row, `kept[row]` values from `starts[row]` on, and then its `fill` up to `counts[row]`."""
+    rows = np.repeat(fill, counts)
+    shifts = np.repeat(offsets_of(counts)[:-1] - offsets_of(kept)[:-1], kept)
+    rows[np.arange(len(shifts)) + shifts] = gather(values, starts, kept)
+    return rows
+
+
 @compiled
 def _gather(values: NDArray[Any], starts: Ints, counts: Ints, step: int, picked: NDArray[Any]) -> None:
     at = 0

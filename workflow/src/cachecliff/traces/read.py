@@ -1,33 +1,32 @@
 """From files to a Trace: bytes, then tables, then a format's requests, then chained blocks."""
 
 import os
-import re
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.traces import converted
 from cachecliff.traces.chain import chain
-from cachecliff.traces.column_tables import csv_tables, parquet_tables
 from cachecliff.traces.formats import FORMATS
-from cachecliff.traces.json_tables import json_tables
+from cachecliff.traces.formats.turns import time_by_delays
+from cachecliff.traces.gathered import Gathered
+from cachecliff.traces.gathered import Progress as Progress
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import dense, gather, offsets_of
-from cachecliff.traces.recognise import recognised
-from cachecliff.traces.requests import Reading, Requests, refuse_too_many
-from cachecliff.traces.streams import Stream, list_files, open_stream
-from cachecliff.traces.table import Table
-from cachecliff.traces.times import resolve_times
+from cachecliff.traces.repeats import merge_repeated_rows
+from cachecliff.traces.requests import Reading, Requests
+from cachecliff.traces.times import Times, resolve_times
 from cachecliff.traces.trace import SourceFile, Trace
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-Progress = Callable[[int, int, int], None]
-"""Called with the bytes read, the bytes in all (0 for a pipe) and the requests so far."""
+if TYPE_CHECKING:
+    import pandas
+
+Paths: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pandas.DataFrame"
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,10 @@ class Log:
 
 
 def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any) -> Trace:
-    """Read files, folders or `-` (standard input) as one log, in time order. `options` are ReadOptions."""
+    """Read files, folders, `-` (standard input) or a DataFrame as one log, in time order.
+
+    `options` are ReadOptions.
+    """
     return as_trace(read_log(paths, ReadOptions(**options), progress))
 
 
@@ -81,13 +83,22 @@ def as_trace(log: Log) -> Trace:
             *(unknown if known.any() and not known.all() else ()),
             *reading.private_notes,
         ),
+        warnings=tuple(reading.assumptions(only_warnings=True)),
         think_s=requests.extras.get("think_s"),
         durations_s=requests.extras.get("durations_s"),
     ).in_time_order()
 
 
 def as_paths(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+    """A DataFrame has none."""
+    if isinstance(paths, str | os.PathLike):
+        return [Path(paths)]
+    return [] if is_frame(paths) else [Path(cast(str, path)) for path in paths]
+
+
+def is_frame(paths: object) -> "TypeGuard[pandas.DataFrame]":
+    """Without importing pandas, which would double the time to start."""
+    return "pandas" in sys.modules and isinstance(paths, sys.modules["pandas"].DataFrame)
 
 
 def read_log(
@@ -101,78 +112,46 @@ def read_log(
     if options.format not in (None, *FORMATS):
         raise unknown_name("format", options.format or "", FORMATS)
     reading = Reading(options, detail, by)
-    files, strays = list_files(as_paths(paths))
-    if strays:
-        names = ", ".join(map(str, strays[:5])) + (f" and {len(strays) - 5} more" if strays[5:] else "")
-        reading.private_notes.append(f"Not read, being empty or not named like a log: {names}.")
-    total_bytes = sum(file.stat().st_size for file in files if file.is_file())
-    log_format = ""
-    parts: list[Requests] = []
-    sources: list[SourceFile] = []
-    ids = bytearray()
-    done_bytes = rows = 0
-    for file in files:
-        rows_before = rows
-        with open_stream(file) as stream:
-            for format, part in _read_stream(stream, reading):
-                log_format = log_format or format
-                if format != log_format:
-                    raise InputError(
-                        f"{stream.name}: is in the {format} format, but {files[0]} is in the {log_format} "
-                        "format. Their blocks cannot be compared: read them apart."
-                    )
-                # One growing buffer, because joining the parts later would hold every id twice.
-                ids += part.ids.data
-                parts.append(replace(part, ids=part.ids[:0].copy()))
-                rows += len(part.counts)
-                refuse_too_many(len(ids) // part.ids.itemsize, stream.name)
-                if progress:
-                    progress(done_bytes + stream.stored.bytes_read, total_bytes, rows)
-            sources.append(SourceFile(stream.name, stream.sha256(), rows - rows_before))
-        if rows == rows_before:
-            raise InputError(
-                f"{stream.name}: is empty: it holds no request. Leave it out, or export it again."
-            )
-        done_bytes += stream.stored.bytes_read
-    reading.note(
-        "Files that are exact copies of another, and whose requests count again: {}.",
-        len(sources) - len({source.sha256 for source in sources}),
-    )
-
-    requests, times = Requests.joined(parts), [part.times for part in parts]
-    requests.ids = np.frombuffer(ids, np.uint64)
-    if log_format == converted.NAME:
-        converted.finish_converted(requests, times, sources, reading)
+    gathered = Gathered(reading)
+    if is_frame(paths):
+        gathered.add_frame(paths)
     else:
-        usual_unit = FORMATS[log_format].time_unit
-        unit = options.time_unit or reading.named_time_unit or None
-        reading.times_ns, how = resolve_times(times, requests.place, usual_unit, unit, options.day_first)
-        reading.note(how)
-        FORMATS[log_format].finish(requests, reading)
+        gathered.add_files(as_paths(paths), progress)
+    requests, times = gathered.requests(), [part.times for part in gathered.parts]
+    if gathered.format == converted.NAME:
+        if by == "file":
+            requests.extras["group"] = np.array([each.name for each in gathered.sources], object)[
+                requests.extras["file"]
+            ]
+        elif by:
+            raise InputError(
+                f"a converted trace has no column {by!r} to group by. Use the log that it came from."
+            )
+        converted.finish_converted(requests, times, gathered.sources, reading)
+    else:
+        reading.refuse_unseen()
+        format = FORMATS[gathered.format]
+        _settle_times(requests, times, reading.usual_time_unit or format.time_unit, reading)
+        merge_repeated_rows(requests, reading)
+        format.finish(requests, reading)
     if len(reading.models) > 1:
         reading.note(
             "Models in the log: {}. They share the cache but no block (--column model= merges them).",
             len(reading.models),
         )
-    return Log(log_format, requests, reading, tuple(sources))
+    counts = np.bincount(requests.extras["file"], minlength=len(gathered.sources)).tolist()
+    sources = tuple(
+        replace(each, requests=count) for each, count in zip(gathered.sources, counts, strict=True)
+    )
+    return Log(gathered.format, requests, reading, sources)
 
 
-def _read_stream(stream: Stream, reading: Reading) -> Iterator[tuple[str, Requests]]:
-    if stream.head.startswith(converted.MAGIC):
-        yield converted.NAME, converted.read_converted(stream, reading)
-        return
-    for format, table in recognised(_tables(stream, reading), reading):
-        yield format.name, format.read(table, reading)
-
-
-def _tables(stream: Stream, reading: Reading) -> Iterator[Table]:
-    start = stream.head.removeprefix(BOM_UTF8).lstrip()
-    if start.startswith(b"PAR1"):
-        return parquet_tables(stream)
-    if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in start[:64]:
-        raise InputError(
-            f"{stream.name}, line 1: not UTF-8 text, Parquet, gzip or zstd. Save the log as UTF-8."
-        )
-    if re.match(rb"\{|\[\s*[][{\"\d]|\[?\s*$", start):
-        return json_tables(stream)
-    return csv_tables(stream, reading.options.columns, reading.private_notes)
+def _settle_times(requests: Requests, times: list[Times], usual_unit: str, reading: Reading) -> None:
+    options = reading.options
+    waits_ns: Any = 0
+    if reading.has_delays:
+        times, waits_ns = time_by_delays(requests, times, reading)
+    unit = options.time_unit or reading.named_time_unit or None
+    times_ns, how = resolve_times(times, requests.place, usual_unit, unit, options.day_first)
+    reading.times_ns = times_ns + waits_ns if times_ns is not None and reading.has_delays else times_ns
+    reading.note(how)

@@ -1,73 +1,126 @@
-"""From a file's first rows: where its requests and their fields are, and which format they make."""
+"""From a file's tables: which rows are requests, where their fields are, and which format they make."""
 
-import re
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
-from cachecliff.traces.clock import find_clock
+from cachecliff.traces.clock import find_clock, unit_in
+from cachecliff.traces.dead_ends import refuse_other_table
+from cachecliff.traces.exports import EXPORTS
+from cachecliff.traces.exports.export import Export, File
 from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.lengths import lengths_alone
+from cachecliff.traces.nesting import unnested
+from cachecliff.traces.options import CONTENT_ROLES
 from cachecliff.traces.requests import Format, Reading
-from cachecliff.traces.table import Table, numbered
+from cachecliff.traces.rows import offer_input, request_rows
+from cachecliff.traces.table import NotALogError, Table
 
-_WRAPPERS = ("data", "requests", "records", "rows", "results", "items", "entries", "logs")
-_USUAL_OBJECTS = ("request", "usage")
-_PROMPT_ROLES = ("messages", "prompt", "tokens", "hashes", "input")
+# Objects that hold a request's own fields or its usage. An outer one comes before those that it may hold.
+_USUAL_OBJECTS = (
+    *("request", "request_body", "body", "params", "payload", "proxy_server_request"),
+    *("model_parameters", "optional_params", "invocation_params", "extra_body", "extra"),
+    *("usage", "usage_metadata", "response.usage", "response.body.usage", "meta_info"),
+)
+_NO_MODEL_TEXT = ("Claude Code", "Codex")
 
 
-def recognised(tables: Iterable[Table], reading: Reading) -> Iterator[tuple[Format, Table]]:
+def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator[tuple[Format, Table]]:
     """One file's tables, ready for their format to read."""
     columns = reading.options.columns
-    # What stands beside a prompt, such as its model or system text, belongs to the same request.
-    beside = [columns[role].rpartition(".")[0] for role in _PROMPT_ROLES if "." in columns.get(role, "")]
-    format = None
-    for table in tables:
-        table = table if format else _unwrapped(table)
+    if any(map(columns.get, CONTENT_ROLES)):
+        columns = dict.fromkeys(CONTENT_ROLES, "") | dict(columns)
+    file = File(name.removesuffix(".gz").removesuffix(".zst"), reading.links)
+    format, export = None, None
+    for number, table in enumerate(tables):
         table.renamed = columns
-        for name in (*beside, *_USUAL_OBJECTS):
-            table.open_object(name)
+        table = unnested(table, reading.by)
+        if not number:
+            refuse_other_table(table)
+            export = _export_of(table, reading)
+        table = _requests_in(table, export, file, reading)
+        if not table.rows:
+            continue
         if format is None:
             format = _format_of(table, reading)
             # A WEKA record is a whole conversation, and its times are further in.
             if "time" not in columns and format.name != "weka" and (clock := find_clock(table)):
                 columns = table.renamed = {**columns, "time": clock}
             _note_times(table, reading)
-            if table.has("synthetic") and table.cells("synthetic")[0] in (True, "true"):
+            if table.has("synthetic") and table.cells("synthetic")[0] in (True, "true", "TRUE", "True"):
                 reading.evidence = Evidence.SYNTHETIC
+        if format.name != "weka":
+            reading.see(table)
         yield format, table
 
 
-def _unwrapped(table: Table) -> Table:
-    """An export may be one object that holds the list of all requests."""
-    if table.rows > 1 or table.has("hash_id_scope") or any(each.matches(table) for each in FORMATS.values()):
+def _export_of(table: Table, reading: Reading) -> Export | None:
+    has_ids = table.has("hashes") or table.has("tokens")
+    export = None if has_ids else next((each for each in EXPORTS if each.matches(table)), None)
+    reading.export = export.name if export else ""
+    if export:
+        reading.exports.add(export.name)
+        reading.usual_time_unit = export.time_unit
+        reading.note(f"Files read as written by {export.name}: {{}}.")
+    return export
+
+
+def _requests_in(table: Table, export: Export | None, file: File, reading: Reading) -> Table:
+    table.add_column("file", file.name)
+    keep = export.map(table, file) if export else None
+    # What stands beside a prompt, such as its model or system text, belongs to the same request.
+    named = (table.renamed.get(role, "") for role in (*CONTENT_ROLES, "input"))
+    beside = [name.split("+")[0].rpartition(".")[0] for name in named if "." in name]
+    if reading.export in _NO_MODEL_TEXT:
+        table.derive("messages", "", [None] * table.rows)
+    else:
+        for name in (*beside, *_USUAL_OBJECTS):
+            table.open_object(name)
+    if not export or (not table.has("messages") and export.name == "aiperf"):
+        offer_input(table, file)
+        keep = request_rows(table, file)
+    if keep is None or all(keep):
         return table
-    for rows in (table.cells(name)[0] for name in _WRAPPERS):
-        if isinstance(rows, list) and rows:
-            return Table.of_records(rows, numbered(f"{table.place(0)}, item", range(1, len(rows) + 1)))
-    return table
+    reading.note("Rows that are no request to a model, and were skipped: {}.", keep.count(False))
+    return table.take(list(compress(range(table.rows), keep)))
 
 
 def _format_of(table: Table, reading: Reading) -> Format:
-    # A key or a header cell could be prose, so only those that look like names are shown.
-    names = [names[0] for names in table.names.values() if re.fullmatch(r"[\w.-]{1,40}", names[0])]
-    fields = f"Its fields are: {', '.join(names[:30]) or 'none'}."
     options = reading.options
     format = FORMATS.get(options.format or "") or next(
         (f for f in FORMATS.values() if f.matches(table)), None
     )
     for role, name in options.columns.items():
-        if name and not table.has(role) and not table.has("requests"):
-            raise InputError(f"{table.place(0)}: has no column {name!r} to use as {role}. {fields}")
+        if (
+            name
+            and role in (*CONTENT_ROLES, "input", "time")
+            and not table.has(role)
+            and not table.has("requests")
+        ):
+            raise InputError(f"{table.place(0)}: has no column {name!r} to use as {role}. {table.fields()}")
+    if options.format:
+        return FORMATS[options.format]
+    # An export's rows have text or not as each client chose, so its format must not depend on the first rows.
+    is_gateway = reading.export in ("LiteLLM", "Langfuse", "OpenTelemetry")
+    has_text = bool(format and format.name in ("openai", "prompts")) or (is_gateway and table.has("messages"))
+    if is_gateway and options.tokenizer and not table.has("prompt"):
+        return FORMATS["openai"]
+    can_count = table.has("input") and (table.has("conversation") or is_gateway or options.lengths_only)
+    if can_count and (format is None or (has_text and not options.tokenizer)):
+        reading.has_unread_text |= has_text
+        return FORMATS["lengths"]
+    if format is None and has_text:
+        return FORMATS["openai"]
     if format is None and table.has("input"):
-        if options.lengths_only:
-            return FORMATS["lengths"]
-        raise lengths_alone(table.place(0))
+        reading.see(table)
+        reading.refuse_unseen()
+        raise lengths_alone(table.place(0), reading)
     if format is None:
-        raise InputError(
-            f"{table.place(0)}: the log is in no known format. {fields} Say which holds the block ids, "
-            "token ids or messages, with --column hashes=NAME, tokens=NAME or messages=NAME. If it has only "
-            "prompt lengths, give --column input=NAME and --column conversation=NAME."
+        raise NotALogError(
+            f"{table.place(0)}: the log is in no known format. {table.fields()} Say which holds the block ids, "
+            "token ids, messages or plain text, with --column hashes=NAME, tokens=NAME, messages=NAME or "
+            "prompt=NAME. If it has only prompt lengths, give --column input=NAME and --column conversation=NAME."
         )
     return format
 
@@ -77,7 +130,7 @@ def _note_times(table: Table, reading: Reading) -> None:
         return
     reading.note(f"Times come from the column {name}.", name != "timestamp")
     # One unit holds for the whole log, so one file's column name must not set it for another's.
-    unit = "".join(re.findall(r"[^a-z](s|ms|us|ns)\W*$", name.lower()))
+    unit = unit_in(name)
     if reading.named_time_unit not in (None, unit):
         here, earlier = (named or "an unnamed unit" for named in (unit, reading.named_time_unit))
         raise InputError(

@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.evidence import Evidence
-from cachecliff.traces.cells import label
+from cachecliff.evidence import Evidence, weakest
+from cachecliff.traces.cells import label, name_in
 from cachecliff.traces.chain import RawIds
+from cachecliff.traces.clock import unit_in
+from cachecliff.traces.columns import IdLists, plain
 from cachecliff.traces.options import SPLITS, ReadOptions
-from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.table import IdLists, Place, Table
-from cachecliff.traces.times import Times
+from cachecliff.traces.ragged import Ints, gather, offsets_of
+from cachecliff.traces.table import UNKNOWN, Place, Table
+from cachecliff.traces.times import UNIT_NS, Times, parse_number
 
 if TYPE_CHECKING:
     from cachecliff.traces.tokenizer import ChatTokenizer
@@ -28,10 +31,14 @@ MAX_LOOKUPS = 2_000_000_000
 # Each optional array, and its value for the rows of a table that lacks it.
 _ABSENT: dict[str, Any] = {
     **dict.fromkeys(("think_s", "durations_s"), np.nan),
+    # The row's own account of its tokens, which usage.py settles.
+    **dict.fromkeys(("stated", "cached", "written", "total", "adds_cached"), UNKNOWN),
+    # A hash of the request's id, its file's number, and whether its text is known to be incomplete.
+    **dict.fromkeys(("id", "file", "lacks_text"), 0),
+    # For Details only. The space is the scope without the splits.
     **dict.fromkeys((*SPLITS, "group"), ""),
     **dict.fromkeys(("tokens", "chat"), None),
     "space": 0,
-    "cached": -1,
 }
 
 
@@ -65,18 +72,28 @@ class Requests:
         """With the columns that mean the same in every format."""
         times = table.column("time")
         models, adapters, salts = map(table.labels, SPLITS)
-        extras = {}
+        conversations = table.labels("conversation")
+        if table.has("agent"):
+            agents = table.labels("agent")
+            conversations = np.where(
+                (agents != 0) & (conversations != 0), within(conversations, agents), conversations
+            )
+        extras: dict[str, NDArray[Any]] = {}
+        reading.has_delays |= plain(table.name_of("think") or "").startswith("delay")
         if reading.detail:
             extras = {role: table.texts(role) for role in SPLITS} | {"space": np.zeros(table.rows, np.int64)}
+            extras["cached"] = table.token_counts("cache_read", required=False, lenient=True)
             reading.split_names |= {role: name for role in SPLITS if (name := table.name_of(role))}
-            extras["cached"] = table.token_counts("cache_read", required=False)
         if reading.by:
             extras["group"] = table.texts(reading.by)
         for role, name in (("think", "think_s"), ("duration", "durations_s")):
             if table.has(role):
-                extras[name] = np.array(table.cells(role), float) / (
-                    1000 if table.name_of(role) == "delay" else 1
-                )
+                extras[name] = _seconds(table, role)
+        if table.has("request"):
+            extras["id"] = _request_ids(table, reading)
+        reading.note(
+            "Requests with an adapter, each of which has its own blocks: {}.", np.count_nonzero(adapters)
+        )
         reading.models.update(models.tolist() if models.any() else [0])
         return cls(
             place=table.place,
@@ -88,10 +105,25 @@ class Requests:
             generated_counts=np.zeros(table.rows, np.int64),
             block_sizes=np.zeros(table.rows, np.int64),
             scopes=within(models, within(adapters, salts)),
-            conversations=table.labels("conversation"),
+            conversations=conversations,
             parents=table.labels("parent"),
             extras=extras,
         )
+
+    def keep(self, rows: Ints) -> None:
+        place = self.place
+        self.place = lambda row: place(int(rows[row]))
+        self.ids = gather(self.ids, offsets_of(self.counts)[rows], self.counts[rows])
+        for name in vars(self).keys() - {"place", "times", "extras", "ids"}:
+            setattr(self, name, getattr(self, name)[rows])
+        self.extras = {name: values[rows] for name, values in self.extras.items()}
+
+    def extra(self, name: str) -> NDArray[Any]:
+        return self.extras[name] if name in self.extras else np.full(len(self.counts), _ABSENT[name])
+
+    def private_labels(self) -> Ints:
+        """A label of its own for each request, which no log that is converted separately will have."""
+        return label(self.prompt_tokens.tobytes(), self.output_tokens.tobytes()) ^ np.arange(len(self.counts))
 
     def confine(self, labels: Ints) -> None:
         """Ids mean nothing outside their label, so no change of model or salt could make them match."""
@@ -112,11 +144,29 @@ class Requests:
         arrays = vars(parts[0]).keys() - {"place", "times", "extras"}
         columns = {name: np.concatenate([vars(part)[name] for part in parts]) for name in arrays}
         extras = {
-            name: np.concatenate([part.extras.get(name, np.full(len(part.counts), absent)) for part in parts])
-            for name, absent in _ABSENT.items()
+            name: np.concatenate([part.extra(name) for part in parts])
+            for name in _ABSENT
             if any(name in part.extras for part in parts)
         }
         return cls(place, [], **columns, extras=extras)
+
+
+def _seconds(table: Table, role: str) -> NDArray[np.float64]:
+    """NaN where a cell is no length of time. aiperf's `delay` is in milliseconds."""
+    name = table.name_of(role) or ""
+    unit = unit_in(name) or ("ms" if plain(name) == "delay" else "s")
+    numbers = map(parse_number, table.cells(role))
+    values = [number if number is not None and 0 <= number < 1e18 else np.nan for number in numbers]
+    return np.divide(values, 1e9 / UNIT_NS[unit])
+
+
+def _request_ids(table: Table, reading: "Reading") -> Ints:
+    """A short id may be a counter that starts again in the next file, unless its export says otherwise."""
+    column, file = table.column("request"), 0 if reading.export else reading.file_number
+    if isinstance(column, np.ndarray):
+        return within(column + 1, file)
+    names = map(name_in, table.cells("request"))
+    return np.array([hash(name) + file * (len(name) < 16) if name else 0 for name in names], np.int64)
 
 
 def within(scopes: Ints, labels: Ints | int) -> Ints:
@@ -138,18 +188,56 @@ class Reading:
     named_time_unit: str | None = None
     models: set[int] = field(default_factory=set)
     split_names: dict[str, str] = field(default_factory=dict)
+    file_number: int = 0
+    # The program that wrote the file being read, if it is known, and all such programs so far.
+    export: str = ""
+    exports: set[str] = field(default_factory=set)
+    usual_time_unit: str = ""
+    # What a reader keeps from one file to the next, such as the session that another was forked from.
+    links: dict[Any, Any] = field(default_factory=dict)
+    # The names that the user gave, and that no row has had yet.
+    unseen: dict[str, str] = field(init=False)
+    first_table: str = ""
+    has_unread_text: bool = False
+    has_delays: bool = False
     key_id: str | None = None
     # A note may hold {}, for the number of rows that it is about.
     notes: Counter[str] = field(default_factory=Counter)
     # These name files or models, so a converted trace leaves them out.
     private_notes: list[str] = field(default_factory=list)
+    _warned: set[str] = field(default_factory=set)
 
-    def note(self, text: str, count: int = 1) -> None:
+    def __post_init__(self) -> None:
+        self.unseen = {
+            role: f"{name!r} to use as {role}" for role, name in self.options.columns.items() if name
+        }
+        if self.by:
+            self.unseen.setdefault(self.by, f"{self.by!r} to group by")
+
+    def see(self, table: Table) -> None:
+        if self.unseen:
+            self.unseen = {role: use for role, use in self.unseen.items() if not table.has(role)}
+            self.first_table = self.first_table or f"{table.place(0)}: has no column {{}}. {table.fields()}"
+
+    def refuse_unseen(self) -> None:
+        for use in self.unseen.values():
+            raise InputError(use.join(self.first_table.rsplit("{}", 1)))
+
+    def note(self, text: str, count: SupportsInt = 1) -> None:
         if count:
             self.notes[text] += int(count)
 
-    def assumptions(self) -> list[str]:
-        return [text.replace("{}", f"{count:,}") for text, count in self.notes.items()]
+    def warn(self, text: str, count: SupportsInt = 1) -> None:
+        """A note that changes what the answer means."""
+        self.note(text, count)
+        self._warned.add(text)
+
+    def assumptions(self, *, only_warnings: bool = False) -> list[str]:
+        notes = (note for note in self.notes.items() if not only_warnings or note[0] in self._warned)
+        return [text.replace("{}", f"{count:,}") for text, count in notes]
+
+    def reconstructed(self) -> None:
+        self.evidence = weakest([self.evidence, Evidence.RECONSTRUCTED])
 
     def cut_blocks(self) -> int:
         """The block size for a log that is not yet cut into blocks."""
@@ -163,9 +251,9 @@ class Reading:
         from cachecliff.traces.tokenizer import ChatTokenizer
 
         tokenizer = ChatTokenizer(self.options.tokenizer or "")
-        self.private_notes.append(
-            f"The tokenizer is that of {self.options.tokenizer}, for every model in the log."
-        )
+        name = self.options.tokenizer or ""
+        name = Path(name).resolve().name if Path(name).exists() else name
+        self.private_notes.append(f"The tokenizer is that of {name}, for every model in the log.")
         self.note(f"The tokenizer and chat template have SHA-256 {tokenizer.sha256}.")
         return tokenizer
 

@@ -1,10 +1,9 @@
-"""Some rows of a log, whatever held them, with columns found by role and checked as they are taken."""
+"""Some rows of a log, with columns found by their role and checked as they are taken."""
 
 import json
 import re
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -13,74 +12,101 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.cells import ids_in_text, is_blank, is_rounded, name_label, raw_id, shown, whole_number
-from cachecliff.traces.chain import RawIds
+from cachecliff.traces.cells import (
+    exact_scientific,
+    ids_in_text,
+    is_blank,
+    is_rounded,
+    name_in,
+    name_label,
+    raw_id,
+    shown,
+    significant_digits,
+    whole_number,
+)
+from cachecliff.traces.columns import Column, Columns, IdLists, filled, listed, of_objects, plain
 from cachecliff.traces.options import COLUMN_NAMES, MAX_TOKENS
 from cachecliff.traces.ragged import Ints
 
 Place = Callable[[int], str]
 """From a row's index to its file and line, for a message."""
 UNKNOWN = -1
-_OPTIONAL_ROLES = ("model", "conversation", "output", "block_size", "system")
+# A log may rename one of these partway. A blank is no error in them, so it must not hide the other name.
+_OPTIONAL_ROLES = {
+    "model",
+    "conversation",
+    "output",
+    "block_size",
+    "system",
+    "tools",
+    "cache_read",
+    "cache_write",
+    "adapter",
+}
 
 
-@dataclass(frozen=True)
-class IdLists:
-    ids: RawIds
-    counts: Ints
-
-    def rows(self) -> list[RawIds]:
-        return np.split(self.ids, np.cumsum(self.counts)[:-1])
-
-
-Column = list[Any] | Ints | IdLists
-
-
-def plain(name: str) -> str:
-    """`Input Length`, `inputLength` and `input_length` are one name."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+class NotALogError(InputError):
+    """The file holds no requests. An agent's or a gateway's folder has such files beside its logs."""
 
 
 def numbered(prefix: str, numbers: Sequence[int] | Ints) -> Place:
     return lambda row: f"{prefix} {numbers[row]}"
 
 
-class Table:
+class Table(Columns):
+    """A role goes to the column that the user names, else to one on offer, else to one of a usual name."""
+
     def __init__(self, rows: int, names: Iterable[str], fetch: Callable[[str], Column], place: Place) -> None:
-        self.rows, self.place, self._fetch = rows, place, fetch
+        super().__init__(rows, names, fetch)
+        self.place = place
+        # The key of the list that held these rows, if one did.
+        self.listed_under = ""
         self.renamed: Mapping[str, str] = {}
-        self.names: dict[str, list[str]] = {}
-        for name in sorted(names):
-            self.names.setdefault(plain(name), []).append(name)
+        self._offered: dict[str, tuple[str, list[Any]]] = {}
 
     @classmethod
     def of_records(cls, records: list[Any], place: Place) -> "Table":
         for row, record in enumerate(records):
             if not isinstance(record, dict):
-                raise InputError(
+                raise NotALogError(
                     f"{place(row)}: a request must be a JSON object, but this is {shown(record)}."
                 )
             if isinstance(record.get("body"), dict):
                 records[row] = record | record["body"]
-        names: set[str] = set().union(*records)
-        return cls(len(records), names, lambda name: [record.get(name) for record in records], place)
+        return cls(len(records), *of_objects(records), place)
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        """These rows. One may be taken more than once."""
+
+        def pick(column: Column) -> list[Any]:
+            return list(map(listed(column).__getitem__, rows))
+
+        fetch, place = self._fetch, self.place
+        names = chain(*self.names.values())
+        taken = Table(len(rows), names, lambda name: pick(fetch(name)), lambda row: place(rows[row]))
+        taken.renamed = self.renamed
+        taken._offered = {role: (name, pick(cells)) for role, (name, cells) in self._offered.items()}
+        return taken
+
+    def offer(self, role: str, *paths: str) -> None:
+        """Give the role to the first of these that a row has."""
+        if held := list(filter(self.holds, paths)):
+            self.derive(role, held[0], self.first(*held))
+
+    def derive(self, role: str, name: str, cells: list[Any]) -> None:
+        self._offered[role] = name, cells
 
     def name_of(self, role: str) -> str | None:
         """The column that plays this role. A name that is no role stands for itself."""
         if role in self.renamed:
             name = self.renamed[role]
-            found = plain(name) in self.names or all(map(self._holds, name.split("+")))
-            return name if name and found else None
-        known = COLUMN_NAMES.get(role, role).split()
-        return next((self._spellings(name)[0] for name in known if plain(name) in self.names), None)
+            return name if name and (self.holds(name) or all(map(self.holds, name.split("+")))) else None
+        if role in self._offered:
+            return self._offered[role][0]
+        return next(map(self.spelling, self._usual(role)), None)
 
-    def _holds(self, name: str) -> bool:
-        """Whether this is a column, or a path into one."""
-        return plain(name) in self.names or plain(name.split(".")[0]) in self.names
-
-    def _spellings(self, name: str) -> list[str]:
-        """The exact one first: a log shipper adds its own `@timestamp` beside the request's `timestamp`."""
-        return sorted(self.names[plain(name)], key=lambda spelling: spelling != name)
+    def _usual(self, role: str) -> Iterable[str]:
+        return filter(self.holds, COLUMN_NAMES[role].split() if role in COLUMN_NAMES else [role])
 
     def has(self, *roles: str) -> bool:
         return all(map(self.name_of, roles))
@@ -88,46 +114,21 @@ class Table:
     def column(self, role: str) -> Column:
         if (name := self.name_of(role)) is None:
             return [None] * self.rows
-        if role == "time" and "+" in name and name not in self.names.get(plain(name), ()):
-            parts = zip(*(_listed(self.named(part)) for part in name.split("+")), strict=True)
-            return [None if any(map(is_blank, cells)) else " ".join(map(str, cells)) for cells in parts]
-        column = self.named(name)
-        if role in _OPTIONAL_ROLES and role not in self.renamed:
-            # A log may rename a field partway. A blank here is no error, so it must not hide the other name.
-            present = [other for other in COLUMN_NAMES[role].split() if plain(other) in self.names]
-            column = reduce(_filled, map(self.named, present[1:]), column)
-        return column
-
-    def named(self, name: str) -> Column:
-        """A column by its own name, in any spelling. `a.b` reaches into the objects in `a`."""
-        if not self._holds(name):
-            return [None] * self.rows
-        head, *path = [name] if plain(name) in self.names else name.split(".")
-        column = reduce(_filled, map(self._fetch, self._spellings(head)))
-        for key in path:
-            column = [cell.get(key) if isinstance(cell, dict) else None for cell in _listed(column)]
-        return column
-
-    def open_object(self, name: str) -> None:
-        """Offer the keys of this object as columns too, whether it is nested or flattened to `name.key`."""
-        outer, prefix = self._fetch, f"{name}.".casefold()
-        flat = [each for each in chain(*self.names.values()) if each.casefold().startswith(prefix)]
-        sources = {each[len(prefix) :]: each for each in flat}
-        objects = _listed(self.named(name)) if self._holds(name) else []
-        keys = set(sources).union(*(cell for cell in objects if isinstance(cell, dict)))
-        inner = {key for key in keys if plain(key) not in self.names}
-        for key in sorted(inner):
-            self.names.setdefault(plain(key), []).append(key)
-
-        def fetch(key: str) -> Column:
-            if key not in inner or key in sources:
-                return outer(sources[key] if key in inner else key)
-            return [cell.get(key) if isinstance(cell, dict) else None for cell in objects]
-
-        self._fetch = fetch
+        if role in self.renamed:
+            if "+" not in name or name in self.names.get(plain(name), ()):
+                return self.named(name)
+            rows = zip(*(listed(self.named(part)) for part in name.split("+")), strict=True)
+            return list(map(_sum if role == "input" else _joined, rows))
+        if role in self._offered:
+            return list(self._offered[role][1])
+        if role == "salt" and len(salts := [listed(self.named(each)) for each in self._usual(role)]) > 1:
+            return ["|".join(filter(None, map(name_in, cells))) for cells in zip(*salts, strict=True)]
+        if role in _OPTIONAL_ROLES:
+            return reduce(filled, map(self.named, self._usual(role)))
+        return self.named(name)
 
     def cells(self, role: str) -> list[Any]:
-        return _listed(self.column(role))
+        return listed(self.column(role))
 
     def nested(self, role: str) -> list[Any]:
         """Cells that hold lists, which a CSV or a database export writes as JSON in a string."""
@@ -140,6 +141,11 @@ class Table:
                 raise self.refusal(row, role, cell, "a JSON list") from None
         return cells
 
+    def fields(self) -> str:
+        """For a message. A key or a header cell could be prose, so only those that look like names are shown."""
+        names = [names[0] for names in self.names.values() if re.fullmatch(r"[\w.-]{1,40}", names[0])]
+        return f"Its fields are: {', '.join([name for name in names if name != 'file'][:30]) or 'none'}."
+
     def refusal(self, row: int, role: str, cell: Any, wanted: str) -> InputError:
         name = self.name_of(role) or self.renamed.get(role) or COLUMN_NAMES.get(role, role).split()[0]
         way_out = f", or name another column with --column {role}=NAME" if role in COLUMN_NAMES else ""
@@ -147,24 +153,30 @@ class Table:
             f"{self.place(row)}: {name} is {shown(cell)} but must be {wanted}. Fix the row{way_out}."
         )
 
-    def token_counts(self, role: str, *, required: bool = True) -> Ints:
-        """Whole numbers of tokens, or UNKNOWN for a blank that is allowed."""
+    def token_counts(self, role: str, *, required: bool = True, lenient: bool = False) -> Ints:
+        """Whole numbers of tokens. UNKNOWN stands for a blank that is allowed, and if lenient for any other."""
         if not required and not self.has(role):
             return np.full(self.rows, UNKNOWN)
         column = self.column(role)
         if isinstance(column, np.ndarray) and column.min() >= 0 and column.max() <= MAX_TOKENS:
             return column
-        counts = np.full(self.rows, UNKNOWN)
-        for row, cell in enumerate(_listed(column)):
+        cells, counts, digits = listed(column), np.full(self.rows, UNKNOWN), 0
+        for row, cell in enumerate(cells):
             count = cell if type(cell) is int else whole_number(cell)
+            if count is None and significant_digits(cell):
+                count = exact_scientific(cell, digits := digits or max(map(significant_digits, cells)))
+                if count is None and not lenient:
+                    raise self.refusal(
+                        row, role, cell, "a count with all its digits, which a spreadsheet drops"
+                    )
             if count is not None and 0 <= count <= MAX_TOKENS:
                 counts[row] = count
-            elif required or not is_blank(cell):
+            elif required or not (lenient or not name_in(cell)):
                 raise self.refusal(row, role, cell, f"a whole number of tokens from 0 to {MAX_TOKENS:,}")
         return counts
 
     def texts(self, role: str) -> NDArray[Any]:
-        return np.array(["" if is_blank(cell) else str(cell).strip() for cell in self.cells(role)], object)
+        return np.array(list(map(name_in, self.cells(role))), object)
 
     def labels(self, role: str) -> Ints:
         """Equal names give equal numbers, and a blank gives 0."""
@@ -181,7 +193,7 @@ class Table:
         column = self.column(role)
         if isinstance(column, IdLists):
             return column
-        rows = _listed(column)
+        rows = listed(column)
         for row, cell in enumerate(rows):
             rows[row] = ids_in_text(cell, only_numbers=role != "hashes") if isinstance(cell, str) else cell
             if not isinstance(rows[row], list):
@@ -200,12 +212,12 @@ class Table:
         return IdLists(np.array(packed, np.uint64), counts)
 
 
-def _filled(column: Column, other: Column) -> Column:
-    pairs = zip(_listed(column), _listed(other), strict=True)
-    return [spare if is_blank(cell) else cell for cell, spare in pairs]
+def _joined(cells: Sequence[Any]) -> str | None:
+    return None if any(map(is_blank, cells)) else " ".join(map(str, cells))
 
 
-def _listed(column: Column) -> list[Any]:
-    if isinstance(column, IdLists):
-        return [row.tolist() for row in column.rows()]
-    return column if isinstance(column, list) else list(column.tolist())
+def _sum(cells: Sequence[Any]) -> Any:
+    """The first cell that is no count stands for the sum, so that it is refused as itself."""
+    given = [cell for cell in cells if not is_blank(cell)]
+    others = [cell for cell in given if whole_number(cell) is None]
+    return others[0] if others else sum(whole_number(cell) or 0 for cell in given) if given else None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.cells import is_blank, shown
+from cachecliff.traces.cells import is_blank, shown, significant_digits
 from cachecliff.traces.options import NANOSECONDS
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.table import Place
@@ -20,11 +20,26 @@ _MAX_SPAN_YEARS = 20
 _SPREADSHEET_DAYS = (36_526, 73_050)  # From 2000 to 2100.
 _UNIT_NAMES = {
     "days": "days",
+    "h": "hours",
+    "min": "minutes",
     "s": "seconds",
     "ms": "milliseconds",
     "us": "microseconds",
     "ns": "nanoseconds",
 }
+UNIT_WORDS = {
+    word: unit
+    for unit, words in {
+        "h": "hours hrs",
+        "min": "min mins minutes",
+        "s": "s sec secs seconds",
+        "ms": "ms msec msecs milli millis milliseconds",
+        "us": "us µs μs usec micro micros microseconds",
+        "ns": "ns nsec nano nanos nanoseconds",
+    }.items()
+    for word in words.split()
+}
+UNIT_NS = NANOSECONDS | {"h": 3_600 * 10**9, "min": 60 * 10**9}
 _NUMBER = re.compile(r"\s*[-+]?(\d{1,30})(?:([.,])(\d*))?([eE][-+]?\d+)?\s*")
 _DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)\b")
 _COMPACT = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d([01]\d|2[0-3])([0-5]\d){1,2}")
@@ -63,6 +78,10 @@ def resolve_times(
         else:
             times, note = _from_numbers(_numbers(cells, place), place, usual_unit, unit)
     first, last = int(times.argmin()), int(times.argmax())
+    # No clock ticks every 1,000 s. These are times such as 1.73615E+12, written out in full again.
+    is_round = times[first] >= 10**18 and not times[first] % 10**12 and not (times % 10**12).any()
+    if is_round and 1 < len(np.unique(times)) <= len(times) / 2:
+        raise _rounded(place(0), "the times all end in zeros")
     span_s = (int(times[last]) - int(times[first])) / 1e9
     if span_s > _MAX_SPAN_YEARS * 365 * 86400:
         raise InputError(
@@ -91,6 +110,7 @@ def _numbers(cells: list[Any], place: Place) -> NDArray[Any]:
                 f"{place(row)}: the time is {shown(cells[row])} but must be a number of at most 19 digits, "
                 f"as on the first row. Correct it, {_NO_TIMES}"
             )
+    _refuse_rounded(cells, numbers, place)
     commas = [row for row, cell in enumerate(cells) if isinstance(cell, str) and "," in cell]
     if commas and all(re.fullmatch(r"\s*[1-9]\d{0,2},\d{3}\s*", cells[row]) for row in commas):
         raise InputError(
@@ -98,6 +118,26 @@ def _numbers(cells: list[Any], place: Place) -> NDArray[Any]:
             "decimals. Save the times without it."
         )
     return np.array(numbers)
+
+
+def _refuse_rounded(cells: list[Any], numbers: list[Any], place: Place) -> None:
+    """A time in a spreadsheet's scientific notation is whole only if it still shows its seconds."""
+    digits = max(map(significant_digits, cells))
+    short = [
+        row
+        for row, cell in enumerate(cells)
+        if digits and significant_digits(cell) and numbers[row] >= 10**digits
+    ]
+    is_unix = bool(short) and numbers[short[0]] >= 1e9
+    if (digits < 10 and is_unix) or (not is_unix and len({numbers[row] for row in short}) < len(short)):
+        raise _rounded(place(short[0]), f"the time {shown(cells[short[0]])} has lost its last digits")
+
+
+def _rounded(place: str, sign: str) -> InputError:
+    return InputError(
+        f"{place}: {sign}, because a spreadsheet rounded the times. Use the log as it was exported, or import "
+        "the column as text before you save it."
+    )
 
 
 def may_be_spreadsheet_dates(numbers: NDArray[Any]) -> bool:
@@ -121,7 +161,7 @@ def _from_numbers(numbers: NDArray[Any], place: Place, usual_unit: str, unit: st
         names = " and ".join(_UNIT_NAMES[name] for name in fits if fits[name].any())
         note = f"Times were read as Unix {names}, by their size."
     else:
-        scale, name = NANOSECONDS[unit or usual_unit], _UNIT_NAMES[unit or usual_unit]
+        scale, name = UNIT_NS[unit or usual_unit], _UNIT_NAMES[unit or usual_unit]
         why = "" if unit else ", as is usual in this format (--time-unit changes it)"
         note = f"Times were read as {name}{why}."
         for row in (int(numbers.argmax()), int(numbers.argmin())):
@@ -144,6 +184,8 @@ def _from_dates(cells: list[Any], place: Place, day_first: bool | None) -> tuple
     zoned = None
     for row, text in enumerate(texts):
         moment = parse_date(text, day_first and row in spelt)
+        if re.fullmatch(r"\d\d:\d\d[.,]\d", text):
+            raise _rounded(place(row), f"the time {shown(text)} has lost its day and hour")
         if moment is None:
             raise InputError(
                 f"{place(row)}: the time is {shown(cells[row])} but must be a date, with an offset if it "

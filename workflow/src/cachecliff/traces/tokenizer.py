@@ -53,6 +53,8 @@ class ChatTokenizer:
         self._name = name
         self._source = "".join(entry["template"] for entry in named)
         self._templates = {entry["name"]: _compile(entry["template"], name) for entry in named}
+        self.prints_date = "strftime_now" in self._source
+        self._knows_developer = bool(re.search(r"[\"']developer[\"']", self._source))
         self._cuts = _cuts(self._tokenizer, self._source + "".join(map(str, self._special.values())))
         self._known: dict[str, np.ndarray[Any, np.dtype[np.uint32]]] = {}
         self._known_characters = 0
@@ -62,13 +64,28 @@ class ChatTokenizer:
         template = (variables.get("tools") and self._templates.get("tool_use")) or self._templates.get(
             "default"
         )
+        if own := variables.get("chat_template"):
+            template = self._templates.get(str(own)) or self._templates.setdefault(
+                str(own), _compile(str(own), place)
+            )
         if not template:
             raise InputError(
                 f"{self._name}: has no chat template. Name the model's chat or instruct version."
             )
-        fixed = {"messages": messages, "add_generation_prompt": True}
+        if not self._knows_developer and any(message["role"] == "developer" for message in messages):
+            # vLLM then makes one system message of all the instructions.
+            opening = [message for message in messages if message["role"] in ("system", "developer")]
+            system = {
+                "role": "system",
+                "content": "\n\n".join(filter(None, (each["content"] for each in opening))),
+            }
+            messages = [system, *(message for message in messages if message not in opening)]
+        continues = variables.get("continue_final_message")
+        usual = {"tools": None, "documents": None, "add_generation_prompt": not continues}
         try:
-            return template.render({"tools": None, "documents": None} | self._special | variables | fixed)
+            text = template.render(usual | self._special | variables | {"messages": messages})
+            last = messages[-1]["content"].strip() if continues else ""
+            return text[: text.rindex(last) + len(last)]
         except Exception as error:  # A template is a program, and can fail in any way.
             # Its complaint may quote the prompt, so only words written in the template itself are repeated.
             cause = str(error) if str(error) and str(error) in self._source else type(error).__name__
@@ -192,8 +209,8 @@ def _compile(source: str, name: str) -> Template:
     environment.filters["tojson"] = lambda value, **layout: json.dumps(
         value, **{"ensure_ascii": False} | layout
     )
-    # One moment for the whole log, so that midnight does not change every prefix halfway through a read.
-    environment.globals |= {"raise_exception": refuse, "strftime_now": datetime.now().strftime}
+    # A request brings its own date. This one only serves a template that a request brings.
+    environment.globals |= {"raise_exception": refuse, "strftime_now": datetime(2025, 1, 1).strftime}
     try:
         return environment.from_string(source)
     except TemplateError as error:

@@ -55,6 +55,8 @@ class Trace:
     evidence: Evidence = Evidence.MEASURED
     sources: tuple[SourceFile, ...] = ()
     assumptions: tuple[str, ...] = ()
+    # Those of the assumptions that change what an answer means, and so should always be shown.
+    warnings: tuple[str, ...] = ()
     # The wait since the conversation's last reply ended, and the time that the logged server took. NaN if unknown.
     think_s: Seconds | None = None
     durations_s: Seconds | None = None

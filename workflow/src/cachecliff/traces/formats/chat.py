@@ -1,28 +1,33 @@
-"""Logs of text: OpenAI requests, WildChat and ShareGPT conversations, and plain prompts."""
+"""Logs of text: requests to a chat API, WildChat and ShareGPT conversations, and plain prompts."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.cells import is_blank, label, shown
+from cachecliff.traces.cells import as_object, decoded, is_blank, label
 from cachecliff.traces.chain import RawIds
-from cachecliff.traces.formats.tokens import cut_into_blocks
-from cachecliff.traces.requests import Format, Reading, Requests
-from cachecliff.traces.table import Table, plain
+from cachecliff.traces.columns import plain
+from cachecliff.traces.formats.chats import (
+    add_dates,
+    add_kept_history,
+    is_placeholder,
+    lacks_text,
+    read_chats,
+)
+from cachecliff.traces.formats.messages import chat_tools, system_message
+from cachecliff.traces.formats.self_check import SLACK_TOKENS
+from cachecliff.traces.formats.tokens import cut_into_blocks, finish_tokens
+from cachecliff.traces.options import COLUMN_NAMES, SPLITS
+from cachecliff.traces.requests import Chat, Format, Reading, Requests
+from cachecliff.traces.table import Table
 
 if TYPE_CHECKING:
     from cachecliff.traces.tokenizer import ChatTokenizer
 
-Message = dict[str, Any]
-_ROLES = {
-    "human": "user",
-    "observation": "tool",
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
-}
+_SEARCH_DEPTH = 3
 
 
 def _tokenizer(table: Table, reading: Reading) -> "ChatTokenizer":
@@ -34,97 +39,132 @@ def _tokenizer(table: Table, reading: Reading) -> "ChatTokenizer":
     return reading.tokenizer
 
 
-def _chats(table: Table, reading: Reading) -> list[tuple[list[Message], dict[str, Any]]]:
-    """Each row's messages and its other template variables, as vLLM hands them to a text model's template."""
-    chats = []
-    columns = map(table.nested, ("messages", "tools", "chat_template_kwargs"))
-    for row, (messages, tools, extra, system) in enumerate(zip(*columns, table.cells("system"), strict=True)):
-        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-            raise table.refusal(row, "messages", messages, "a list of objects with a role and content")
-        if not is_blank(tools) and not isinstance(tools, list):
-            raise table.refusal(row, "tools", tools, "a list")
-        if not is_blank(system):
-            reading.note(f"Rows whose {table.name_of('system')} is taken as the system prompt: {{}}.")
-            messages = [{"role": "system", "content": system}, *messages]
-        place = table.place(row)
-        variables = (extra if isinstance(extra, dict) else {}) | {"tools": tools or None}
-        chats.append(([_message(message, place, reading) for message in messages], variables))
-    return chats
-
-
-def _message(given: Message, place: str, reading: Reading) -> Message:
-    message = {key.lower(): value for key, value in given.items() if value is not None}
-    role, content = message.get("role", message.get("from")), message.get("content", message.get("value", ""))
-    if not isinstance(role, str):
-        raise InputError(f"{place}: a message's role is {shown(role)} but must be a name. Fix the row.")
-    if isinstance(content, list):
-        content = "\n".join(_part(part, reading) for part in content)
-    has_content = {"content", "value", "tool_calls", "function_call"} & set(map(str.lower, given))
-    if not isinstance(content, str) or not has_content:
-        raise InputError(f"{place}: a message's content must be text or a list of parts. Fix the row.")
-    for call in message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ():
-        # Templates expect arguments as an object. Those that are not JSON stay as the model wrote them.
-        with suppress(TypeError, KeyError, ValueError, RecursionError):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    if thought := message.get("reasoning_content") or message.get("thinking") or message.get("reasoning"):
-        message = {"thinking": thought, **message, "reasoning_content": thought}
-    role = role.strip().lower()
-    return message | {"role": _ROLES.get(role, role), "content": content}
-
-
-def _part(part: Any, reading: Reading) -> str:
-    text = part.get("text") if isinstance(part, dict) else part
-    if isinstance(text, str):
-        return text
-    reading.note(
-        "Parts that are not text: {}. Each stands as a short digest, so its real tokens are not counted."
-    )
-    return f"[{label(part):016x}]"
-
-
 def _read_requests(table: Table, reading: Reading) -> Requests:
-    tokenizer, chats = _tokenizer(table, reading), _chats(table, reading)
-    for row, (messages, _) in enumerate(chats):
-        if not messages:
+    tokenizer = _tokenizer(table, reading)
+    _find_missed(table, reading)
+    chats = read_chats(table, reading)
+    lost = add_kept_history(table, chats, reading)
+    chats = add_dates(chats, table, reading)
+    for row, (messages, variables) in enumerate(chats):
+        if not (messages or table.has("input")):
             raise table.refusal(row, "messages", None, "a list of at least one message")
-        reading.note(
-            "Requests that end with a reply: {}. If each row is a whole conversation, give --format "
-            "wildchat.",
-            messages[-1]["role"] == "assistant",
+        reading.warn(
+            "Requests that end with a reply: {}. If each row is a whole conversation, give --format wildchat.",
+            bool(messages)
+            and messages[-1]["role"] == "assistant"
+            and not variables.get("continue_final_message"),
         )
-    prompts = (tokenizer.render(*chat, table.place(row)) for row, chat in enumerate(chats))
+    if reading.options.ids == "turn":
+        chats = list(_without_repeated_opening(chats, table, reading))
+    lacking = [is_lost or lacks_text(messages) for is_lost, (messages, _) in zip(lost, chats, strict=True)]
+    prompts = (tokenizer.render(*chat, table.place(row)) if chat[0] else "" for row, chat in enumerate(chats))
     requests = cut_into_blocks(table, ((prompt, None) for prompt in tokenizer.encode(prompts)), reading)
+    requests.extras["lacks_text"] = np.array(lacking, np.int64)
     if reading.detail:
         requests.extras["chat"] = np.fromiter(chats, object)
     return requests
 
 
+def _without_repeated_opening(chats: list[Chat], table: Table, reading: Reading) -> Iterator[Chat]:
+    """aiperf writes the system prompt and tools with every turn, but sends them once."""
+    for (messages, variables), session in zip(chats, table.labels("conversation").tolist(), strict=True):
+        if session and ("session", session) in reading.links:
+            yield [each for each in messages if each["role"] != "system"], variables | {"tools": None}
+        else:
+            reading.links["session", session] = True
+            yield messages, variables
+
+
+def _find_missed(table: Table, reading: Reading) -> None:
+    """Take tools or a system prompt from anywhere in a row, if its stated count shows that they were sent."""
+    if not table.has("input"):
+        return
+    stated = table.token_counts("input", required=False, lenient=True)
+    for role in ("tools", "system"):
+        if table.has(role) or role in table.renamed:
+            continue
+        for path in _paths_to(table, set(map(plain, COLUMN_NAMES[role].split()))):
+            cells = table.first(path)
+            row = next((row for row, cell in enumerate(cells) if cell and stated[row] >= 0), None)
+            if row is not None and _explains(table.take([row]), role, cells[row], reading):
+                table.offer(role, path)
+                reading.note(
+                    f"The {role} field was found at {path}, and the stated token counts show that it was sent."
+                )
+                break
+
+
+def _paths_to(table: Table, keys: set[str]) -> list[str]:
+    def inside(cell: Any, path: str, depth: int) -> Iterator[str]:
+        for key, value in as_object(cell).items():
+            if plain(key) in keys:
+                yield f"{path}.{key}"
+            elif depth < _SEARCH_DEPTH and len(key) < 40:
+                yield from inside(value, f"{path}.{key}", depth + 1)
+
+    names = [name for name in chain(*table.names.values()) if name != table.name_of("messages")]
+    flattened = [name for name in names if plain(name.rpartition(".")[2]) in keys]
+    nested = (path for name in names for cell in table.first(name)[:50] for path in inside(cell, name, 1))
+    return list(dict.fromkeys(chain(flattened, nested)))
+
+
+def _explains(row: Table, role: str, cell: Any, reading: Reading) -> bool:
+    """Whether this cell brings the row's tokens clearly nearer to its stated count."""
+    aside = Reading(reading.options, export=reading.export)
+    ((messages, variables),) = read_chats(row, aside)
+    if not messages or (role == "tools" and not isinstance(decoded(cell), list)):
+        return False
+    with_cell = (
+        (messages, variables | {"tools": chat_tools(decoded(cell))})
+        if role == "tools"
+        else (system_message(cell, aside) + messages, variables)
+    )
+    texts = (
+        reading.tokenizer.render(said, given, row.place(0))
+        for said, given in ((messages, variables), with_cell)
+    )
+    without, within = map(len, reading.tokenizer.encode(texts))
+    own, *cached = (
+        max(int(row.token_counts(name, required=False, lenient=True)[0]), 0)
+        for name in ("input", "cache_read", "cache_write")
+    )
+    errors = [min(abs(count - own), abs(count - own - sum(cached))) for count in (without, within)]
+    return errors[1] + SLACK_TOKENS < errors[0]
+
+
 def _read_conversations(table: Table, reading: Reading) -> Requests:
-    tokenizer, chats = _tokenizer(table, reading), _chats(table, reading)
+    tokenizer, conversations = _tokenizer(table, reading), read_chats(table, reading)
     reading.note("Each reply is one request, whose prompt is the conversation before it.")
     replies, records = [], []
-    times, models, salts = map(table.cells, ("time", "model", "salt"))
-    for row, (messages, _) in enumerate(chats):
+    times, columns = table.cells("time"), {role: table.cells(role) for role in SPLITS if table.has(role)}
+    for row, (messages, _) in enumerate(conversations):
         own = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
         reading.note("Opening replies, which have no prompt and so are no request: {}.", 0 in own)
         reading.note("Conversations with no reply, and so no request: {}.", not own)
         for at in filter(None, own):
             time = None if table.renamed.get("time") == "" else messages[at].get("timestamp")
-            reading.note(
+            reading.warn(
                 "Replies with only their conversation's time: {}. They run back to back, which flatters "
                 "the GPU cache. --interleave N runs N conversations at once.",
                 time is None and not is_blank(times[row]),
             )
             replies.append((row, at))
-            records.append(
-                {"time": times[row] if time is None else time, "model": models[row], "cache_salt": salts[row]}
-            )
+            splits = {COLUMN_NAMES[role].split()[0]: cells[row] for role, cells in columns.items()}
+            records.append({"time": times[row] if time is None else time} | splits)
+    place = table.place
+    flat = Table.of_records(records, lambda at: place(replies[at][0]))
+    # The history is cut when it is needed, so that a long conversation is not held once for each reply.
+    dated = add_dates([conversations[row] for row, _ in replies], flat, reading)
+
+    def chats() -> Iterator[Chat]:
+        return (
+            (messages[:at], variables) for (messages, variables), (_, at) in zip(dated, replies, strict=True)
+        )
 
     def texts() -> Iterator[str]:
-        for row, at in replies:
-            messages, variables = chats[row]
-            yield tokenizer.render(messages[:at], variables, place(row))
-            yield messages[at]["content"]
+        for chat, (row, at) in zip(chats(), replies, strict=True):
+            yield tokenizer.render(*chat, place(row))
+            yield conversations[row][0][at]["content"]
 
     def turns() -> Iterator[tuple[RawIds, RawIds]]:
         tokens = tokenizer.encode(texts())
@@ -132,49 +172,55 @@ def _read_conversations(table: Table, reading: Reading) -> Requests:
             # One more token ends the reply. It has no KV, so its value does not matter.
             yield prompt, np.append(next(tokens), np.uint64(0))
 
-    place = table.place
-    requests = cut_into_blocks(Table.of_records(records, lambda at: place(replies[at][0])), turns(), reading)
+    requests = cut_into_blocks(flat, turns(), reading)
     if reading.detail:
-        requests.extras["chat"] = np.fromiter(
-            ((chats[row][0][:at], chats[row][1]) for row, at in replies), object
-        )
-    if reading.by:
-        requests.extras["group"] = table.texts(reading.by)[[row for row, _ in replies]]
+        requests.extras["chat"] = np.fromiter(chats(), object)
     # A row is a conversation. WildChat's own hash is shared by conversations that have equal text.
     names = [
-        label(place(row), [message["content"] for message in chat[0][:2]]) for row, chat in enumerate(chats)
+        label(place(row), [each["content"] for each in chat[0][:2]]) for row, chat in enumerate(conversations)
     ]
     requests.conversations = np.array([names[row] for row, _ in replies], np.int64)
+    if reading.by:
+        # The column called conversation holds the text, which no answer may show.
+        is_text = table.name_of(reading.by) == table.name_of("messages")
+        groups = np.array(list(map(place, range(table.rows))), object) if is_text else table.texts(reading.by)
+        requests.extras["group"] = groups[[row for row, _ in replies]]
     return requests
 
 
 def _read_prompts(table: Table, reading: Reading) -> Requests:
     tokenizer, prompts = _tokenizer(table, reading), table.cells("prompt")
+    lacking = []
     for row, (prompt, system) in enumerate(zip(prompts, table.cells("system"), strict=True)):
+        if isinstance(prompt, list) and len(prompt) == 1:
+            prompt = prompts[row] = prompt[0]
+        if is_blank(prompt) and table.has("input"):
+            prompt = prompts[row] = ""
         if not isinstance(prompt, str):
             raise table.refusal(row, "prompt", prompt, "text")
+        lacking.append(is_placeholder(prompt))
         if not is_blank(system):
             if not isinstance(system, str):
                 raise table.refusal(row, "system", system, "text")
             reading.note("Prompts that were put after their system text and an empty line: {}.")
             prompts[row] = f"{system}\n\n{prompt}"
     reading.note("Each prompt is taken as the model's whole input, with no chat template.")
-    return cut_into_blocks(table, ((tokens, None) for tokens in tokenizer.encode_plain(prompts)), reading)
+    requests = cut_into_blocks(table, ((tokens, None) for tokens in tokenizer.encode_plain(prompts)), reading)
+    requests.extras["lacks_text"] = np.array(lacking, np.int64)
+    return requests
 
 
 def _has_messages(table: Table, name: str | None = None) -> bool:
     """In a log of lengths, a column called conversation holds an id."""
     found = table.name_of("messages")
-    if found is None or name not in (None, plain(found)):
+    if not found or name not in (None, plain(found)):
         return False
-    return any(
+    return plain(found).endswith("input") or any(
         isinstance(cell, list) or str(cell).lstrip().startswith("[") for cell in table.cells("messages")
     )
 
 
 SHAREGPT = Format("sharegpt", lambda table: _has_messages(table, "conversations"), _read_conversations)
 WILDCHAT = Format("wildchat", lambda table: _has_messages(table, "conversation"), _read_conversations)
-OPENAI = Format("openai", _has_messages, _read_requests)
-PROMPTS = Format(
-    "prompts", lambda table: table.has("prompt") and not table.has("input", "conversation"), _read_prompts
-)
+OPENAI = Format("openai", _has_messages, _read_requests, finish_tokens)
+PROMPTS = Format("prompts", lambda table: table.has("prompt"), _read_prompts, finish_tokens)

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.block_size import settle_block_size
+from cachecliff.traces.block_size import settle_block_size, stated_block_size
 from cachecliff.traces.cells import is_blank, label, shown
-from cachecliff.traces.requests import Format, Reading, Requests
-from cachecliff.traces.table import Table, plain
+from cachecliff.traces.columns import plain
+from cachecliff.traces.formats.id_spaces import separate_files
+from cachecliff.traces.formats.turns import settle_turns
+from cachecliff.traces.ragged import Ints, offsets_of, padded
+from cachecliff.traces.requests import Format, Reading, Requests, refuse_too_many
+from cachecliff.traces.table import Table
 
 MAX_NESTED_AGENTS = 50
 
@@ -27,7 +31,49 @@ def _read(table: Table, reading: Reading) -> Requests:
     return requests
 
 
+def _finish_mooncake(requests: Requests, reading: Reading) -> None:
+    separate_files(requests, reading)
+    if reading.options.ids == "start":
+        _cover_the_rest(requests, reading)
+    settle_block_size(requests, reading, usually_partial=True)
+    settle_turns(requests, reading)
+
+
+def _cover_the_rest(requests: Requests, reading: Reading) -> None:
+    if not (size := stated_block_size(requests, reading.options.block_tokens)):
+        raise InputError(
+            f"{requests.place(0)}: ids that cover a part cannot show their size. Give --block-tokens."
+        )
+    # A row with more ids than blocks keeps them, and is then refused as any other would be.
+    _pad(requests, np.maximum(-(-requests.prompt_tokens // size), requests.counts))
+    reading.reconstructed()
+    reading.note("The ids are taken to cover the start of each prompt, and the rest to be new.")
+
+
+def _finish_lmcache(requests: Requests, reading: Reading) -> None:
+    """For hybrid models LMCache looks up all but the last token, so a prompt of whole chunks lacks its last."""
+    if size := stated_block_size(requests, reading.options.block_tokens):
+        reserved = requests.prompt_tokens == (requests.counts + 1) * size
+        if reserved.any():
+            _pad(requests, requests.counts + reserved)
+        reading.note(
+            "Prompts whose last chunk has no id, because the last token is reserved: {}. Those chunks match no other.",
+            reserved.sum(),
+        )
+    separate_files(requests, reading)
+    settle_block_size(requests, reading, usually_partial=False)
+
+
+def _pad(requests: Requests, counts: Ints) -> None:
+    """The blocks that are added match no others."""
+    refuse_too_many(int(counts.sum()), requests.place(len(counts) - 1))
+    fill = requests.private_labels().view(np.uint64)
+    requests.ids = padded(requests.ids, offsets_of(requests.counts)[:-1], requests.counts, counts, fill)
+    requests.counts = counts
+
+
 def _finish_bailian(requests: Requests, reading: Reading) -> None:
+    separate_files(requests, reading, has_chat_ids=True)
     settle_block_size(requests, reading, usually_partial=True)
     # Each turn has its own chat_id. A conversation is named by the earliest of its turns in the log.
     row_of = {chat: row for row, chat in enumerate(requests.conversations.tolist()) if chat}
@@ -55,11 +101,16 @@ def _read_weka(table: Table, reading: Reading) -> Requests:
             "Conversations whose ids are local, and which therefore share no block: {}.", scope == "local"
         )
         reading.note("Conversations with no request: {}.", not own)
-    reading.note("Every conversation is timed from its own start, so in time order they all start together.")
+    reading.warn("Every conversation is timed from its own start, so in time order they all start together.")
     place = table.place
     flat = Table.of_records(records, lambda at: f"{place(indices[at][0])}, request {indices[at][1]}")
     flat.renamed = table.renamed
+    table.offer("conversation", "id", "file")
+    reading.see(table)
+    reading.see(flat)
     requests = _read(flat, reading)
+    if reading.by and not flat.has(reading.by):
+        requests.extras["group"] = table.texts(reading.by)[[row for row, _ in indices]]
     requests.conversations = np.array(conversations, np.int64)
     requests.confine(np.array(scopes, np.int64))
     return requests
@@ -86,12 +137,11 @@ def _flatten(entries: Any, start_s: float, place: str, depth: int) -> Iterator[d
             yield entry | {"t": time_s}
 
 
-_every_block = partial(settle_block_size, usually_partial=True)
 _full_blocks = partial(settle_block_size, usually_partial=False)
 
-MOONCAKE = Format("mooncake", lambda table: table.has("hashes"), _read, _every_block, time_unit="ms")
+MOONCAKE = Format("mooncake", lambda table: table.has("hashes"), _read, _finish_mooncake, time_unit="ms")
 BAILIAN = Format("bailian", lambda table: table.has("hashes", "parent"), _read, _finish_bailian)
 LMCACHE = Format(
-    "lmcache", lambda table: plain(table.name_of("hashes") or "") == "chunkhashes", _read, _full_blocks
+    "lmcache", lambda table: plain(table.name_of("hashes") or "") == "chunkhashes", _read, _finish_lmcache
 )
 WEKA = Format("weka", lambda table: table.has("requests", "block_size"), _read_weka, _full_blocks)

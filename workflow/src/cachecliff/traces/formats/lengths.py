@@ -3,53 +3,67 @@
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.evidence import Evidence, weakest
-from cachecliff.traces.cells import label
-from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.formats.turns import settle_turns
+from cachecliff.traces.ragged import offsets_of
 from cachecliff.traces.requests import Format, Reading, Requests, refuse_too_many
-from cachecliff.traces.table import Table, plain
+from cachecliff.traces.table import Table
+from cachecliff.traces.usage import keep_usage, stated_lengths
 
 
-def lengths_alone(place: str) -> InputError:
+def lengths_alone(place: str, reading: Reading) -> InputError:
+    if reading.has_unread_text:
+        return InputError(
+            f"{place}: the log holds text, whose blocks depend on the model. Give --tokenizer with the model's hub "
+            "name or a folder that has its tokenizer.json. If the text is redacted, name the conversations with "
+            "--column conversation=NAME."
+        )
+    other = (
+        "If each trace is one conversation, name its id, as in conversation=traceId. Or export the prompts too."
+        if reading.exports
+        else "If each file is one conversation, give --column conversation=file. If the rows are whole "
+        "conversations, one after another, give --format turns."
+    )
     return InputError(
         f"{place}: the log has lengths but no block ids, token ids, text or conversation ids, so reuse "
-        "cannot be known from it. If a column names the conversation, give --column conversation=NAME. If "
-        "the rows are whole conversations, one after another, give --format turns."
+        f"cannot be known from it. If a column names the conversation, give --column conversation=NAME. {other}"
     )
 
 
-def _prompt_tokens(table: Table, reading: Reading) -> Ints:
-    """Anthropic's and Bedrock's `input_tokens` leaves out the tokens of their own cache."""
-    tokens = table.token_counts("input")
-    if plain(table.name_of("input") or "").endswith("inputtokens"):
-        for role in filter(table.has, ("cache_read", "cache_write")):
-            tokens = tokens + np.maximum(table.token_counts(role, required=False), 0)
-            reading.note(
-                f"{table.name_of(role)} was added to each prompt's length. If the input length already "
-                f"holds it, give --column {role}="
-            )
-    return tokens
-
-
 def _read(table: Table, reading: Reading, *, needs_output: bool = False) -> Requests:
-    requests = Requests.of_table(table, reading, _prompt_tokens(table, reading))
+    requests = Requests.of_table(table, reading, table.token_counts("input"))
+    keep_usage(table, requests, requests.prompt_tokens)
     if needs_output or reading.options.cache_generated:
         requests.output_tokens = table.token_counts("output")
     return requests
+
+
+def _finish_lengths(requests: Requests, reading: Reading) -> None:
+    requests.prompt_tokens = stated_lengths(requests, reading)
+    names = requests.conversations
+    if len(names) > 1 and names.all() and len(np.unique(names)) == len(names):
+        if "LiteLLM" in reading.exports:
+            names[:] = 0  # It makes up a session for each request that names none.
+        else:
+            reading.warn("No two requests have the same conversation id, so the lengths can show no reuse.")
+    if reading.has_unread_text:
+        reading.warn("The log has text, but only its lengths were used. With --tokenizer the count is exact.")
+    settle_turns(requests, reading)
+    _finish(requests, reading)
 
 
 def _finish(requests: Requests, reading: Reading) -> None:
     unnamed = np.flatnonzero(requests.conversations == 0)
     if len(unnamed) == len(requests.counts):
         if not reading.options.lengths_only:
-            raise lengths_alone(requests.place(0))
+            raise lengths_alone(requests.place(0), reading)
         reading.cut_blocks()
-        reading.note("The log has lengths alone, which cannot show reuse, so no request is taken to hit.")
+        reading.warn("The log has lengths alone, which cannot show reuse, so no request is taken to hit.")
         return
     reading.note("Requests that name no conversation, and each count as one of their own: {}.", len(unnamed))
-    requests.conversations[unnamed] = _label_of_log(requests) ^ unnamed
+    if len(unnamed):
+        requests.conversations[unnamed] = requests.private_labels()[unnamed]
     requests.confine(requests.conversations)
-    reading.evidence = weakest([reading.evidence, Evidence.RECONSTRUCTED])
+    reading.reconstructed()
     reading.note(
         "The log has lengths only. Each prompt is taken to repeat its conversation so far, and "
         "conversations to share nothing, so a common system prompt is not seen."
@@ -67,9 +81,9 @@ def _finish(requests: Requests, reading: Reading) -> None:
     )
     continued = requests.scopes[in_turn[:-1]] == requests.scopes[in_turn[1:]]
     earlier, later = in_turn[:-1][continued], in_turn[1:][continued]
-    reading.note(
+    reading.warn(
         "Prompts shorter than the one before in their conversation: {}. They are taken to share its start. "
-        "If the log counts only each turn's new tokens, the answer is wrong: give whole prompt lengths.",
+        "If the log counts only each turn's new tokens, the answer is wrong: give --ids turn.",
         (prompt[later] < prompt[earlier]).sum(),
     )
     if reading.options.cache_generated:
@@ -80,11 +94,12 @@ def _finish(requests: Requests, reading: Reading) -> None:
 
 
 def _finish_turns(requests: Requests, reading: Reading) -> None:
-    prompt, output = requests.prompt_tokens, requests.output_tokens
+    prompt = requests.prompt_tokens = stated_lengths(requests, reading)
+    output = requests.output_tokens
     continues = prompt[1:] >= prompt[:-1] + output[:-1]
     if reading.times_ns is not None:
         continues &= np.diff(reading.times_ns) >= 0
-    requests.conversations = _label_of_log(requests) ^ offsets_of((~continues).astype(np.int64))
+    requests.conversations = requests.private_labels()[offsets_of((~continues).astype(np.int64))]
     reading.note(
         "A row continues the row before if its prompt can hold that prompt and reply and time does not go "
         "back. This merges a few that were separate. Conversations found: {}.",
@@ -93,12 +108,7 @@ def _finish_turns(requests: Requests, reading: Reading) -> None:
     _finish(requests, reading)
 
 
-def _label_of_log(requests: Requests) -> int:
-    """Keeps made-up conversation names apart from those of a log that is converted separately."""
-    return label(requests.prompt_tokens.tobytes(), requests.output_tokens.tobytes())
-
-
-LENGTHS = Format("lengths", lambda table: table.has("input", "conversation"), _read, _finish)
+LENGTHS = Format("lengths", lambda table: table.has("input", "conversation"), _read, _finish_lengths)
 # Nothing in such a log shows that its rows are in this order, so only the user can say so.
 TURNS = Format(
     "turns",

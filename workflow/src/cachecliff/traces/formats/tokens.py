@@ -1,14 +1,19 @@
 """Logs of token ids, and the cutting of tokens into blocks, which text logs share."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
+from cachecliff.traces.formats.self_check import check_against_stated
+from cachecliff.traces.formats.turns import settle_turns
 from cachecliff.traces.jit import compiled
 from cachecliff.traces.requests import Format, Reading, Requests
 from cachecliff.traces.table import Table
+from cachecliff.traces.usage import keep_usage
 
 
 def cut_into_blocks(
@@ -17,6 +22,8 @@ def cut_into_blocks(
     """One request for each row of the table, from its prompt's tokens and, if known, its reply's."""
     size = reading.cut_blocks()
     requests = Requests.of_table(table, reading, np.zeros(table.rows, np.int64))
+    if table.has("input"):
+        keep_usage(table, requests, table.token_counts("input", required=False, lenient=True))
     blocks = [requests.ids]
     if reading.detail:
         requests.extras["tokens"] = np.empty(table.rows, object)
@@ -35,15 +42,22 @@ def cut_into_blocks(
             # The last token of a reply is never fed back, so it has no KV.
             cached = np.concatenate((prompt, reply[:-1]))
         blocks.append(np.empty(len(cached) // size, np.uint64))
-        _hash_blocks(cached, size, blocks[-1])
+        hash_blocks(cached, size, blocks[-1])
         requests.prompt_tokens[row], requests.counts[row] = len(prompt), len(blocks[-1])
     requests.ids = np.concatenate(blocks)
     requests.generated_counts = requests.counts - requests.prompt_tokens // size
     return requests
 
 
+def finish_tokens(requests: Requests, reading: Reading) -> None:
+    check_against_stated(requests, reading)
+    # Prompts that differ from turn to turn are a finding in a real log, and a doubt only in a benchmark's.
+    if reading.options.ids or reading.has_delays or "aiperf" in reading.exports:
+        settle_turns(requests, reading)
+
+
 @compiled
-def _hash_blocks(tokens: RawIds, size: int, blocks: RawIds) -> None:
+def hash_blocks(tokens: NDArray[np.unsignedinteger[Any]], size: int, blocks: RawIds) -> None:
     # Converted traces are joined by these values, so they must never change.
     for block in range(len(blocks)):
         own, digest = tokens[block * size :], np.uint64(0)
@@ -70,4 +84,4 @@ def _read(table: Table, reading: Reading) -> Requests:
     return cut_into_blocks(table, zip(prompts, replies, strict=True), reading)
 
 
-TOKENS = Format("tokens", lambda table: table.has("tokens") or _prompt_is_ids(table), _read)
+TOKENS = Format("tokens", lambda table: table.has("tokens") or _prompt_is_ids(table), _read, finish_tokens)

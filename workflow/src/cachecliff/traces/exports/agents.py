@@ -1,0 +1,122 @@
+"""The session files of Claude Code and Codex. They lack the system prompt and tools, so their counts are used."""
+
+from typing import Any
+
+from cachecliff.traces.cells import is_true, name_in, whole_number
+from cachecliff.traces.exports.export import Export, File, has_prompt, words
+from cachecliff.traces.table import Table
+
+_CLAUDE_CODE_FIELDS = ("isSidechain", "parentUuid", "leafUuid", "isSnapshotUpdate")
+_CODEX_ROWS = {"session_meta", "event_msg", "response_item", "turn_context"}
+
+
+def _claude_code(table: Table, file: File) -> list[bool]:
+    for role, name in (
+        ("input", "input_tokens"),
+        ("cache_read", "cache_read_input_tokens"),
+        ("cache_write", "cache_creation_input_tokens"),
+        ("output", "output_tokens"),
+    ):
+        table.derive(role, f"message.usage.{name}", table.first(f"message.usage.{name}"))
+    table.offer("model", "message.model")
+    table.offer("request", "message.id", "requestId")
+    if not table.has("conversation") and any(map(table.holds, _CLAUDE_CODE_FIELDS)):
+        table.derive("conversation", "file", [file.name] * table.rows)
+    threads = []
+    for session, agent, aside, own, parent, subtype in zip(
+        table.texts("conversation"),
+        words(table, "agentId", "parent_tool_use_id"),
+        map(is_true, table.first("isSidechain")),
+        words(table, "uuid"),
+        words(table, "parentUuid"),
+        words(table, "subtype"),
+        strict=True,
+    ):
+        if aside and not agent:
+            # Older releases name no sub-agent, but each has its own chain of rows.
+            is_first = own and not parent and table.holds("parentUuid")
+            agent = file.state[own] = (
+                own if is_first else file.state.get(parent, "sub-agent") if parent else "sub-agent"
+            )
+        # Compaction replaces the history, so what follows is a new conversation to a cache.
+        compactions = file.state[session, agent] = file.state.get((session, agent), 0) + (
+            subtype == "compact_boundary"
+        )
+        threads.append(f"{agent} {compactions}" if compactions else agent)
+    table.derive("agent", "agentId", threads)
+    return has_prompt(table)
+
+
+def _codex(table: Table, file: File) -> list[bool]:
+    names = ("input_tokens", "cached_input_tokens", "output_tokens")
+    last, total = (
+        zip(*(table.first(f"payload.info.{usage}.{name}") for name in names), strict=True)
+        for usage in ("last_token_usage", "total_token_usage")
+    )
+    state = file.state
+    rows: list[tuple[Any, ...]] = []
+    for kind, name, origin, model, counts, totals in zip(
+        words(table, "type"),
+        words(table, "payload.id"),
+        words(table, "payload.forked_from_id"),
+        table.first("payload.model"),
+        last,
+        total,
+        strict=True,
+    ):
+        # A fork's file repeats its ancestors' session_meta after its own.
+        if kind == "session_meta" and name and "session" not in state:
+            state["session"] = name
+            state["family"] = file.links[name] = file.links.get(origin, origin) or name
+        if kind == "turn_context" and name_in(model):
+            state["model"] = model
+        state["compactions"] = state.get("compactions", 0) + (kind == "compacted")
+        request = None
+        if name_in(totals[0]):
+            # An event is sent again with each change of rate limits, and copied into forks. Its totals name it.
+            so_far = [whole_number(count) or 0 for count in totals]
+            request = f"{state.get('family', file.name)} {so_far}"
+            if not name_in(counts[0]):
+                counts = tuple(
+                    max(now - before, 0)
+                    for now, before in zip(so_far, state.get("so far", (0, 0, 0)), strict=True)
+                )
+            state["so far"] = so_far
+        rows.append(
+            (
+                *counts,
+                request,
+                state.get("session", file.name),
+                state["compactions"] or None,
+                state.get("model"),
+            )
+        )
+    roles = ("input", "cache_read", "output", "request", "conversation", "agent", "model")
+    shown = (
+        *(f"last_token_usage.{name}" for name in names),
+        "total_token_usage",
+        "payload.id",
+        "compacted",
+        "model",
+    )
+    for role, name, cells in zip(roles, shown, zip(*rows, strict=True), strict=True):
+        table.derive(role, name, list(cells))
+    return has_prompt(table)
+
+
+CLAUDE_CODE = Export(
+    "Claude Code",
+    lambda table: (
+        table.holds("message.usage.input_tokens")
+        or (table.holds("type") and any(map(table.holds, _CLAUDE_CODE_FIELDS)) and not table.has("input"))
+    ),
+    _claude_code,
+)
+CODEX = Export(
+    "Codex",
+    lambda table: (
+        table.holds("payload.info.last_token_usage.input_tokens")
+        or (table.holds("payload") and not _CODEX_ROWS.isdisjoint(words(table, "type")))
+    ),
+    _codex,
+)

@@ -1,0 +1,39 @@
+"""What is known of one program's logs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cachecliff.traces.cells import name_in
+from cachecliff.traces.table import Table
+
+
+@dataclass
+class File:
+    """What a mapping remembers from one table of a file to the next, and in `links` from file to file."""
+
+    name: str
+    links: dict[Any, Any]
+    state: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Export:
+    """`map` offers the table's columns for their roles, and says which rows are requests."""
+
+    name: str
+    matches: Callable[[Table], bool]
+    map: Callable[[Table, File], list[bool]]
+    time_unit: str = ""
+
+
+def words(table: Table, *paths: str) -> list[str]:
+    """For each row, the first of these in lower case, or ""."""
+    return [name_in(cell).lower() for cell in table.first(*paths)]
+
+
+def has_prompt(table: Table) -> list[bool]:
+    """A call that failed before it reached a model has no tokens, and most other rows have no count at all."""
+    counts = (table.cells(role) for role in ("input", "cache_read", "cache_write"))
+    counted = [any(name_in(cell) not in ("", "0") for cell in cells) for cells in zip(*counts, strict=True)]
+    return [known or bool(text) for known, text in zip(counted, table.cells("messages"), strict=True)]

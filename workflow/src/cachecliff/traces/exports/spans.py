@@ -1,0 +1,109 @@
+"""OpenTelemetry's GenAI spans, as OTLP JSON or one flat record each."""
+
+from collections.abc import Iterator
+from itertools import chain, count, takewhile
+from typing import Any
+
+from cachecliff.traces.cells import decoded, name_in
+from cachecliff.traces.columns import plain
+from cachecliff.traces.exports.export import Export, File, has_prompt, words
+from cachecliff.traces.table import Table
+
+_HOLDERS = ("", "attributes.", "SpanAttributes.", "tags.")
+# Today's name first, then those of earlier conventions and of OpenLLMetry.
+_ATTRIBUTES = {
+    "input": "gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens",
+    "output": "gen_ai.usage.output_tokens gen_ai.usage.completion_tokens",
+    "total": "gen_ai.usage.total_tokens llm.usage.total_tokens",
+    "cache_read": "gen_ai.usage.cache_read.input_tokens gen_ai.usage.input_tokens.cached gen_ai.usage.cached_tokens",
+    "cache_write": "gen_ai.usage.cache_creation.input_tokens gen_ai.usage.cache_write.input_tokens",
+    "model": "gen_ai.request.model gen_ai.response.model",
+    "conversation": "gen_ai.conversation.id session.id langfuse.session.id",
+    "agent": "gen_ai.agent.id gen_ai.agent.name",
+    "messages": "gen_ai.input.messages gen_ai.prompt",
+    "system": "gen_ai.system_instructions",
+    "tools": "gen_ai.tool.definitions",
+}
+# An agent's span may add up the tokens of the calls inside it.
+_NO_CALLS = ("invoke_agent", "create_agent", "invoke_workflow", "execute_tool", "embeddings", "retrieval")
+_MAX_ANCESTORS = 100
+
+
+def _paths(*attributes: str) -> Iterator[str]:
+    return (holder + name for name in chain(*map(str.split, attributes)) for holder in _HOLDERS)
+
+
+def _spans(table: Table, file: File) -> list[bool]:
+    for role, attributes in _ATTRIBUTES.items():
+        table.offer(role, *_paths(attributes))
+    if not table.has("messages") and any(numbered := _numbered_messages(table)):
+        table.derive("messages", "gen_ai.prompt", numbered)
+    table.offer("time", "startTimeUnixNano", "start_time")
+    traces = words(table, "traceId", "context.trace_id")
+    spans, parents = (
+        [f"{trace} {span}" if span else "" for trace, span in zip(traces, words(table, *paths), strict=True)]
+        for paths in (("spanId", "context.span_id"), ("parentSpanId", "parent_id"))
+    )
+    if any(spans):
+        table.derive("request", "spanId", spans)
+    row_of = {span: row for row, span in enumerate(spans) if span}
+
+    def ancestors(row: int) -> Iterator[int]:
+        for _ in range(_MAX_ANCESTORS):
+            if (row := row_of.get(parents[row], -1)) < 0:
+                return
+            yield row
+
+    # A call often has its conversation and its agent only on a span round it.
+    for role in filter(table.has, ("conversation", "agent")):
+        cells = table.cells(role)
+        lines = ((cells[at] for at in chain([row], ancestors(row))) for row in range(table.rows))
+        table.derive(role, table.name_of(role) or role, [next(filter(name_in, line), None) for line in lines])
+    operations = words(table, *_paths("gen_ai.operation.name"), "name", "SpanName")
+    calls = [
+        prompt and not name.startswith(_NO_CALLS)
+        for prompt, name in zip(has_prompt(table), operations, strict=True)
+    ]
+    # A framework and the client under it may each make a span of one call. The inner one counts.
+    outer = {above for row, is_call in enumerate(calls) if is_call for above in ancestors(row)}
+    return [is_call and row not in outer for row, is_call in enumerate(calls)]
+
+
+def _numbered_messages(table: Table) -> list[Any]:
+    """OpenLLMetry writes gen_ai.prompt.0.role, gen_ai.prompt.0.tool_calls.0.name and so on."""
+
+    def numbers(prefix: str, key: str) -> Iterator[str]:
+        items = (f"{prefix}.{number}" for number in count())
+        return takewhile(lambda item: any(map(table.holds, _paths(f"{item}.{key}"))), items)
+
+    def objects(item: str, *keys: str) -> Iterator[dict[str, Any]]:
+        rows = zip(*(table.first(*_paths(f"{item}.{key}")) for key in keys), strict=True)
+        return (dict(zip(keys, cells, strict=True)) for cells in rows)
+
+    chats: list[list[Any]] = [[] for _ in range(table.rows)]
+    for item in numbers("gen_ai.prompt", "role"):
+        messages = list(objects(item, "role", "content", "tool_call_id"))
+        for call_item in numbers(f"{item}.tool_calls", "name"):
+            for message, call in zip(messages, objects(call_item, "id", "name", "arguments"), strict=True):
+                if call["name"]:
+                    message.setdefault("tool_calls", []).append(call)
+        for chat, message in zip(chats, messages, strict=True):
+            parts = decoded(message["content"])
+            is_parts = isinstance(parts, list) and all(
+                isinstance(part, dict) and "type" in part for part in parts
+            )
+            chat += [message | ({"content": parts} if is_parts and parts else {})] if message["role"] else []
+    return chats
+
+
+def _is_spans(table: Table) -> bool:
+    signs = _ATTRIBUTES["input"], "gen_ai.input.messages gen_ai.operation.name"
+    is_span = table.holds("attributes") and (table.holds("spanId") or table.holds("context.span_id"))
+    return (
+        plain(table.listed_under) == "spans"
+        or any(map(table.holds, _paths(*signs)))
+        or (is_span and not table.has("input"))
+    )
+
+
+OPENTELEMETRY = Export("OpenTelemetry", _is_spans, _spans)

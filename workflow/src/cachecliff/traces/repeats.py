@@ -1,0 +1,96 @@
+"""Count a request once, though its row or its whole file is there twice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cachecliff.errors import InputError
+from cachecliff.traces.columns import listed
+from cachecliff.traces.ragged import dense, offsets_of
+from cachecliff.traces.requests import Reading, Requests, within
+
+_COMPRESSED = (".gz", ".zst")
+
+
+def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
+    """Agents write a row for each part of a reply, and copy their history into a resumed or forked session."""
+    if "id" not in requests.extras:
+        return
+    keys = requests.extras["id"]
+    if not reading.exports:
+        # An id of unknown make may be used again, so the rest of the request must agree as well.
+        last_ids = np.zeros_like(keys)
+        has_ids = requests.counts > 0
+        last_ids[has_ids] = requests.ids[offsets_of(requests.counts)[1:][has_ids] - 1].view(np.int64)
+        for column in (requests.prompt_tokens, requests.scopes, requests.conversations, last_ids):
+            keys = within(keys, column)
+    groups = dense(np.where(requests.extras["id"] == 0, -1 - np.arange(len(keys)), keys))
+    if groups.max() + 1 == len(groups):
+        return
+    # The fullest row stands for the rest. Of copies, the one in the longer conversation does: that one goes on.
+    conversations = dense(requests.conversations)
+    fullness = np.bincount(conversations)[conversations], requests.output_tokens, requests.extra("stated")
+    order = np.lexsort((-np.arange(len(keys)), *fullness, groups))
+    kept = np.sort(order[np.diff(groups[order], append=-1) != 0])
+    if reading.times_ns is not None:
+        earliest = np.full(len(kept), reading.times_ns.max())
+        np.minimum.at(earliest, groups, reading.times_ns)
+        reading.times_ns = earliest[groups[kept]]
+    say = reading.note if reading.exports else reading.warn
+    say(
+        "Rows that repeat another's request id, and were counted with it: {} (--column request= counts each).",
+        len(keys) - len(kept),
+    )
+    requests.keep(kept)
+
+
+@dataclass(frozen=True)
+class _ReadFile:
+    path: Path
+    sha256: str
+    first_request: object
+    content: int
+
+
+class Copies:
+    """Finds a file that holds the requests of an earlier one, such as a log beside its compressed copy."""
+
+    def __init__(self, named: Sequence[Path]) -> None:
+        self._named = set(named)
+        self._by_content: dict[int, list[_ReadFile]] = {}
+        self._by_name: dict[Path, _ReadFile] = {}
+
+    def original_of(self, path: Path, sha256: str, parts: Sequence[Requests], id_sum: int) -> Path | None:
+        times = [time for part in parts for time in listed(part.times)]
+        lengths = np.concatenate([part.prompt_tokens for part in parts])
+        # Without ids, only their conversations tell two files of equal lengths apart.
+        names = b"" if id_sum else b"".join(part.conversations.tobytes() for part in parts)
+        content = hash((lengths.tobytes(), names, id_sum, *map(str, times[:: len(times) // 64 + 1])))
+        file = _ReadFile(path, sha256, (lengths[0], *map(str, times[:1])), content)
+        for other in self._by_content.setdefault(content, []):
+            if self._is_copy(file, other):
+                return other.path
+        twin = self._by_name.setdefault(_unpacked(path), file)
+        if twin.path != path and twin.first_request == file.first_request:
+            raise InputError(
+                f"{path}: starts as {twin.path} does, but differs later, so one is an older copy of the other. "
+                "Name only the one to read."
+            )
+        self._by_content[content].append(file)
+        return None
+
+    def _is_copy(self, file: _ReadFile, other: _ReadFile) -> bool:
+        """Equal requests could be chance in tiny files, and naming a file twice is the user's own choice."""
+        if file.sha256 == other.sha256:
+            return not {file.path, other.path} <= self._named
+        one_name = _unpacked(file.path).with_suffix("") == _unpacked(other.path).with_suffix("")
+        return one_name or (
+            file.path.suffix.lower() != other.path.suffix.lower()
+            and (_unpacked(file.path) != file.path or _unpacked(other.path) != other.path)
+        )
+
+
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
