@@ -1,7 +1,5 @@
 import json
-import re
 import shutil
-from html import unescape
 from pathlib import Path
 
 import pytest
@@ -22,10 +20,32 @@ def size(cli):
 
 
 @pytest.mark.parametrize("arguments", [(CHAT,), (CHAT.with_name("talk.yaml"),), ("--trace", LOG, *SERVER)])
-def test_the_answer_states_its_error_and_ends_with_a_recommendation(cli, size, arguments):
-    words = " ".join(cli("size", *arguments).out.split())
-    assert words.endswith(f"Recommendation: {size(*arguments)['recommendation']}")
-    assert "Never validated: storage, CXL, mixture-of-experts" in words
+def test_the_answer_comes_first_and_fits_a_screen_and_v_adds_the_error(cli, size, arguments):
+    answer, short = size(*arguments), cli("size", *arguments).out
+    assert " ".join(short.split()).startswith(answer["recommendation"])
+    assert len(short.splitlines()) <= 30
+    assert answer["validation"]["statement"] in " ".join(cli("size", *arguments, "-v").out.split())
+
+
+def test_the_recommendation_does_not_depend_on_the_sizes_on_offer(size):
+    storage = "--tier=storage=2TB,bandwidth=28GB/s,price=100/TB"
+    small, large = (size(CHAT, f"--tier=ddr={ddr},price=4/GB", storage) for ddr in ("256GB", "4TB"))
+    assert small["recommended"] == large["recommended"]
+    assert small["recommended"]["cost"] < min(way["cost"] for way in small["alternatives"])
+    bought = {tier["kind"]: tier["capacity_bytes"] for tier in small["recommended"]["tiers"]}
+    again = (f"--tier=ddr={bought.get('ddr', 0)}B", f"--tier=storage={bought['storage']}B,bandwidth=28GB/s")
+    assert size(CHAT, *again)["outcome"]["ttft_s"] <= 0.12
+
+
+def test_a_default_tier_is_not_called_given(cli):
+    assert "as given" not in cli("size", "--trace", LOG, *SERVER, "-v").out
+
+
+def test_a_p99_target_is_not_met_by_dropping_the_queue(size):
+    log = RESOURCES / "examples/lengths.csv"
+    answer = size("--trace", log, *SERVER, "--interleave", 4, "--target-p99", "100s")
+    assert answer["recommended"] is None and "cannot be said" in answer["recommendation"]
+    assert [tier["smallest_bytes"] for tier in answer["tiers"]] == [None] * 3
 
 
 def test_a_logs_hits_equal_headrooms(cli, size):
@@ -98,28 +118,6 @@ def test_the_report_never_overwrites_an_input(cli, tmp_path):
     own = Path(shutil.copy(CHAT, tmp_path))
     assert cli("size", own, "--report", own).code == 2
     assert own.read_text() == CHAT.read_text()
-
-
-@pytest.mark.parametrize("from_log", [False, True])
-def test_the_pages_sliders_give_the_command_lines_numbers(size, tmp_path, from_log):
-    log = shutil.copy(LOG, tmp_path / "<img src=x>.jsonl")
-    arguments = ("--trace", log, *SERVER) if from_log else (CHAT.with_name("talk.yaml"),)
-    given = size(*arguments, "--report", tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text()
-    assert "<img src=x>" not in page
-    assert given["recommendation"] in unescape(page)
-    stops = [json.loads(found) for found in re.findall("data-stops='(.*?)'", page)]
-    hit_rates, _, ttfts, _ = (json.loads(found) for found in re.findall("data-values='(.*?)'", page))
-    picks = [next(n for n, stop in enumerate(slider) if n > 1 and "given" not in stop) for slider in stops]
-    gpu_cache, *sizes = (slider[pick] for slider, pick in zip(stops, picks, strict=True))
-    tiers = [f"--tier={tier['kind']}={size}" for tier, size in zip(given["tiers"][1:], sizes, strict=True)]
-    extra = "" if from_log else ",bandwidth=768GB/s"
-    outcome = size(*arguments, "--gpu-cache", gpu_cache, *(tier + extra for tier in tiers))["outcome"]
-    for pick in picks:
-        hit_rates, ttfts = hit_rates[pick], ttfts[pick]
-    number, unit = ttfts.split()
-    assert hit_rates == f"{outcome['reuse']:.1%}"
-    assert float(number) / {"s": 1, "ms": 1000}[unit] == pytest.approx(outcome["ttft_s"], rel=5e-3)
 
 
 def test_a_log_without_times_says_that_its_order_decides(size):

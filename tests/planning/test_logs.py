@@ -12,6 +12,7 @@ from cachecliff import InputError, size
 from cachecliff.planning.sizing import demand_of
 from cachecliff.serving.analytic.retrieval import Hierarchy, Level
 from cachecliff.serving.scenario import load_scenario
+from cachecliff.serving.simulation import Deployment, simulate, workload_of
 from cachecliff.traces import Trace, read_trace
 
 B = 2
@@ -161,6 +162,23 @@ def test_a_log_that_arrives_too_fast_has_no_ttft():
     found = size(scenario(), trace_of([[n] * 4 for n in range(8)], np.arange(8) / 1000, block_tokens=2000))
     assert (found.outcome.sustainable, found.outcome.ttft_s, found.log.ttft) == (False, None, None)
     assert "cannot sustain" in found.recommendation
+
+
+@pytest.mark.parametrize("slack", [0.8, 1.05, 1.3, 3])
+def test_a_recommendation_for_a_p99_target_holds_in_simulation(slack):
+    prompts = [[n % 40] * 16 for n in range(400)]
+    trace = trace_of(prompts, np.sort(np.random.default_rng(0).uniform(0, 900, 400)), block_tokens=2000)
+    trace = replace(trace, output_tokens=np.full(400, 300))
+    tiers = ["ddr=1TB,price=4/GB"]
+    best_s = size(scenario(tiers=tiers), trace).simulated.ttft_p99_s
+    asked = scenario(tiers=tiers, target={"ttft_p99": f"{slack * best_s} s"})
+    found = size(asked, trace)
+    assert (found.recommended is None) == (slack < 1)
+    if found.recommended:
+        sizes = [{"capacity_bytes": tier.capacity_bytes} for tier in found.recommended.tiers]
+        bought = tuple(asked.tiers[0].model_copy(update=one) for one in sizes)
+        run = simulate(Deployment(asked.server(), tiers=bought), workload_of(trace))
+        assert run.ttft_s.p99 <= slack * best_s
 
 
 def test_a_cyclic_scan_falls_below_the_random_bound():

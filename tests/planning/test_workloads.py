@@ -170,7 +170,7 @@ def test_the_map_shows_what_binds():
         ({}, {"target": {"ttft": "5 s"}}, "Buy nothing. HBM alone reaches"),
         ({}, {"target": {"reuse": "90%"}}, "the traffic allows 64.0%"),
         ({}, {"target": {"ttft": "1 ms"}}, "It takes more GPUs"),
-        ({"arrival_rate": "50/s"}, {}, "Memory alone cannot fix that"),
+        ({"arrival_rate": "50/s"}, {}, "This server is overloaded"),
         ({}, {}, "Use 399 GB of ddr"),
     ],
 )
@@ -181,10 +181,9 @@ def test_the_recommendation(workload, keys, words):
 @pytest.mark.parametrize(
     ("ddr_price", "cxl_price", "advice"),
     [
-        (4, 1, "Use 100 GB of ddr plus 399 GB of cxl (cost 799)."),
+        (4, 1, "Use 399 GB of cxl (cost 399)."),
         (1, 4, "Use 399 GB of ddr (cost 399)."),
-        # CXL is cheaper by the byte, but it comes on top of the DDR: 400 + 1,397 against 1,596.
-        (4, 3.5, "Use 399 GB of ddr (cost 1,596)."),
+        (4, 3.5, "Use 399 GB of cxl (cost 1,396)."),
     ],
 )
 def test_the_cheapest_whole_option_is_recommended(ddr_price, cxl_price, advice):
@@ -193,10 +192,36 @@ def test_the_cheapest_whole_option_is_recommended(ddr_price, cxl_price, advice):
     assert size(scenario(tiers=tiers)).recommendation.startswith(advice)
 
 
+@pytest.mark.parametrize("placement", ["copy", "add"])
+@pytest.mark.parametrize("ddr_price", [0.3, 1, 4])
+@pytest.mark.parametrize("share", [0.15, 0.5])
+def test_no_sizes_on_a_grid_meet_the_target_more_cheaply(placement, ddr_price, share):
+    tiers = [f"ddr=100GB,price={ddr_price}/GB", "storage=1TB,bandwidth=20GB/s,price=0.1/GB"]
+    demand = demand_of(scenario(tiers=tiers, placement=placement))
+    sizes = np.linspace(0, 600e9, 121)
+    upper, lower = demand.hierarchy.levels
+    grid = (replace(upper, capacity_bytes=sizes[:, None]), replace(lower, capacity_bytes=sizes))
+    ttft_s = demand.measure(replace(demand.hierarchy, levels=grid)).ttft_s
+    target_s = ttft_s.min() + share * (ttft_s[0, -1] - ttft_s.min())
+    costs = (sizes[:, None] * ddr_price + sizes * 0.1) / 1e9
+    found = size(scenario(tiers=tiers, placement=placement, target={"ttft": f"{target_s} s"})).recommended
+    assert found.outcome.ttft_s <= target_s
+    assert found.cost <= 1.01 * costs[ttft_s <= target_s].min()
+
+
+def test_variants_are_computed_only_when_read(monkeypatch):
+    monkeypatch.setattr("cachecliff.report.sizing.result.variants_of", None)
+    found = size(scenario())
+    monkeypatch.undo()
+    assert [variant.label for variant in found.variants] == ["the oracle bound", "tiers that add"]
+    assert len(repr(found)) < 600
+
+
 def test_an_assumed_workload_is_synthetic():
     found = size(scenario())
     assert (found.reuse_evidence, found.time_evidence) == ("synthetic", "synthetic")
-    assert "The reuse is assumed [synthetic]" in " ".join(sizing_in_words(found).split())
+    words = sizing_in_words(found, demand_of(scenario()), ["chat.yaml"])
+    assert "The reuse is assumed [synthetic]" in " ".join(words.split())
 
 
 def test_a_sweep_equals_its_points_one_by_one():

@@ -32,6 +32,12 @@ _SECONDS = {
     )
     for name in names.split()
 }
+# Without minutes, since a rent "per m" could as well be for a month.
+_PERIODS = {name: scale for name, scale in _SECONDS.items() if scale >= 3600} | {
+    name: days * 86400
+    for names, days in (("mo month months", 365 / 12), ("y yr yrs year years", 365.0))
+    for name in names.split()
+}
 
 
 def _split(value: object, example: str) -> tuple[float, str]:
@@ -108,6 +114,24 @@ def flop_per_s(value: object) -> float:
     return _above_zero(value, number * _scale(value, unit, known, example))
 
 
+def period_s(unit: str) -> float | None:
+    """The length of the period that a rent is for, such as `h` or `month`. None if the word is no period."""
+    return _PERIODS.get(unit.strip().lower())
+
+
+def long_duration_s(value: object) -> float:
+    example = "'3 years' or '36 months'"
+    number, unit = _split(value, example)
+    return _above_zero(value, number * _scale(value, unit, _PERIODS, example))
+
+
+def money(value: object) -> float:
+    """In whichever currency the user thinks in."""
+    example = "2.50 or $28,000"
+    number, unit = _split(str(value).strip("$€£¥ "), example)
+    return number * _scale(value, unit, {"": 1, "k": 1e3}, example)
+
+
 def price_per_byte(value: object) -> float:
     """In whichever currency the user thinks in."""
     example = "'4/GB' or '$80/TB'"
@@ -151,3 +175,9 @@ def show_number(value: float) -> str:
 
 def show_seconds(seconds: float) -> str:
     return f"{show_number(seconds)} s" if seconds >= 0.9995 else f"{show_number(seconds * 1e3)} ms"
+
+
+def typed_bytes(size: float) -> str:
+    """For a command line: one word that reads back as exactly this size."""
+    power = min(4, max(0, (len(str(round(size))) - 1) // 3))
+    return f"{size / 1000**power:.15g}{' KMGT'[power].strip()}B"

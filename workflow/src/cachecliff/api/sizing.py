@@ -2,17 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from cachecliff.planning.answer import Sizing
-from cachecliff.planning.sizing import demand_of, size_demand, sweep_ttft
-from cachecliff.report.sizing.advice import advised
+from cachecliff.planning.sizing import demand_of, sweep_ttft
+from cachecliff.report.sizing.result import Sizing, sizing_of
 from cachecliff.serving.scenario import Scenario
 
 if TYPE_CHECKING:
     from cachecliff.traces import Trace
 
-__all__ = ["size", "sweep_ttft"]
+__all__ = ["Sizing", "size", "sweep_ttft"]
 
 
 def size(scenario: Scenario, trace: "Trace | None" = None) -> Sizing:
     """Size a scenario's tiers. A trace takes the place of its workload, and its reuse is counted exactly."""
-    return advised(size_demand(scenario, demand_of(scenario, trace)))
+    return sizing_of(scenario, demand_of(scenario, trace))

@@ -36,6 +36,8 @@ def size(
     model: Annotated[str | None, server.MODEL] = None,
     gpu: Annotated[str | None, server.GPU] = None,
     tp: Annotated[int | None, server.TP] = None,
+    dp: Annotated[int | None, server.DP] = None,
+    engine: Annotated[str | None, server.ENGINE] = None,
     dtype: server.Dtype = None,
     kv_dtype: Annotated[str | None, server.KV_DTYPE] = None,
     tiers: Annotated[
@@ -82,9 +84,13 @@ def size(
     time_unit: log.TimeUnit = None,
     day_first: log.DayFirst = None,
     cache_generated: log.CacheGenerated = False,
+    ids: log.Ids = None,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Write a page with the figures and sliders.")
     ] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also each tier, and the assumptions.")
+    ] = False,
     json: server.Json = False,
 ) -> None:
     """Size the memory tiers for a workload or a log: TTFT, throughput and the smallest tier.
@@ -97,15 +103,16 @@ def size(
 
     from cachecliff.files import json_bytes, write_whole
     from cachecliff.hardware.specs import tier_fields
-    from cachecliff.planning.sizing import demand_of, size_demand
-    from cachecliff.report.sizing.advice import advised
+    from cachecliff.planning.sizing import demand_of
+    from cachecliff.report.sizing.result import sizing_of
     from cachecliff.report.sizing.text import sizing_in_words
     from cachecliff.serving.scenario import load_scenario
 
     path, logs = _scenario_and_logs(files or [], traces or [])
     if not path and not (model and gpu):
         raise InputError("--trace needs --model and --gpu, or a scenario that names them.")
-    keys = _given(model=model, gpu=gpu, tp=tp, dtype=dtype, kv_dtype=kv_dtype, calibration=calibration)
+    keys = _given(model=model, gpu=gpu, tp=tp, dp=dp, engine=engine, dtype=dtype, kv_dtype=kv_dtype)
+    keys |= _given(calibration=calibration)
     keys |= _given(placement=placement, gpu_cache=gpu_cache, ttl=ttl, replicas=replicas, routing=routing)
     keys |= _given(
         tiers=[tier_fields(tier) for tier in tiers] if tiers else None,
@@ -123,7 +130,7 @@ def size(
         from cachecliff.reuse import arrange
         from cachecliff.traces import read_trace
 
-        reading = (format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated)
+        reading = (format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids)
         with log.reading_options(*reading) as options:
             trace = arrange(
                 read_trace(logs, **options),
@@ -133,10 +140,14 @@ def size(
                 regroup=regroup,
             )
     demand = demand_of(scenario, trace)
-    sizing = advised(size_demand(scenario, demand))
+    sizing = sizing_of(scenario, demand)
     if report:
         from cachecliff.report.sizing.page import sizing_page
 
         write_whole(report, sizing_page(sizing, demand))
         print(f"Wrote {report}", file=sys.stderr)
-    print(json_bytes(sizing.as_dict()).decode() if json else sizing_in_words(sizing), end="")
+    typed = [str(file) for file in logs or files or ()]
+    print(
+        json_bytes(sizing.as_dict()).decode() if json else sizing_in_words(sizing, demand, typed, verbose),
+        end="",
+    )

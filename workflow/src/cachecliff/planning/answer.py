@@ -1,6 +1,6 @@
-"""The result of a sizing. Capacities are per replica, and shares are of prompt tokens."""
+"""The figures of a sizing, with no words. Capacities are per replica, and shares are of prompt tokens."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from cachecliff.evidence import Evidence
@@ -41,7 +41,9 @@ class TierSizing:
 
 
 @dataclass(frozen=True)
-class Goal:
+class Target:
+    """With none `given`, it is most of the reuse that an unlimited tier allows."""
+
     reuse: float | None
     ttft_s: float | None
     ttft_p99_s: float | None
@@ -87,10 +89,38 @@ class MapCell:
 
 
 @dataclass(frozen=True)
-class Variant:
-    """The scenario with one thing changed."""
+class Purchase:
+    """`depth` is the tier's place in the sizing's `tiers`, where HBM is 0."""
 
-    label: str
+    kind: str
+    capacity_bytes: int
+    cost: float | None
+    depth: int
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """The same set-up under the same load, step by step. The closed form leaves out what decoding does to it."""
+
+    ttft_s: float
+    ttft_p99_s: float
+    tpot_s: float | None
+    hit_rate: float
+    rejected: int
+    overloaded: bool
+
+    def meets(self, target: Target) -> bool:
+        pairs = ((self.ttft_s, target.ttft_s), (self.ttft_p99_s, target.ttft_p99_s))
+        return not self.rejected and all(wanted is None or got <= wanted for got, wanted in pairs)
+
+
+@dataclass(frozen=True)
+class Recommended:
+    """The tiers that meet the target for the least cost. None at all means that nothing need be bought."""
+
+    tiers: tuple[Purchase, ...]
+    cost: float | None
+    """For one replica. None unless every tier in it has a price."""
     outcome: Outcome
 
 
@@ -114,17 +144,13 @@ class LogFacts:
     """HBM first, then each tier."""
     ttft: Percentiles | None
     unqueued_ttft: Percentiles
-    band: str
-    """Where the exact curve lies against the two bounds."""
 
 
 @dataclass(frozen=True)
-class Sizing:
-    """`outcome` is as given, `gpu_only` has no tier, and `unlimited` has an unlimited first tier."""
+class Sized:
+    """`outcome` is with the scenario's tiers, `gpu_only` has no tier, and `unlimited` has an unlimited first tier."""
 
-    name: str
     server: str
-    load: str
     placement: str
     requests_per_s: float | None
     weight_bytes: int
@@ -133,23 +159,26 @@ class Sizing:
     running_bytes: int
     workload_reuse: float
     working_set_bytes: dict[str, int]
-    target: Goal
+    target: Target
     outcome: Outcome
     gpu_only: Outcome
     unlimited: Outcome
     bounds: ReusePoint
     tiers: tuple[TierSizing, ...]
     collapse: Collapse | None
-    variants: tuple[Variant, ...]
     log: LogFacts | None
-    recommendation: str
+    recommended: Recommended | None
+    """None if no tiers meet the target and sustain the load."""
+    alternatives: tuple[Recommended, ...]
+    """Each other tier that would do it alone."""
+    simulated: Simulated | None
+    """For a log with arrival times: the recommended tiers, or unlimited ones if there are none."""
+    closed_form_target: Target | None
+    """What the closed form must reach for the simulation to meet the target. None if nothing can be said to."""
+    default_tiers: bool
     reuse_evidence: Evidence
     time_evidence: Evidence
     validation: Validation
-    notes: tuple[str, ...]
     reuse_curve: tuple[ReusePoint, ...]
     concurrency_curve: tuple[ConcurrencyPoint, ...]
     capacity_bandwidth_map: tuple[MapCell, ...]
-
-    def as_dict(self) -> dict[str, Any]:
-        return {"format": "cachecliff.sizing", "version": 1, **asdict(self)}

@@ -1,31 +1,26 @@
 """The part of a sizing that depends on where its reuse comes from, and that part for an assumed workload."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from cachecliff.evidence import Evidence
-from cachecliff.planning.answer import Collapse, ConcurrencyPoint, LogFacts, ReusePoint, Variant
+from cachecliff.planning.answer import Collapse, ConcurrencyPoint, LogFacts, ReusePoint
 from cachecliff.planning.search import first_true, outcome_of, round_steps
-from cachecliff.serving.analytic.demand import Demand
 from cachecliff.serving.analytic.retrieval import Hierarchy
 from cachecliff.serving.analytic.working_sets import AssumedDemand
 from cachecliff.serving.scenario import MAX_CONCURRENCY
-from cachecliff.units import show_number
 
 HOLDS_SHARE, COLLAPSED_SHARE = 0.99, 0.5
 
 
 @dataclass(frozen=True)
 class Findings:
-    load: str
     working_set_bytes: dict[str, int]
     bounds: ReusePoint
     reuse_curve: tuple[ReusePoint, ...]
     collapse: Collapse | None
-    variants: tuple[Variant, ...]
     evidence: Evidence
-    notes: tuple[str, ...]
     concurrency_curve: tuple[ConcurrencyPoint, ...] = ()
     log: LogFacts | None = None
 
@@ -33,11 +28,6 @@ class Findings:
 def curve_capacities(working_set_bytes: float) -> list[int]:
     top = max(working_set_bytes, 1e6)
     return [round(size) for size in top * 2 ** (np.arange(-36, 5) / 4)]
-
-
-def placement_variant(demand: Demand) -> Variant:
-    other = replace(demand.hierarchy, placement="add" if demand.hierarchy.placement == "copy" else "copy")
-    return Variant(f"tiers that {other.placement}", outcome_of(demand, other))
 
 
 def _concurrency(demand: AssumedDemand) -> tuple[Collapse | None, tuple[ConcurrencyPoint, ...]]:
@@ -59,7 +49,7 @@ def _concurrency(demand: AssumedDemand) -> tuple[Collapse | None, tuple[Concurre
 
 
 def assumed_findings(demand: AssumedDemand) -> Findings:
-    scenario, workload, server = demand.scenario, demand.workload, demand.server
+    scenario, server = demand.scenario, demand.server
     under = {b: AssumedDemand(scenario.model_copy(update={"bound": b}), server) for b in ("random", "oracle")}
 
     def point(capacity_bytes: int) -> ReusePoint:
@@ -67,18 +57,8 @@ def assumed_findings(demand: AssumedDemand) -> Findings:
         random, oracle = (float(one.measure(flat).reuse) for one in under.values())
         return ReusePoint(capacity_bytes, random, oracle, None)
 
-    other = "oracle" if scenario.bound == "random" else "random"
     collapse, by_concurrency = _concurrency(demand)
-    load = (
-        f"a closed batch of {workload.batch:,}"
-        if workload.batch
-        else f"{show_number(workload.requests_per_s or 0)} requests/s"
-    )
-    notes = [f"With no log to count, the figures take the {scenario.bound} bound."]
-    if workload.batch:
-        notes.append("The TTFT of a closed batch is the time until all of it has a first token.")
     return Findings(
-        load=f"{load}, each with {workload.prompt_tokens:,} tokens in and {workload.output_tokens:,} out",
         working_set_bytes={
             "system_prompts": round(demand.system_bytes),
             "sessions": round(demand.session_bytes),
@@ -86,12 +66,7 @@ def assumed_findings(demand: AssumedDemand) -> Findings:
         bounds=point(round(float(demand.hierarchy.reach_bytes(server.kv_copies)[-1]))),
         reuse_curve=tuple(map(point, curve_capacities(demand.working_set_bytes))),
         collapse=collapse,
-        variants=(
-            Variant(f"the {other} bound", outcome_of(under[other], demand.hierarchy)),
-            placement_variant(demand),
-        ),
         # Nothing was counted or published: an assumed workload supports no claim.
         evidence=Evidence.SYNTHETIC,
-        notes=tuple(notes),
         concurrency_curve=by_concurrency,
     )

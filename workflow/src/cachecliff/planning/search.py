@@ -9,8 +9,8 @@ import numpy as np
 
 from cachecliff.hardware.specs import Tier
 from cachecliff.models.architecture import Numbers
-from cachecliff.planning.answer import Goal, MapCell, Outcome, TierSizing
-from cachecliff.serving.analytic.demand import Demand, Measures
+from cachecliff.planning.answer import MapCell, Outcome, Target, TierSizing
+from cachecliff.serving.analytic.demand import Demand, Outcomes
 from cachecliff.serving.analytic.retrieval import Hierarchy
 from cachecliff.units import round_up
 
@@ -43,27 +43,27 @@ def _finite(value: Numbers | None) -> float | None:
 
 
 def outcome_of(demand: Demand, hierarchy: Hierarchy) -> Outcome:
-    measures = demand.measure(hierarchy)
-    ttft_s = _finite(measures.ttft_s)
+    measured = demand.measure(hierarchy)
+    ttft_s = _finite(measured.ttft_s)
     return Outcome(
-        reuse=float(measures.reuse),
-        hit_shares=tuple(float(held - above) for above, held in pairwise((0.0, *measures.held_shares))),
-        recomputed_share=max(0.0, round(float(measures.reuse - measures.reused_share), 12)),
+        reuse=float(measured.reuse),
+        hit_shares=tuple(float(held - above) for above, held in pairwise((0.0, *measured.held_shares))),
+        recomputed_share=max(0.0, round(float(measured.reuse - measured.reused_share), 12)),
         sustainable=ttft_s is not None,
         ttft_s=ttft_s,
-        ttft_p99_s=_finite(measures.ttft_p99_s),
-        unqueued_ttft_s=float(measures.service_s),
-        max_requests_per_s=float(measures.max_requests_per_s),
-        max_output_tokens_per_s=float(measures.max_requests_per_s) * demand.output_tokens,
+        ttft_p99_s=_finite(measured.ttft_p99_s),
+        unqueued_ttft_s=float(measured.service_s),
+        max_requests_per_s=float(measured.max_requests_per_s),
+        max_output_tokens_per_s=float(measured.max_requests_per_s) * demand.output_tokens,
     )
 
 
-def meets(measures: Measures, goal: Goal) -> bool:
-    """Reuse counts only if loading it beats recomputing it."""
-    return bool(
-        measures.reused_share >= (goal.reuse or 0) - 1e-12
-        and measures.ttft_s <= (goal.ttft_s or np.inf)
-        and (measures.ttft_p99_s or 0) <= (goal.ttft_p99_s or np.inf)
+def meets(measured: Outcomes, target: Target | None) -> bool:
+    """Reuse counts only if loading it beats recomputing it. Nothing meets a target that cannot be judged."""
+    return target is not None and bool(
+        measured.reused_share >= (target.reuse or 0) - 1e-12
+        and measured.ttft_s <= (target.ttft_s or np.inf)
+        and (measured.ttft_p99_s or 0) <= (target.ttft_p99_s or np.inf)
     )
 
 
@@ -86,14 +86,21 @@ def _binds(service_s: Callable[[float, float], float], capacity_bytes: float, by
     return "both" if service_s(np.inf, np.inf) <= now_s * (1 - 2 * BINDING_GAIN) else "neither"
 
 
-def size_tier(demand: Demand, goal: Goal, depth: int, tier: Tier | None) -> TierSizing:
+def all_of_it_bytes(demand: Demand) -> int:
+    """A size at which any tier, or HBM, holds the whole working set."""
+    storage = demand.server.storage
+    return round_up(math.ceil(demand.working_set_bytes * max(storage.hbm_copies, storage.tier_copies)) + 1)
+
+
+def size_tier(demand: Demand, target: Target | None, depth: int, tier: Tier | None) -> TierSizing:
     """Depth 0 is HBM, which has no `tier`."""
 
     def with_capacity(capacity_bytes: int) -> Hierarchy:
         return demand.hierarchy.down_to(depth, capacity_bytes=float(capacity_bytes))
 
-    everything = math.ceil(demand.working_set_bytes * demand.server.kv_copies) + 1
-    smallest = first_true(lambda size: meets(demand.measure(with_capacity(size)), goal), everything, digits=4)
+    smallest = first_true(
+        lambda size: meets(demand.measure(with_capacity(size)), target), all_of_it_bytes(demand), digits=4
+    )
     smallest = smallest and round_up(smallest)
     at_smallest = None if smallest is None else outcome_of(demand, with_capacity(smallest))
     if tier is None:

@@ -1,7 +1,6 @@
 """Size a memory hierarchy for a scenario's assumed workload, or for a request log."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -10,21 +9,23 @@ from numpy.typing import ArrayLike, NDArray
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.hardware.specs import Tier
-from cachecliff.planning.answer import Goal, LogFacts, Sizing
+from cachecliff.planning.answer import Outcome, Sized, Target
 from cachecliff.planning.findings import assumed_findings
+from cachecliff.planning.least_cost import priced, ways_to_meet
 from cachecliff.planning.search import capacity_bandwidth_map, outcome_of, size_tier
 from cachecliff.serving.analytic.demand import Demand
 from cachecliff.serving.analytic.request import Validation
 from cachecliff.serving.analytic.retrieval import level_of
 from cachecliff.serving.analytic.working_sets import AssumedDemand
 from cachecliff.serving.scenario import Scenario
-from cachecliff.units import show_bytes
 
 if TYPE_CHECKING:
     from cachecliff.serving.analytic.log_demand import LogDemand
     from cachecliff.traces import Trace
 
 DEFAULT_TARGET_SHARE = 0.95
+WORTHWHILE_GAIN = 0.05
+"""Without a target, a tier is worth buying if it cuts the TTFT by this share."""
 
 
 def with_default_tiers(scenario: Scenario) -> Scenario:
@@ -51,52 +52,44 @@ def demand_of(scenario: Scenario, trace: "Trace | None" = None) -> Demand:
     return AssumedDemand(scenario, scenario.server())
 
 
-def _hierarchy_notes(scenario: Scenario, demand: Demand) -> list[str]:
-    notes = []
-    if not scenario.tiers:
-        tiers = " and ".join(
-            f"{show_bytes(t.capacity_bytes)} of {t.kind}" for t in with_default_tiers(scenario).tiers
-        )
-        notes.append(
-            f"No tiers were given, so this takes {tiers}. Give your own with --tier or in a scenario."
-        )
-    rates = [float(level.delivered_bytes_per_s) for level in demand.hierarchy.levels]
-    if rates != sorted(rates, reverse=True):
-        notes.append(
-            "A tier is faster than one above it, and is held to that one's rate. List the fastest first."
-        )
-    if (scenario.gpu_cache_bytes or 0) > demand.running.room_bytes:
-        room = show_bytes(demand.running.room_bytes)
-        notes.append(f"The GPU cache given is more than the {room} left after the weights.")
-    return notes
+def trace_of(demand: Demand) -> "Trace | None":
+    return None if isinstance(demand, AssumedDemand) else cast("LogDemand", demand).trace
 
 
-def _name_of(log: LogFacts | None) -> str:
-    if not (log and log.files):
-        return "scenario"
-    first, others = Path(log.files[0]["name"]).name, len(log.files) - 1
-    return f"{first} and {others:,} more" if others else first
+def _target(demand: Demand, unlimited: Outcome) -> Target:
+    keys = demand.scenario.target
+    given = any(value is not None for value in keys.model_dump().values())
+    reuse = keys.reuse if given else DEFAULT_TARGET_SHARE * (unlimited.reuse - unlimited.recomputed_share)
+    return Target(reuse, keys.ttft_s, keys.ttft_p99_s, given)
 
 
-def size_demand(scenario: Scenario, demand: Demand) -> Sizing:
+def worthwhile(gpu_only: Outcome, unlimited: Outcome) -> bool:
+    """Whether a tier could cut the TTFT enough to matter, or sustain a load that HBM alone cannot."""
+    rescues = unlimited.sustainable and not gpu_only.sustainable
+    return rescues or unlimited.unqueued_ttft_s <= (1 - WORTHWHILE_GAIN) * gpu_only.unqueued_ttft_s
+
+
+def size_demand(scenario: Scenario, demand: Demand) -> Sized:
+    hierarchy, running = demand.hierarchy, demand.running
+    gpu_only = outcome_of(demand, hierarchy.down_to(0))
+    unlimited = outcome_of(demand, hierarchy.down_to(1, capacity_bytes=np.inf))
+    target = _target(demand, unlimited)
+    bar: Target | None = target
+    if not (target.given or worthwhile(gpu_only, unlimited)):
+        bar = replace(target, reuse=None)
     if isinstance(demand, AssumedDemand):
         found, longest_prompt_tokens = assumed_findings(demand), demand.workload.prompt_tokens
+        ways, simulated = ways_to_meet(demand, bar), None
     else:
+        from cachecliff.planning.confirmation import confirmed_ways
         from cachecliff.planning.log_findings import log_findings
 
         logged = cast("LogDemand", demand)
         found, longest_prompt_tokens = log_findings(logged), int(logged.trace.prompt_tokens.max())
-    target = scenario.target
-    given = any(value is not None for value in target.model_dump().values())
-    hierarchy, running = demand.hierarchy, demand.running
-    unlimited = outcome_of(demand, hierarchy.down_to(1, capacity_bytes=np.inf))
-    reuse = target.reuse if given else DEFAULT_TARGET_SHARE * (unlimited.reuse - unlimited.recomputed_share)
-    goal = Goal(reuse, target.ttft_s, target.ttft_p99_s, given)
-    tiers = [None, *with_default_tiers(scenario).tiers]
-    return Sizing(
-        name=scenario.name or _name_of(found.log),
+        ways, simulated, bar = confirmed_ways(logged, bar or target)
+    tiers = [None, *demand.scenario.tiers]
+    return Sized(
         server=demand.server.title,
-        load=found.load,
         placement=hierarchy.placement,
         requests_per_s=demand.requests_per_s,
         weight_bytes=demand.server.weight_bytes,
@@ -105,20 +98,25 @@ def size_demand(scenario: Scenario, demand: Demand) -> Sizing:
         running_bytes=round(running.requests * running.request_bytes),
         workload_reuse=demand.workload_reuse,
         working_set_bytes=found.working_set_bytes,
-        target=goal,
+        target=target,
         outcome=outcome_of(demand, hierarchy),
-        gpu_only=outcome_of(demand, hierarchy.down_to(0)),
+        gpu_only=gpu_only,
         unlimited=unlimited,
         bounds=found.bounds,
-        tiers=tuple(size_tier(demand, goal, depth, tier) for depth, tier in enumerate(tiers)),
+        tiers=tuple(
+            size_tier(demand, bar if target.given else target, depth, tier)
+            for depth, tier in enumerate(tiers)
+        ),
         collapse=found.collapse,
-        variants=found.variants,
         log=found.log,
-        recommendation="",
+        recommended=priced(demand, ways[0]) if ways else None,
+        alternatives=tuple(priced(demand, sizes) for sizes in ways[1:]),
+        simulated=simulated,
+        closed_form_target=bar,
+        default_tiers=not scenario.tiers,
         reuse_evidence=found.evidence,
-        time_evidence=weakest([found.evidence, Evidence.REPORTED]),
+        time_evidence=weakest([found.evidence, Evidence.MODELLED]),
         validation=Validation.of(demand.server, longest_prompt_tokens),
-        notes=(*found.notes, *_hierarchy_notes(scenario, demand)),
         reuse_curve=found.reuse_curve,
         concurrency_curve=found.concurrency_curve,
         capacity_bandwidth_map=capacity_bandwidth_map(demand),

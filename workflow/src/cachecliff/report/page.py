@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,6 +14,9 @@ class Slider:
     label: str
     stops: Sequence[str]
     start: int
+    sizes_gb: Sequence[float] = ()
+    """The size at each stop. With these, the reader can also type a size."""
+    price_per_gb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Readout:
 
     label: str
     values: Sequence[Any]
+    unsure: str = ""
+    """Shown for a typed size whose neighbouring stops disagree. Left empty, both their values are shown."""
 
 
 def _number(value: float | str | None, digits: int = 4) -> str:
@@ -46,6 +52,7 @@ def render(template: str, **context: Any) -> bytes:
     environment.filters |= {
         "number": _number,
         "percent": _percent,
+        "base_name": lambda path: PurePath(path).name,
         "svg_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }
     return environment.get_template(template).render(context).encode()

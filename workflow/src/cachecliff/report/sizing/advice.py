@@ -1,128 +1,166 @@
-"""The recommendation, in plain words."""
+"""What to buy, in plain words. Whatever rules a purchase out is said first."""
 
-import math
-from dataclasses import replace
+import shlex
+from collections.abc import Sequence
 
-from cachecliff.planning.answer import Goal, Outcome, Sizing, TierSizing
-from cachecliff.units import show_bytes, show_number, show_seconds
+from cachecliff.planning.answer import Outcome, Recommended, Sized, Target
+from cachecliff.planning.sizing import WORTHWHILE_GAIN, worthwhile
+from cachecliff.serving.accuracy import error_of
+from cachecliff.serving.analytic.demand import Demand
+from cachecliff.units import show_bytes, show_number, show_seconds, typed_bytes
 
-WORTHWHILE_GAIN = 0.05
-"""Without a target, a tier is worth buying if it cuts the TTFT by this share."""
+EDGE = 1.25
+"""Within this multiple of the closed form's throughput, the simulation says whether a server is overloaded."""
+FIND_A_FLEET = "`cachecliff plan` finds the cheapest fleet that holds a target."
 
 
-def goal_in_words(goal: Goal) -> str:
+def target_in_words(target: Target) -> str:
     parts = [
-        goal.reuse is not None and f"{goal.reuse:.1%} reuse",
-        goal.ttft_s and f"a TTFT of {show_seconds(goal.ttft_s)}",
-        goal.ttft_p99_s and f"a p99 TTFT of {show_seconds(goal.ttft_p99_s)}",
+        target.reuse is not None and f"{target.reuse:.1%} reuse",
+        target.ttft_s and f"a mean TTFT of {show_seconds(target.ttft_s)}",
+        target.ttft_p99_s and f"a p99 TTFT of {show_seconds(target.ttft_p99_s)}",
     ]
     words = " and ".join(part for part in parts if isinstance(part, str))
-    return words if goal.given else f"{words} (95% of the most that more memory can give)"
+    return words if target.given else f"{words} (95% of the most that more memory can give)"
 
 
-def _change(before: Outcome, after: Outcome) -> str:
-    if before.ttft_s and after.ttft_s:
-        return f"TTFT goes from {show_seconds(before.ttft_s)} with HBM alone to {show_seconds(after.ttft_s)}."
-    if after.ttft_s:
-        return f"HBM alone cannot sustain the load; with the tier, TTFT is {show_seconds(after.ttft_s)}."
-    return (
-        f"Before any waiting, TTFT goes from {show_seconds(before.unqueued_ttft_s)} with HBM alone to "
-        f"{show_seconds(after.unqueued_ttft_s)}."
-    )
-
-
-def under_ttl(sizing: Sizing) -> str:
+def under_ttl(sized: Sized) -> str:
     """With a time-to-live, the most reuse is no longer the traffic's own."""
-    return " with this time-to-live" if sizing.log and sizing.log.ttl_s else ""
+    return " with this time-to-live" if sized.log and sized.log.ttl_s else ""
 
 
-def _nothing_to_gain(sizing: Sizing) -> str:
-    if sizing.workload_reuse < WORTHWHILE_GAIN:
-        return f"Only {sizing.workload_reuse:.1%} of the prompt tokens can be reused{under_ttl(sizing)}."
-    headroom = sizing.unlimited.reuse - sizing.gpu_only.reuse
-    if headroom >= WORTHWHILE_GAIN and sizing.unlimited.recomputed_share > headroom / 2:
-        return f"Recomputing a prefix is faster than loading it from {sizing.tiers[1].kind}."
-    gain = 1 - sizing.unlimited.unqueued_ttft_s / sizing.gpu_only.unqueued_ttft_s
+def has_no_arrivals(sized: Sized) -> bool:
+    return bool(sized.log and not sized.requests_per_s)
+
+
+def _latency(sized: Sized, outcome: Outcome) -> str:
+    """The times that the target is about, with the simulator's figures where there are any."""
+    times = sized.simulated or outcome
+    tail = f" and the p99 {show_seconds(times.ttft_p99_s)}" if times.ttft_p99_s else ""
+    where = "in simulation " if sized.simulated else ""
+    return f"{where}the mean TTFT is {show_seconds(times.ttft_s or 0)}{tail}"
+
+
+def _change(sized: Sized, after: Outcome) -> str:
+    before = sized.gpu_only
+    if not before.sustainable:
+        return f"HBM alone cannot sustain the load. With this, {_latency(sized, after)}."
+    if sized.simulated or has_no_arrivals(sized):
+        change = (
+            f"Before any waiting, the mean TTFT goes from {show_seconds(before.unqueued_ttft_s)} with HBM alone "
+            f"to {show_seconds(after.unqueued_ttft_s)}."
+        )
+        return f"{change} Under the log's load, {_latency(sized, after)}." if sized.simulated else change
+    return f"With this, {_latency(sized, after)}, against {show_seconds(before.ttft_s or 0)} with HBM alone."
+
+
+def _nothing_to_gain(sized: Sized) -> str:
+    if sized.workload_reuse < WORTHWHILE_GAIN:
+        return f"Only {sized.workload_reuse:.1%} of the prompt tokens can be reused{under_ttl(sized)}."
+    headroom = sized.unlimited.reuse - sized.gpu_only.reuse
+    if headroom >= WORTHWHILE_GAIN and sized.unlimited.recomputed_share > headroom / 2:
+        return f"Recomputing a prefix is faster than loading it from {sized.tiers[1].kind}."
+    gain = 1 - sized.unlimited.unqueued_ttft_s / sized.gpu_only.unqueued_ttft_s
     cut = f"cut TTFT by only {gain:.1%}" if gain >= 0.0005 else "not cut TTFT"
     return (
-        f"HBM gives {sizing.gpu_only.reuse:.1%} reuse of a possible {sizing.workload_reuse:.1%}"
-        f"{under_ttl(sizing)}, and unlimited {sizing.tiers[1].kind} would {cut}."
+        f"HBM gives {sized.gpu_only.reuse:.1%} reuse of a possible {sized.workload_reuse:.1%}"
+        f"{under_ttl(sized)}, and unlimited {sized.tiers[1].kind} would {cut}."
     )
 
 
-def _out_of_reach(sizing: Sizing) -> str:
-    start = f"No amount of these tiers reaches {goal_in_words(sizing.target)}"
-    best = sizing.unlimited
-    if (sizing.target.reuse or 0) > sizing.workload_reuse:
-        return f"{start}: the traffic allows {sizing.workload_reuse:.1%}{under_ttl(sizing)}."
-    if (sizing.target.reuse or 0) > best.reuse - best.recomputed_share:
-        usable = best.reuse - best.recomputed_share
+def _no_purchase(sized: Sized) -> str:
+    target, best = sized.target, sized.unlimited
+    seen = sized.simulated
+    at_the_edge = (
+        seen and not seen.overloaded and (sized.requests_per_s or 0) < EDGE * best.max_requests_per_s
+    )
+    if not (best.sustainable or at_the_edge):
         return (
-            f"{start}: past {usable:.1%}, recomputing is faster than loading. With unlimited "
-            f"{sizing.tiers[1].kind}: {_change(sizing.gpu_only, best)}"
+            f"This server is overloaded. It cannot sustain {show_number(sized.requests_per_s or 0)} requests/s: even "
+            f"with unlimited {sized.tiers[1].kind}, the most is {show_number(best.max_requests_per_s)}. "
+            f"It needs more GPUs. {FIND_A_FLEET}"
         )
-    if best.ttft_s is None:
-        return f"{start}."
-    tail = f" (p99 {show_seconds(best.ttft_p99_s)})" if best.ttft_p99_s else ""
-    floor = f"unlimited {sizing.tiers[1].kind} gives {show_seconds(best.ttft_s)}{tail}"
-    return f"{start}: {floor}. It takes more GPUs or a faster tier."
-
-
-def _offer(tier: TierSizing, tiers: list[TierSizing]) -> str:
-    """All that the option takes: the tiers above this one as given, and its own smallest size."""
-    above = tiers[: tiers.index(tier)]
-    parts = [f"{show_bytes(one.capacity_bytes)} of {one.kind}" for one in above if one.capacity_bytes]
-    words = " plus ".join([*parts, f"{show_bytes(tier.smallest_bytes or 0)} of {tier.kind}"])
-    price = _price(tier, tiers)
-    return words if price is None else f"{words} (cost {price:,.0f})"
-
-
-def _price(tier: TierSizing, tiers: list[TierSizing]) -> float | None:
-    prices = [tier.smallest_price, *(one.price for one in tiers[: tiers.index(tier)] if one.capacity_bytes)]
-    return None if None in prices else sum(price or 0 for price in prices)
-
-
-def _choose(sizing: Sizing) -> tuple[str, Outcome]:
-    goal, (_, *below) = sizing.target, sizing.tiers
-    # A tier that needs no capacity at all is one whose faster tiers do the job.
-    options = [(tier, tier.at_smallest) for tier in below if tier.smallest_bytes and tier.at_smallest]
-    gain = 1 - sizing.unlimited.unqueued_ttft_s / sizing.gpu_only.unqueued_ttft_s
-    rescues = sizing.unlimited.sustainable and not sizing.gpu_only.sustainable
-    already_met = below[0].smallest_bytes == 0
-    if gain < WORTHWHILE_GAIN and not rescues and not (goal.given and options):
-        missed = f" {_out_of_reach(sizing)}" if goal.given and not already_met else ""
-        return f"Buy nothing. {_nothing_to_gain(sizing)}{missed}", sizing.gpu_only
-    if already_met:
-        return f"Buy nothing. HBM alone reaches {goal_in_words(goal)}.", sizing.gpu_only
-    if not options:
-        return _out_of_reach(sizing), sizing.unlimited
-    if all(_price(tier, below) is not None for tier, _ in options):
-        options.sort(key=lambda option: _price(option[0], below) or 0)
-    else:
-        options.sort(key=lambda option: (option[0].smallest_bytes or 0) > option[0].capacity_bytes)
-    (best, outcome), *others = options
-    each = "Give each replica" if sizing.log and sizing.log.replicas > 1 else "Use"
-    words = f"{each} {_offer(best, below)}. That meets the target of {goal_in_words(goal)}. "
-    words += _change(sizing.gpu_only, outcome)
-    return words + "".join(
-        f" The target is also met by {_offer(tier, below)}." for tier, _ in others
-    ), outcome
-
-
-def recommend(sizing: Sizing) -> str:
-    words, outcome = _choose(sizing)
-    if outcome.sustainable or not sizing.requests_per_s:
-        return words
-    rate, replicas = sizing.requests_per_s, sizing.log.replicas if sizing.log else 1
-    most = show_number(outcome.max_requests_per_s)
-    words += f" This set-up cannot sustain the load of {show_number(rate)} requests/s: the most is {most}."
-    if sizing.unlimited.sustainable:
-        return f"{words} A larger tier can: set a TTFT target to size it."
-    needed = max(replicas + 1, math.ceil(replicas * rate / sizing.unlimited.max_requests_per_s))
+    start = f"No amount of these tiers reaches {target_in_words(target)}"
+    if (target.reuse or 0) > sized.workload_reuse:
+        return f"{start}: the traffic allows {sized.workload_reuse:.1%}{under_ttl(sized)}."
+    if (target.reuse or 0) > (usable := best.reuse - best.recomputed_share):
+        return f"{start}: past {usable:.1%}, recomputing is faster than loading."
+    if seen and seen.rejected:
+        return (
+            f"{seen.rejected:,} requests do not fit in this server's HBM, whatever the tiers. {FIND_A_FLEET}"
+        )
+    if seen and seen.meets(target):
+        return (
+            f"This server is too close to its limit for the closed form to size its tiers. With unlimited ones, "
+            f"{_latency(sized, best)}. {FIND_A_FLEET}"
+        )
+    if has_no_arrivals(sized):
+        return (
+            f"Whether any tier reaches {target_in_words(target)} cannot be said. The TTFT depends on waiting, and "
+            "these requests have no arrival times to wait by. Give `cachecliff plan` a load with --sessions N "
+            "or --concurrency N."
+        )
     return (
-        f"{words} Memory alone cannot fix that: plan on at least {needed} replicas, and size the tiers again."
+        f"{start}: with unlimited tiers, {_latency(sized, best)}. "
+        f"It takes more GPUs or a faster tier. {FIND_A_FLEET}"
     )
 
 
-def advised(sizing: Sizing) -> Sizing:
-    return replace(sizing, recommendation=recommend(sizing))
+def _offer(way: Recommended) -> str:
+    words = " plus ".join(f"{show_bytes(tier.capacity_bytes)} of {tier.kind}" for tier in way.tiers)
+    return words if way.cost is None else f"{words} (cost {way.cost:,.0f})"
+
+
+def _margin(sized: Sized, outcome: Outcome, demand: Demand) -> str:
+    times, target, error = sized.simulated or outcome, sized.target, error_of(demand.server).ttft
+    pairs = [(target.ttft_s, times.ttft_s), (target.ttft_p99_s, times.ttft_p99_s)]
+    spare = min((wanted / got - 1 for wanted, got in pairs if wanted and got), default=error)
+    if spare >= error:
+        return ""
+    return f"The margin is thin: {spare:.0%} to spare, where the model's error is {error:.0%}."
+
+
+def _purchase(sized: Sized, way: Recommended) -> str:
+    if way.tiers:
+        verb = "Give each replica" if sized.log and sized.log.replicas > 1 else "Use"
+        others = "".join(f" The target is also met by {_offer(other)}." for other in sized.alternatives)
+        met = f"That meets the target of {target_in_words(sized.target)}."
+        return f"{verb} {_offer(way)}. {met} {_change(sized, way.outcome)}{others}"
+    if not (sized.target.given or worthwhile(sized.gpu_only, sized.unlimited)):
+        return f"Buy nothing. {_nothing_to_gain(sized)}"
+    latency = "" if has_no_arrivals(sized) else f": {_latency(sized, way.outcome)}"
+    return f"Buy nothing. HBM alone reaches {target_in_words(sized.target)}{latency}."
+
+
+def recommend(sized: Sized, demand: Demand) -> str:
+    if (way := sized.recommended) is None:
+        return _no_purchase(sized)
+    words = f"{_purchase(sized, way)} {_margin(sized, way.outcome, demand)}".rstrip()
+    if sized.simulated and sized.simulated.overloaded:
+        return (
+            f"This server is overloaded: its queue keeps growing, and {_latency(sized, way.outcome)} even with "
+            f"{_offer(way) or 'every reusable prefix cached'}. {FIND_A_FLEET}"
+        )
+    return words
+
+
+def plan_command(demand: Demand, logs: Sequence[str], model: str) -> str:
+    """The words in capitals are for the reader to fill in."""
+    scenario = demand.scenario
+    words = [
+        "cachecliff",
+        "plan",
+        *logs,
+        "--model",
+        model,
+        "--gpu",
+        f"{scenario.gpu.like or 'GPU.yaml'}=PRICE/h",
+    ]
+    for flag, dtype in (("--dtype", scenario.dtype), ("--kv-dtype", scenario.kv_dtype)):
+        words += [flag, dtype] if dtype else []
+    for tier in scenario.tiers:
+        price = "PRICE" if tier.price_per_byte is None else f"{tier.price_per_byte * 1e9:.6g}"
+        figures = f"bandwidth={typed_bytes(tier.bandwidth_bytes_per_s)}/s,price={price}/GB"
+        words += ["--tier", f"{tier.kind}={typed_bytes(tier.capacity_bytes)},{figures}"]
+    p99_s = scenario.target.ttft_p99_s
+    return shlex.join([*words, "--target-p99", f"{p99_s:g}s" if p99_s else "TIME"])

@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from cachecliff.planning.answer import Sizing
+from cachecliff.planning.answer import Sized
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture
 from cachecliff.units import show_bytes, show_seconds
 
@@ -23,7 +23,7 @@ def plain_log_axis(plot: Axes, which: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def reuse_figure(sizing: Sizing) -> Picture:
+def reuse_figure(sizing: Sized) -> Picture:
     curve = sizing.reuse_curve
     sizes_gb = [point.capacity_bytes / 1e9 for point in curve]
     random, oracle = [100 * p.random for p in curve], [100 * p.oracle for p in curve]
@@ -41,14 +41,14 @@ def reuse_figure(sizing: Sizing) -> Picture:
                 label=f"the log, exact ({sizing.reuse_evidence})",
             )
         if sizes_gb[0] <= (given_gb := sizing.bounds.capacity_bytes / 1e9) <= sizes_gb[-1]:
-            plot.axvline(given_gb, color=GREY, linewidth=1, label="cache as given")
+            plot.axvline(given_gb, color=GREY, linewidth=1, label="the scenario's cache")
         plain_log_axis(plot, "x")
         plot.set(xlabel="Cache capacity (GB)", ylabel="Effective reuse (% of prompt tokens)", ylim=(0, None))
         plot.legend(loc="upper left")
         return picture(plot, [asdict(point) for point in curve])
 
 
-def concurrency_figure(sizing: Sizing) -> Picture:
+def concurrency_figure(sizing: Sized) -> Picture:
     curve = sizing.concurrency_curve
     counts = [point.concurrency for point in curve]
     with axes(2, 5.2) as (reuse, ttft):
@@ -65,7 +65,7 @@ def concurrency_figure(sizing: Sizing) -> Picture:
         return picture(reuse, [asdict(point) for point in curve])
 
 
-def map_figure(sizing: Sizing) -> Picture:
+def map_figure(sizing: Sized) -> Picture:
     cells = sizing.capacity_bandwidth_map
     sizes = sorted({cell.capacity_bytes for cell in cells})
     rates = sorted({cell.delivered_bytes_per_s for cell in cells})

@@ -1,19 +1,24 @@
-"""The answers of `ttft`, `calibrate` and `size` in words and tables. The size page uses the same ones."""
+"""The answer of `size` in words and tables, for the terminal and the pages."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from textwrap import fill
 
 from cachecliff.hardware.calibration import Calibration, Constants
-from cachecliff.planning.answer import Outcome, Percentiles, Sizing
-from cachecliff.report.sizing.advice import goal_in_words, under_ttl
+from cachecliff.planning.answer import Outcome, Percentiles
+from cachecliff.report.sizing.advice import has_no_arrivals, plan_command, target_in_words, under_ttl
+from cachecliff.report.sizing.result import Sizing
+from cachecliff.report.terminal import Table, blocks, columns, paragraphs
+from cachecliff.serving.analytic.demand import Demand
 from cachecliff.serving.analytic.request import FirstToken
 from cachecliff.units import show_bytes, show_number, show_seconds
 
-Table = list[list[str]]
-"""The first row is the headings."""
-WIDTH = 100
 BURSTY_RATIO = 10
+_PLACEMENTS = {
+    "copy": "Each tier also holds a copy of what the tiers above it hold.",
+    "add": "Each tier holds only what the tiers above it evicted.",
+}
+
+
 _OPERATORS = {
     "gemm_s": "GEMM",
     "attention_s": "attention",
@@ -22,23 +27,6 @@ _OPERATORS = {
     "overhead_s": "overhead",
     "load_s": "loading",
 }
-_PLACEMENTS = {
-    "copy": "Each tier also holds a copy of what the tiers above it hold.",
-    "add": "Each tier holds only what the tiers above it evicted.",
-}
-
-
-def _columns(table: Table) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-
-
-def _paragraphs(texts: Sequence[str]) -> str:
-    return "\n".join(fill(text, WIDTH, break_on_hyphens=False) for text in texts if text)
-
-
-def _blocks(*blocks: str) -> str:
-    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def first_token_in_words(answer: FirstToken) -> str:
@@ -59,8 +47,8 @@ def first_token_in_words(answer: FirstToken) -> str:
         ["KV cache", f"{show_bytes(answer.kv_bytes)} ({answer.kv_bytes:,} bytes)"],
         ["Weights", show_bytes(answer.weight_bytes)],
     ]
-    notes = _paragraphs([answer.validation.statement, *answer.validation.caveats])
-    return _blocks(f"{answer.server}, {answer.prompt_tokens:,} prompt tokens", _columns(rows), notes)
+    notes = paragraphs([answer.validation.statement, *answer.validation.caveats])
+    return blocks(f"{answer.server}, {answer.prompt_tokens:,} prompt tokens", columns(rows), notes)
 
 
 def calibration_in_words(fitted: Calibration, start: Constants) -> str:
@@ -81,28 +69,39 @@ def calibration_in_words(fitted: Calibration, start: Constants) -> str:
             for name in at_limit
         ),
     ]
-    return _blocks(_columns(rows), _paragraphs(notes))
+    return blocks(columns(rows), paragraphs(notes))
 
 
-def ttft_in_words(outcome: Outcome) -> str:
-    return "not sustainable" if outcome.ttft_s is None else show_seconds(outcome.ttft_s)
+def ttft_in_words(seconds: float | None) -> str:
+    return "overloaded" if seconds is None else show_seconds(seconds)
 
 
 def throughput_in_words(outcome: Outcome) -> str:
     return f"{outcome.max_requests_per_s:,.2f} requests/s"
 
 
-def outcome_table(sizing: Sizing) -> Table:
+def outcome_table(sizing: Sizing, variants: bool = True) -> Table:
+    """By the closed form. A column that the load cannot give is left out."""
     cases = [
-        ("as given", sizing.outcome),
+        *(
+            [("recommended", sizing.recommended.outcome)]
+            if sizing.recommended and sizing.recommended.tiers
+            else []
+        ),
         ("HBM alone", sizing.gpu_only),
+        ("default tiers" if sizing.default_tiers else "as given", sizing.outcome),
         (f"unlimited {sizing.tiers[1].kind}", sizing.unlimited),
-        *((variant.label, variant.outcome) for variant in sizing.variants),
+        *((variant.label, variant.outcome) for variant in (sizing.variants if variants else ())),
     ]
-    return [["Case", "Reuse", "TTFT", "Unqueued", "Most throughput"]] + [
-        [label, f"{o.reuse:.1%}", ttft_in_words(o), show_seconds(o.unqueued_ttft_s), throughput_in_words(o)]
-        for label, o in cases
+    waits = not has_no_arrivals(sizing)
+    rows = [
+        {"Case": label, "Reuse": f"{one.reuse:.1%}"}
+        | ({"p99 TTFT": ttft_in_words(one.ttft_p99_s)} if waits and sizing.log else {})
+        | ({"Mean TTFT": ttft_in_words(one.ttft_s)} if waits else {})
+        | {"Without waiting": show_seconds(one.unqueued_ttft_s), "Most throughput": throughput_in_words(one)}
+        for label, one in cases
     ]
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
 def tier_table(sizing: Sizing) -> Table:
@@ -132,7 +131,7 @@ def memory_in_words(sizing: Sizing) -> str:
         f"In HBM the weights take {show_bytes(sizing.weight_bytes)}, and "
         f"{show_number(sizing.running_requests)} running requests (at most {sizing.max_running_requests:,}) "
         f"take {show_bytes(sizing.running_bytes)}. The target is "
-        f"{goal_in_words(sizing.target)}. Each smallest size keeps the tiers above it and drops those below. "
+        f"{target_in_words(sizing.target)}. Each smallest size keeps the tiers above it and drops those below. "
         + _PLACEMENTS[sizing.placement]
     )
 
@@ -183,24 +182,33 @@ def tail_in_words(sizing: Sizing) -> str:
     return f"{queued}Before any waiting: {listed(log.unqueued_ttft)}.{bursts}"
 
 
-def sizing_in_words(sizing: Sizing) -> str:
+def needs_a_fleet(sizing: Sizing) -> bool:
+    """Whether more GPUs, or another load, could do what no tier can."""
+    if sizing.recommended:
+        return bool(sizing.simulated and sizing.simulated.overloaded)
+    return bool(sizing.target.ttft_s or sizing.target.ttft_p99_s or not sizing.unlimited.sustainable)
+
+
+def sizing_in_words(sizing: Sizing, demand: Demand, files: Sequence[str], verbose: bool = False) -> str:
+    """`files` are the logs or the scenario, as they were typed."""
     evidence = (
         f"The reuse is {'counted from the log' if sizing.log else 'assumed'} [{sizing.reuse_evidence}], "
         f"and the times come from a model [{sizing.time_evidence}]."
     )
-    return _blocks(
-        _paragraphs([f"{sizing.name}: {sizing.server}", f"Load: {sizing.load}."]),
-        _columns(tier_table(sizing)),
-        _paragraphs([memory_in_words(sizing)]),
-        _columns(outcome_table(sizing)),
-        _paragraphs(
-            [
-                tail_in_words(sizing),
-                reuse_in_words(sizing),
-                sizing.log.band if sizing.log else "",
-                collapse_in_words(sizing),
-            ]
-        ),
-        _paragraphs([*sizing.notes, *sizing.validation.caveats, f"{evidence} {sizing.validation.statement}"]),
-        _paragraphs([f"Recommendation: {sizing.recommendation}"]),
+    answer = [
+        paragraphs([sizing.recommendation]),
+        f"  {plan_command(demand, files, demand.scenario.model)}" if needs_a_fleet(sizing) else "",
+        paragraphs([f"{sizing.name}: {sizing.server}, with {sizing.load}. By the closed form:"]),
+        columns(outcome_table(sizing, variants=verbose)),
+    ]
+    if not verbose:
+        last = f"{evidence} Add -v for each tier, the assumptions and the model's error."
+        return blocks(*answer, paragraphs([*sizing.warnings, *sizing.validation.caveats, last]))
+    band = sizing.log.band if sizing.log else ""
+    return blocks(
+        *answer,
+        columns(tier_table(sizing)),
+        paragraphs([memory_in_words(sizing)]),
+        paragraphs([tail_in_words(sizing), reuse_in_words(sizing), band, collapse_in_words(sizing)]),
+        paragraphs([*sizing.notes, *sizing.validation.caveats, f"{evidence} {sizing.validation.statement}"]),
     )

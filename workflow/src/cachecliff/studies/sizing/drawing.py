@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from cachecliff.files import read_json
-from cachecliff.planning.answer import Sizing
+from cachecliff.planning.answer import Sized
 from cachecliff.planning.talk import TalkCheck
 from cachecliff.report.figures import Picture, axes, picture
 from cachecliff.report.sizing import figures as tiers_figures
@@ -35,7 +35,7 @@ def draw(*, validation: Path, sizings: list[Path], figures: list[Path]) -> None:
     ]
     for path in sizings:
         if saved := read_json(path)["sizing"]:
-            sizing = TypeAdapter(Sizing).validate_python(saved)
+            sizing = TypeAdapter(Sized).validate_python(saved)
             pictures += [tiers_figures.reuse_figure(sizing), tiers_figures.map_figure(sizing)]
         else:
             pictures += [_not_run()] * 2

@@ -1,7 +1,6 @@
 """The tier steps that compute: fit and validate the model, and size each scenario."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, six_digits
 from cachecliff.hardware.calibration import Constants
-from cachecliff.planning.sizing import demand_of, size_demand
+from cachecliff.planning.sizing import demand_of
 from cachecliff.receipts.formats import document
 from cachecliff.report.sizing import text as tiers_text
-from cachecliff.report.sizing.advice import advised
+from cachecliff.report.sizing.result import sizing_of
 from cachecliff.serving.analytic.request import NEVER_VALIDATED
 from cachecliff.serving.scenario import load_scenario
 from cachecliff.studies.headroom.logs import read_logs
@@ -78,7 +77,7 @@ def size_scenario(
         own = read_yaml(path) if path else {}
         defaults = {"name": name, "calibration": calibration}
         scenario = load_scenario(path, **{k: v for k, v in defaults.items() if k not in own} | keys)
-        found = advised(size_demand(scenario, demand_of(scenario, read_logs(logs, read) if logs else None)))
+        found = sizing_of(scenario, demand_of(scenario, read_logs(logs, read) if logs else None))
     except InputError as error:
         raise InputError(f"tiers.scenarios.{name}: {error}") from None
     words = {
@@ -90,5 +89,5 @@ def size_scenario(
         "collapse": tiers_text.collapse_in_words(found),
     }
     _write_rounded(
-        sizing, document("tier-scenario", id=name, source=source, sizing=asdict(found), words=words)
+        sizing, document("tier-scenario", id=name, source=source, sizing=found.as_dict(), words=words)
     )
