@@ -5,17 +5,11 @@ import json
 import pytest
 
 from cachecliff import InputError
-from cachecliff.traces import read_trace
-from traces.logs import blocks_of, content_of, row, write
+from traces.logs import blocks_of, content_of, row
 
 HOURS = ("12:00:00", "09:00:00", "10:30:00")
 UNIX_S = (1_710_504_000, 1_710_493_200, 1_710_498_600)
 TOKENS = (48, 16, 32)
-
-
-@pytest.fixture
-def read(tmp_path):
-    return lambda log, **options: read_trace(write(tmp_path / "log", log), **options)
 
 
 def turns(fields):

@@ -10,13 +10,6 @@ from cachecliff.traces import read_trace
 from traces.logs import CHAT, blocks_of, row, write
 
 
-@pytest.fixture
-def read(tmp_path):
-    return lambda *logs, **options: read_trace(
-        [write(tmp_path / f"log{index}", log) for index, log in enumerate(logs)], **options
-    )
-
-
 def sized(tokens, ids, **fields):
     return {"input_length": tokens, "hash_ids": list(range(ids))} | fields
 

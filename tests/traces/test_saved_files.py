@@ -1,6 +1,5 @@
 """A log gives one result however it was saved, or a message with the place and the cause."""
 
-import csv
 import gzip
 import hashlib
 import io
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 
 from cachecliff import InputError
 from cachecliff.traces import json_tables, read_trace
-from traces.logs import CHAT, LENGTHS, blocks_of, content_of, jsonl, row, write
+from traces.logs import CHAT, LENGTHS, as_csv, blocks_of, content_of, jsonl, row, write
 
 ROWS = [json.loads(line) for line in CHAT.read_text().splitlines()[:60]]
 CLEAN = jsonl(ROWS)
@@ -29,12 +28,6 @@ def parquet(rows):
     sink = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), sink)
     return sink.getvalue()
-
-
-def as_csv(rows, separator=","):
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator).writerows([rows[0], *(each.values() for each in rows)])
-    return text.getvalue()
 
 
 SAVED = {

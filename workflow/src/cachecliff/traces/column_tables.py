@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import pandas
 
 HEADER_WITHIN_LINES = 50
+# Columns that have no role, but may hold a whole request.
+_HOLDERS = ("input", "body", "params", "request", "payload", "attributes", "resourceSpans", "data")
 _TABLE_ROWS = 1 << 13
 
 
@@ -76,10 +78,12 @@ def _csv_table(header: list[str], rows: list[list[str]], name: str, numbers: lis
 
 def _find_header(lines: list[str], renamed: Mapping[str, str], name: str) -> tuple[int, str]:
     """The first line, and the separator, that give the most known column names."""
-    known = set(map(plain, [*" ".join(COLUMN_NAMES.values()).split(), *renamed.values(), "input"])) - {""}
+    names = (*" ".join(COLUMN_NAMES.values()).split(), *renamed.values(), *_HOLDERS)
+    known = set(map(plain, names)) - {""}
 
     def is_known(cell: str) -> bool:
-        return plain(cell) in known or ("_" in cell and plain(cell.rpartition(".")[2]) in known)
+        path = re.fullmatch(r'\s*"?\w[\w.]*\.(\w+)"?\s*', cell)
+        return plain(cell) in known or bool(path and plain(path[1]) in known)
 
     json_at = next((at for at, line in enumerate(lines) if re.match(r'\s*(\{"|[{[]\s*$)', line)), len(lines))
     scores = {

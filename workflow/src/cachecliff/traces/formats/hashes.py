@@ -57,7 +57,8 @@ def _finish_lmcache(requests: Requests, reading: Reading) -> None:
         if reserved.any():
             _pad(requests, requests.counts + reserved)
         reading.note(
-            "Prompts whose last chunk has no id, because the last token is reserved: {}. Those chunks match no other.",
+            "Prompts whose last chunk has no id, because the last token is reserved: {}. "
+            "Those chunks match no other.",
             reserved.sum(),
         )
     separate_files(requests, reading)
