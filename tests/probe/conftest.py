@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -37,6 +38,21 @@ def on_test_driver(driver_environment, tmp_path_factory):
         assert "Traceback" not in done.stderr, done.stderr
         calls = [_parse_call(line) for line in log.read_text().splitlines()]
         return SimpleNamespace(code=done.returncode, err=done.stderr, seal=seal, output=output, calls=calls)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def on_cache(driver_environment):
+    """Measure one protocol on each variant of the test driver's set-associative cache, in one process."""
+
+    def run(protocol, l2_bytes, variants):
+        cases = json.dumps([[protocol, words] for words in variants])
+        lines = subprocess.check_output(
+            [sys.executable, Path(__file__).with_name("on_cache.py"), cases],
+            env=os.environ | driver_environment | {"FAKE_CUDA_L2": str(l2_bytes)},
+        ).splitlines()
+        return dict(zip(variants, map(json.loads, lines), strict=True))
 
     return run
 

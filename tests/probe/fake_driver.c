@@ -5,13 +5,15 @@
 //   FAKE_CUDA_LOG                  a file that receives one line for each call
 //   FAKE_CUDA_FAIL=call:n          the nth such call fails
 //   FAKE_CUDA_QUIRK                no-device, old-driver, mig, mps, mps-silent, wrong-sum, no-wait, no-cache,
-//                                  small-window, sigterm
+//                                  small-window, sigterm, sigkill-all, hang, other-sm
+//   FAKE_CUDA_CACHE                answer from the set-associative cache of fake_cache.h instead
 #include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef uint64_t u64;
 enum { OK = 0, INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_IMAGE = 200, INVALID_CONTEXT = 201,
@@ -28,7 +30,8 @@ static Touch touches[TOUCHES];
 static Window persisting;
 static u64 arena, arena_bytes, traffic, limit = 18 * MIB, last_stamp, now_ns, event_ns[8], seed = 1;
 static int current, contexts, busy, events, newest;
-static const char *KERNELS[] = {"produce", "pollute", "consume", "sample", "spin"};
+static const char *KERNELS[] = {"produce", "pollute", "consume", "sample", "spin",
+                                "pollute_shared", "pollute_evict_first", "scatter", "conflict"};
 
 static const char *setting(const char *name, const char *otherwise) { return getenv(name) ? getenv(name) : otherwise; }
 static int quirk(const char *name) { return !strcmp(setting("FAKE_CUDA_QUIRK", ""), name); }
@@ -37,6 +40,8 @@ static u64 max_set_aside(void) { return quirk("mig") ? 0 : l2() / 16 * 11; }
 static u64 max_window(void) { return quirk("small-window") ? l2() / 4 : 134217728; }
 static unsigned jitter(unsigned below) { seed = seed * 6364136223846793005u + 1; return (seed >> 33) % below; }
 static int inside(u64 at, u64 bytes) { return at >= arena && at + bytes <= arena + arena_bytes; }
+
+#include "fake_cache.h"
 
 // Logs the call and says whether it is the one that must fail.
 static int fails(const char *call, const char *format, ...) {
@@ -90,7 +95,12 @@ static int cuDeviceGetAttribute(int *value, int attribute, int device) {
     }
     return INVALID_VALUE;
 }
-static int cuDevicePrimaryCtxRetain(void **context, int device) { CALL(" "); *context = &contexts; contexts++; return OK; }
+static int cuDevicePrimaryCtxRetain(void **context, int device) {
+    CALL(" ");
+    *context = &contexts, contexts++;
+    build_cache();
+    return OK;
+}
 static int cuDevicePrimaryCtxRelease(int device) { CALL(" "); contexts--; return OK; }
 static int cuCtxPushCurrent(void *context) { CALL(" "); return (current = context == &contexts) ? OK : INVALID_CONTEXT; }
 static int cuCtxPopCurrent(void **context) { IN_CONTEXT(" "); current = 0; return OK; }
@@ -101,7 +111,7 @@ static int cuModuleLoadData(void **module, const char *image) {
 }
 static int cuModuleUnload(void *module) { IN_CONTEXT(" "); return OK; }
 static int cuModuleGetFunction(const char ***function, void *module, const char *name) {
-    for (int i = 0; i < 5; i++) if (!strcmp(name, KERNELS[i])) return *function = &KERNELS[i], OK;
+    for (int i = 0; i < 9; i++) if (!strcmp(name, KERNELS[i])) return *function = &KERNELS[i], OK;
     return NOT_FOUND;
 }
 static int cuStreamCreate(void **stream, unsigned flags) { IN_CONTEXT(" "); *stream = &busy; return OK; }
@@ -135,33 +145,66 @@ static int cuCtxSetLimit(int which, size_t value) {
     IN_CONTEXT("%zu busy=%d", value, busy);
     if (which != 6 || quirk("mig") || quirk("mps")) return UNSUPPORTED_LIMIT;
     // Granted in coarse steps, so that only reading it back gives the right hit ratio.
-    if (!quirk("mps-silent")) limit = value == 18 * MIB ? value : value / (l2() / 8) * (l2() / 8);
+    u64 step = !cache ? l2() / 8 : has_quota ? 128 : l2() / ways;
+    if (!quirk("mps-silent")) limit = value == 18 * MIB ? value : value / step * step;
     return OK;
 }
-static int cuCtxResetPersistingL2Cache(void) { IN_CONTEXT("busy=%d", busy); persisting.bytes = 0; return OK; }
+static int cuCtxResetPersistingL2Cache(void) {
+    IN_CONTEXT("busy=%d", busy);
+    persisting.bytes = 0;
+    if (cache) demote_all();
+    return OK;
+}
+
+static int can_be_timed(u64 address) {
+    u64 page = address & ~(u64)(2 * MIB - 1);
+    return inside(page, 4) && inside(address, 4) && address % 128 == 0 && address != page;
+}
 
 static int sample(u64 *addresses, u64 count, unsigned *cycles) {
     if (!inside((u64)addresses, 8 * count) || !inside((u64)cycles, 4 * count + 4)) return ILLEGAL_ADDRESS;
     u64 capacity = quirk("no-cache") ? 0 : l2();
     int waits = !quirk("no-wait");
     for (u64 i = 0; i < count; i++) {
-        u64 page = addresses[i] & ~(u64)(2 * MIB - 1);
-        if (!inside(page, 4) || !inside(addresses[i], 4) || addresses[i] % 128 || addresses[i] == page) return ILLEGAL_ADDRESS;
+        if (!can_be_timed(addresses[i])) return ILLEGAL_ADDRESS;
         // Near and far partitions, as published for Hopper.
-        cycles[i] = waits ? (resident(addresses[i], capacity) ? 240 + 156 * jitter(2) : 535 + 189 * jitter(2)) + jitter(40) : 8;
+        if (cache) cycles[i] = timed_read(addresses[i]);
+        else cycles[i] = waits ? (resident(addresses[i], capacity) ? 240 + 156 * jitter(2) : 535 + 189 * jitter(2)) + jitter(40) : 8;
     }
     cycles[count] = 7;
     return OK;
 }
 
+static int conflict(u64 **p, Window window) {
+    unsigned *out = (unsigned *)*p[0];
+    u64 rounds = *p[3], *list = (u64 *)*p[4], listed = *p[5], span = *p[6], *timed_list = (u64 *)*p[8], timed = *p[9];
+    if (!cache || !inside((u64)out, 8 + 4 * rounds * timed) || !inside(span, 128 * *p[7])) return ILLEGAL_ADDRESS;
+    if (*p[2] != 7 || out[0] == *p[1] || quirk("other-sm")) return OK;
+    // Sets are independent, so only the part of a span that shares the timed line's set can matter.
+    u64 rivals[4096], count = 0;
+    for (u64 i = 0; i < listed; i++) if (!inside(rivals[count++] = list[i], 4)) return ILLEGAL_ADDRESS;
+    for (u64 i = 0; i < *p[7]; i++) {
+        if (slot_of(span + 128 * i) / partitions == slot_of(timed_list[0]) / partitions) rivals[count++] = span + 128 * i;
+    }
+    for (u64 round = 0; round < rounds; round++) {
+        for (u64 i = 0; i < count; i++) read_line(rivals[i], 0, class_in(window, rivals[i]));
+        for (u64 k = 0; k < timed; k++) {
+            if (!can_be_timed(timed_list[k])) return ILLEGAL_ADDRESS;
+            out[2 + round * timed + k] = timed_read(timed_list[k]);
+        }
+    }
+    out[0] = *p[1], out[1]++;
+    return OK;
+}
+
 static int cuLaunchKernelEx(Config *config, const char **function, u64 **parameters, void **extra) {
     const char *kernel = *function;
-    int spin = !strcmp(kernel, "spin"), reads = !strcmp(kernel, "pollute") || !strcmp(kernel, "consume");
+    int spin = !strcmp(kernel, "spin"), consumes = !strcmp(kernel, "consume"), reads = consumes || !strncmp(kernel, "pollute", 7);
     u64 at = *parameters[0], bytes = spin ? 0 : *parameters[1], missed = 0;
     Window window = config->count ? config->attributes->value.window : (Window){0};
-    if (!strcmp(kernel, "consume")) {
-        for (int i = 0; i < 256; i++) missed += resident(at + bytes / 256 * i, l2()) ? 0 : bytes / 256;
-    }
+    int streams = reads || !strcmp(kernel, "produce") || !strcmp(kernel, "scatter");
+    if (cache && streams) missed = stream_through(kernel, reads, parameters, window);
+    for (int i = 0; consumes && !cache && i < 256; i++) missed += resident(at + bytes / 256 * i, l2()) ? 0 : bytes / 256;
     IN_CONTEXT("%s at=%lu bytes=%lu threads=%u limit=%lu missed=%lu window=%lu window_bytes=%lu ratio=%f hit=%d miss=%d",
                kernel, at, bytes, config->grid[0] * config->block[0], limit, missed, window.base, window.bytes,
                window.hit_ratio, window.hit_property, window.miss_property);
@@ -171,8 +214,11 @@ static int cuLaunchKernelEx(Config *config, const char **function, u64 **paramet
     busy = 1;
     if (window.bytes && quirk("sigterm")) raise(SIGTERM);
     if (spin) return OK;
+    if (!strcmp(kernel, "scatter") && quirk("sigkill-all")) kill(getppid(), SIGKILL), raise(SIGKILL);
     if (!strcmp(kernel, "sample")) return sample((u64 *)at, bytes, (unsigned *)*parameters[2]);
+    if (!strcmp(kernel, "conflict")) return conflict(parameters, window);
     if (!inside(at, bytes) || at % 16 || bytes % 32) return ILLEGAL_ADDRESS;
+    if (quirk("hang")) pause();
     if (!reads) last_stamp = *parameters[2];
     if (!reads && window.hit_property == 2 && limit) persisting = window;
     if (reads && *parameters[4]) {

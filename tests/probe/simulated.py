@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from cachecliff.evidence import Evidence
+from cachecliff.probe.experiments.step_times import Row, StepTimes, cases
 from cachecliff.probe.experiments.survival.sweeps import BINS, plan
-from cachecliff.probe.measurement import judged, with_curves
+from cachecliff.probe.measurement import Stored, judged, with_curves
 
 LINES = 2048
 
@@ -68,3 +69,24 @@ def simulated_readings(protocol, l2_bytes, survival, noise=0.02, seed=0):
         for part in plan(protocol, l2_bytes)
         for sweep in part
     }
+
+
+def simulated_step_times(protocol, name, case_ms, *, seal=None, spread=0.01):
+    """The JSON of synthetic step times. `case_ms` has the time of each of `cases(protocol)`, or None if it failed."""
+
+    def replays(ms):
+        return ms * (1 - spread), ms, ms * (1 + spread)
+
+    def timed(case, ms):
+        if ms is None:
+            return replace(case, error="OutOfMemoryError")
+        if case.kind == "load":
+            return replace(case, serial=replays(ms), layerwise=replays(0.75 * ms))
+        return replace(case, ms=replays(ms))
+
+    copy = Row("copy", memory="pinned", way="to_gpu", chunk_bytes=2**28, chunks=4, ms=replays(2**30 / 50e6))
+    times = StepTimes(name, "0.test", None, (copy, *map(timed, cases(protocol), case_ms)))
+    device = {"name": name, "l2_bytes": protocol.l2_bytes or 50 * 2**20, "compute_capability": "9.0"}
+    return judged(
+        Stored(Evidence.SYNTHETIC, seal, protocol, device, times.why_inconclusive(protocol), step_times=times)
+    )

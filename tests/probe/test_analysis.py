@@ -61,6 +61,21 @@ def test_absolute_and_normalised_survival_in_both_estimators(device):
     assert curve.half_survival_bytes == pytest.approx(0.5 * L2, rel=0.002)
 
 
+def test_each_estimator_has_its_own_half_point():
+    protocol = one_blob()
+    sweep = plan(protocol, L2)[0][0]
+    early, late = (
+        simulated_readings(protocol, L2, lambda _, size, half=half: logistic(size / L2, half, 0.1))[sweep]
+        for half in (0.35, 0.75)
+    )
+    curve = analyse(
+        sweep, {step: late[step] | {"whole_ns": early[step]["whole_ns"]} for step in late}, protocol
+    )
+    for estimator, truth in (("whole-read", 0.35), ("sampled", 0.75)):
+        low, high = curve.half(estimator).interval_bytes
+        assert (truth - 0.02) * L2 < low < high < (truth + 0.02) * L2
+
+
 def test_threshold_falls_between_the_hits_and_the_misses():
     assert 18 * 16 < curve_of(lambda _: 1, one_blob("cuda")).threshold_cycles < 40 * 16
 

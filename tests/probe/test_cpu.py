@@ -2,13 +2,16 @@ import getpass
 import json
 import os
 import socket
+from collections import OrderedDict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cachecliff import InputError
 from cachecliff.probe import Protocol, measure
 from cachecliff.probe.backends.cpu import campaign as cpu
+from cachecliff.probe.backends.cpu import kernels
 from cachecliff.probe.measurement import parse_measurement
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the CPU probe needs Linux")
@@ -36,16 +39,80 @@ def system(tmp_path, monkeypatch):
     return describe
 
 
-def test_real_campaign_sees_the_blob_evicted_or_says_why_not():
+def test_a_real_campaign_gives_a_sound_file_and_gives_the_cores_back():
+    """What it finds depends on the machine's load. The next two tests show that it looks rightly."""
     allowed = os.sched_getaffinity(0)
-    document = measure(Protocol.from_json(QUICK | {"repeats": 9}), "ab" * 32)
+    document = measure(Protocol.from_json(QUICK | {"kind": "pollution", "device": "cpu"}), "ab" * 32)
     measurement = parse_measurement(json.loads(json.dumps(document)))
     assert (measurement.evidence, measurement.seal) == ("measured", "ab" * 32)
     assert os.sched_getaffinity(0) == allowed
-    if measurement.inconclusive:
-        pytest.skip(f"this machine cannot be measured: {measurement.inconclusive}")
-    survival = measurement.curves[0].sampled.absolute
-    assert survival[0] > 0.5 > survival[-1]
+
+
+class CachedMemory:
+    """Words behind an LRU cache of 64-byte lines, with a clock. A write may take the room of two lines."""
+
+    def __init__(self, lines, write_weight):
+        self.words, self.now_ns, self.held, self.lines, self.write_weight = (
+            None,
+            0,
+            OrderedDict(),
+            lines,
+            write_weight,
+        )
+
+    def touch(self, line):
+        self.now_ns += 5 if self.held.pop(line, False) else 30
+        self.held[line] = True
+        if len(self.held) > self.lines:
+            self.held.popitem(last=False)
+
+    def __getitem__(self, at):
+        self.touch(at // 8)
+        return self.words[at]
+
+    def __setitem__(self, at, value):
+        self.touch(at // 8)
+        if self.write_weight == 2 and value == at:
+            self.touch(-1 - at // 8)
+
+    def clock(self, _):
+        self.now_ns += 100
+        return self.now_ns
+
+
+@pytest.mark.parametrize(("write_weight", "outcome"), [(1, "same"), (2, "harsher")])
+def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch, write_weight, outcome):
+    system(dict.fromkeys(os.sched_getaffinity(0), "64K"))
+    memory, trial = CachedMemory(1024, write_weight), kernels.run_trial.py_func
+
+    def run_trial(settings, words, *rest):
+        memory.words = words
+        return trial(settings, memory, *rest)
+
+    monkeypatch.setattr(kernels, "run_trial", run_trial)
+    monkeypatch.setattr(kernels, "_read", kernels._read.py_func)
+    monkeypatch.setattr(kernels, "_now_ns", memory.clock)
+    grid = {"blobs": [0.5], "levels": [0, 0.3, 0.4, 0.6, 0.7, 0.8, 1.2], "repeats": 5, "tries": 1}
+    measurement = parse_measurement(
+        measure(Protocol.from_json({"kind": "pollution", "device": "cpu", **grid}))
+    )
+    (reads,) = measurement.unprotected
+    assert (reads.sampled.absolute[0], reads.sampled.absolute[-1]) == pytest.approx((1, 0), abs=0.01)
+    # L − b/2, less the lines that the chase's own misses push out of so small a cache.
+    assert 0.75 - 128 / 1024 < reads.half_survival_bytes / 2**16 < 0.75
+    assert [one.outcome for one in measurement.judgements] == [outcome]
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_the_compiled_trial_touches_what_its_source_does(writes):
+    stamp, results = 2**40, []
+    settings = kernels.Trial(8, 0, 512, kernels.WRITE_BLOB, 512, 512, 1024, 256, writes, 0, 1)
+    for run in (kernels.run_trial, kernels.run_trial.py_func):
+        memory, scratch = np.full(2048, 7), np.zeros(3, np.int64)
+        run(settings, memory, np.array([520, 600, 512]) ^ stamp, stamp, scratch)
+        results.append((memory.tolist(), scratch[2]))
+    assert results[0] == results[1]
+    assert (results[0][0][1032], results[0][1]) == (1032 if writes else 7, 65 * stamp)
 
 
 def test_sidecar_names_no_host_user_or_path():

@@ -156,6 +156,21 @@ def test_limit_is_restored_when_the_scheduler_ends_the_job(on_test_driver):
     assert_everything_given_back(run.calls)
 
 
+@pytest.mark.parametrize("quirk", ["mig", "mps-silent"])
+def test_set_conflict_without_a_set_aside_is_inconclusive(on_test_driver, quirk):
+    measurement = read_measurement(on_test_driver({"kind": "set-conflict"}, FAKE_CUDA_QUIRK=quirk).output)
+    assert "as under M" in measurement.inconclusive
+    assert [one.outcome for one in measurement.judgements] == ["inconclusive"]
+
+
+def test_set_conflict_refuses_timings_from_a_launch_that_missed_its_sm(on_test_driver):
+    cache = {"FAKE_CUDA_CACHE": "", "FAKE_CUDA_L2": str(MIB // 2), "FAKE_CUDA_QUIRK": "other-sm"}
+    run = on_test_driver({"kind": "set-conflict", "tries": 1}, **cache)
+    assert (run.code, run.output.exists()) == (1, False)
+    assert "never reached SM 7" in run.err
+    assert_everything_given_back(run.calls)
+
+
 def test_window_is_cut_to_the_largest_the_card_takes(on_test_driver):
     run = on_test_driver(FAKE_CUDA_QUIRK="small-window")
     assert run.code == 0
@@ -251,6 +266,13 @@ def test_byte_true_check_puts_each_count_in_its_cell(on_test_driver, tmp_path):
     assert (measurement.byte_true_verdict, measurement.evidence) == ("agrees", "synthetic")
     arguments = " ".join(json.loads((tmp_path / "arguments.json").read_text()))
     assert "--cache-control none --replay-mode application --clock-control none" in arguments
+
+
+@pytest.mark.slow
+def test_byte_true_check_agrees_on_a_set_associative_cache(on_test_driver, tmp_path):
+    cache = {"FAKE_CUDA_CACHE": "two-partitions random", "FAKE_CUDA_L2": str(2 * MIB)}
+    run = on_test_driver(BYTE_TRUE | {"blobs": [0.25]}, PATH=path_with_ncu(tmp_path, STAND_IN_NCU), **cache)
+    assert read_measurement(run.output).byte_true_verdict == "agrees"
 
 
 def test_byte_true_check_passes_on_the_profilers_refusal(on_test_driver, tmp_path):

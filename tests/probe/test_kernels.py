@@ -12,6 +12,7 @@ import pytest
 from cachecliff import CachecliffError
 
 TARGETS = ("8.0", "8.9", "9.0")
+TIMING = ("sample", "conflict")
 
 
 class Instruction(NamedTuple):
@@ -71,24 +72,26 @@ def clock_readings(code):
     return [index for index, one in enumerate(code) if "SR_CLOCKLO" in one.text]
 
 
+@pytest.mark.parametrize("kernel", TIMING)
 @pytest.mark.parametrize("target", TARGETS)
-def test_timed_load_is_waited_for(machine_code, target):
-    code = machine_code(target)["sample"]
+def test_timed_load_is_waited_for(machine_code, target, kernel):
+    code = machine_code(target)[kernel]
     first, second = clock_readings(code)
     assert is_waited_for(code[first:second])
     assert not any(one.text.startswith(("STG", "BRA")) for one in code[first:second])
 
 
+@pytest.mark.parametrize("kernel", TIMING)
 @pytest.mark.parametrize("target", TARGETS)
-def test_page_is_touched_and_waited_for_before_the_clock_starts(machine_code, target):
-    code = machine_code(target)["sample"]
+def test_page_is_touched_and_waited_for_before_the_clock_starts(machine_code, target, kernel):
+    code = machine_code(target)[kernel]
     masking = next(index for index, one in enumerate(code) if "0xffe00000" in one.text)
     assert is_waited_for(code[masking : clock_readings(code)[0]])
 
 
 def test_the_check_fails_without_the_store_between_the_clocks(machine_code, gpu_driver):
-    before, _, after = gpu_driver.kernel_source().rpartition(b"sink = value;")
-    code = machine_code("8.9", before + after.replace(b"cycles[i] =", b"sink = value; cycles[i] ="))["sample"]
+    source = gpu_driver.kernel_source().replace(b"sink = word_at(address);", b"u32 late = word_at(address);")
+    code = machine_code("8.9", source.replace(b"return stopped", b"sink = late; return stopped"))["sample"]
     first, second = clock_readings(code)
     assert any(one.text.startswith("LDG") for one in code[first:second])
     assert not is_waited_for(code[first:second])
@@ -105,8 +108,25 @@ def test_every_kernel_keeps_its_memory_traffic(machine_code, gpu_driver, target)
     for reader in ("pollute", "consume"):
         assert set(accesses(reader)) == {"LDG.E.128.STRONG.GPU"}
         assert len(accesses(reader)) >= 5
-    assert set(accesses("produce")) == {"STG.E.128"}
+    assert set(accesses("pollute_shared")) == set(accesses("pollute_evict_first")) == {"LDG.E.128.STRONG.GPU"}
+    assert set(accesses("produce")) == set(accesses("scatter")) == {"STG.E.128"}
+    # Eight at a time from the span, its remainder, the list, the page and the timed line.
+    assert accesses("conflict").count("LDG.E.STRONG.GPU") >= 12
     assert accesses("spin") == []
+
+
+def test_only_the_evict_first_reads_replace_the_launchs_own_cache_policy(machine_code):
+    """Hopper's loads name a descriptor. The launch's, which carries the window, is at 0x208 of the constants."""
+    for name, code in machine_code("9.0").items():
+        launchs = {one.text.split()[1].rstrip(",") for one in code if one.text.endswith("c[0x0][0x208]")}
+        used = {
+            found for one in code if "LDG" in one.text for found in re.findall(r"desc\[(\w+)\]", one.text)
+        }
+        assert (used <= launchs) == (name != "pollute_evict_first"), name
+
+
+def test_a_card_older_than_the_set_aside_still_builds(gpu_driver):
+    assert gpu_driver.compile_cubin(gpu_driver.kernel_source(), "7.5").startswith(b"\x7fELF")
 
 
 def test_a_gpu_that_nvrtc_does_not_know_is_a_clear_error(gpu_driver):

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachecliff import InputError
-from cachecliff.probe.measurement import parse_measurement, read_measurement, write_measurement
+from cachecliff.probe.measurement import Stored, parse_measurement, read_measurement, write_measurement
 from cachecliff.probe.protocol import MAX_FILE_BYTES
+from cachecliff.records import decode, encode
 
 # A real CPU campaign and a small run of the test driver, as version 1 wrote them. Never regenerate them.
 CPU_SAMPLE = Path(__file__).with_name("measurement-v1-cpu.json")
@@ -37,6 +38,12 @@ def test_version_1_still_gives_the_points_that_it_stored(sample, evidence):
         curve["half_survival_bytes"] for curve in stored
     ]
     assert all(curve.half_survival_bytes for curve in measurement.unprotected)
+
+
+def test_a_released_file_is_written_again_byte_for_byte(tmp_path):
+    for sample in (CPU_SAMPLE, GPU_SAMPLE):
+        write_measurement(tmp_path / "m.json", encode(decode(Stored, json.loads(sample.read_text()), sample)))
+        assert (tmp_path / "m.json").read_bytes() == sample.read_bytes()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -75,6 +82,13 @@ def test_a_file_saved_again_by_an_editor_reads_the_same(tmp_path, encoding):
             lambda ns: [2 * n for n in ns],
             "as its cells give",
         ),
+        (["judgements"], [{"question": "writes", "outcome": "same"}], "not those that the readings give"),
+        (
+            ["curves", 0, "whole_read"],
+            {"half_survival_bytes": 1, "interval_bytes": [0, 2], "low_confidence": False},
+            "whole_read.half_survival_bytes is not",
+        ),
+        (["step_times"], {"gpu": "", "torch": "", "cudnn": 9, "rows": []}, "not that of a survival protocol"),
         (["inconclusive"], "I did not like it", "inconclusive disagrees with the cells"),
     ],
 )

@@ -1,11 +1,17 @@
 import json
+from dataclasses import make_dataclass, replace
+from pathlib import Path
 
 import pytest
 
 from cachecliff import InputError
-from cachecliff.probe.protocol import KINDS, Protocol
+from cachecliff.files import json_bytes, read_json
+from cachecliff.probe.experiments import experiment, set_conflict
+from cachecliff.probe.protocol import KINDS, Protocol, read_seal, wording_id
+from cachecliff.records import decode
 
 MIB = 2**20
+SEALS = sorted((Path(__file__).parents[2] / "results/published").rglob("seal.json"))
 
 
 def test_cuda_default_is_the_published_campaign():
@@ -26,6 +32,24 @@ def test_round_trip(kind):
     protocol = Protocol.from_json({"kind": kind, "model": "NVIDIA L40S", "l2_bytes": 96 * MIB, "seed": 3})
     assert Protocol.from_json(json.loads(json.dumps(protocol.to_json()))) == protocol
     assert (protocol.decision_rule is None) == (kind == "survival")
+
+
+@pytest.mark.parametrize("path", SEALS, ids=lambda path: path.parent.name)
+def test_a_new_field_or_a_reworded_rule_changes_no_published_protocol(path, monkeypatch):
+    """A request's digest is that of these bytes."""
+    stored = read_json(path)["protocol"]
+    grown = make_dataclass("Grown", [("warm_ups", int, 3)], bases=(Protocol,), frozen=True)
+    monkeypatch.setattr(set_conflict, "EXPERIMENT", replace(set_conflict.EXPERIMENT, rule="Other words."))
+    for protocol in (grown.from_json(stored), decode(grown, stored, path), read_seal(path).protocol):
+        assert json_bytes(protocol.to_json()) == json_bytes(stored)
+    proposed = Protocol.from_json(stored | {"decision_rule": None})
+    assert proposed == read_seal(path).protocol
+    assert (proposed.decision_rule == "Other words.") == (stored["kind"] == "set-conflict")
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_todays_wording_is_listed_so_that_its_seals_outlive_it(kind):
+    assert wording_id(experiment(kind).rule) in experiment(kind).wordings
 
 
 def test_order_and_spelling_of_shares_do_not_change_what_is_sealed():
@@ -62,6 +86,14 @@ def test_order_and_spelling_of_shares_do_not_change_what_is_sealed():
         ({"kind": "byte-true", "arms": ["unprotected", "protected"]}, "only unprotected"),
         ({"kind": "byte-true", "decision_rule": "it always agrees"}, "is fixed"),
         ({"kind": "set-conflict", "set_asides": []}, "set_asides is empty"),
+        ({"arms": ["unprotected", "writes"]}, "no arm 'writes'"),
+        ({"kind": "pollution", "device": "cpu", "arms": ["unprotected", "evict-first"]}, "on cpu has no arm"),
+        ({"kind": "pollution", "arms": ["unprotected"]}, "needs a polluter"),
+        ({"kind": "step-times", "blobs": [0.5]}, "blobs means nothing"),
+        ({"kind": "step-times", "models": ["gpt-2"]}, "must name some of llama"),
+        ({"kind": "step-times", "prefills": [128]}, "pairs of whole numbers"),
+        ({"kind": "step-times", "prefills": [], "decodes": []}, "both empty"),
+        ({"kind": "step-times", "decodes": [[1, 0]]}, "needs a context"),
         ({"tolerance": 0.2}, "means nothing to a survival protocol"),
         ({"levels": [step / 50 for step in range(100)], "repeats": 200}, "the most is"),
     ],

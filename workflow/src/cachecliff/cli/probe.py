@@ -18,7 +18,15 @@ def probe(
         Path | None, typer.Option(metavar="FILE", help="Run this unsealed protocol (JSON).")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the measurement here.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="PATH", help="The measurement, or the folder for --all."),
+    ] = None,
+    seals: Annotated[
+        Path | None,
+        typer.Option("--all", metavar="SEALS", help="Run each seal in this folder that fits this machine."),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="With --all: stop after this long.")
     ] = None,
 ) -> None:
     """Measure the L2 survival cliff of this CPU or GPU.
@@ -27,9 +35,10 @@ def probe(
     The CUDA path has not yet run on hardware.
 
     \b
-    Example:
+    Examples:
       cachecliff probe --device cpu -o cpu.json
+      cachecliff probe --all results/published -o measured --minutes 9
     """
     from cachecliff.probe.command import probe_command
 
-    probe_command(device, seal, seal_sha256, protocol, output)
+    probe_command(device, seal, seal_sha256, protocol, output, seals, minutes)

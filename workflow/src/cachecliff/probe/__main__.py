@@ -12,13 +12,19 @@ from cachecliff.probe.command import probe_command
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m cachecliff.probe",
-        description="Measure how much of a blob survives in this device's L2 as other reads push it out.",
+        description="Measure how much of a blob survives in this device's L2 as other traffic pushes it out.",
     )
     parser.add_argument("--device", help="cpu or cuda (default: the protocol's, else cpu)")
     parser.add_argument("--seal", type=Path, metavar="FILE", help="run this seal's protocol on its device")
     parser.add_argument("--seal-sha256", metavar="HEX", help="refuse a seal with another digest")
     parser.add_argument("--protocol", type=Path, metavar="FILE", help="run this unsealed protocol (JSON)")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the measurement here")
+    parser.add_argument(
+        "--all", type=Path, dest="seals", help="run each seal in this folder that fits this machine"
+    )
+    parser.add_argument("--minutes", type=float, metavar="N", help="with --all: stop after this long")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="PATH", help="the measurement, or the folder for --all"
+    )
     try:
         probe_command(**vars(parser.parse_args()))
     except CachecliffError as error:

@@ -7,24 +7,45 @@ from pathlib import Path
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.probe import measure
-from cachecliff.probe.experiments.survival.curves import Curve
-from cachecliff.probe.measurement import Measurement, parse_measurement, read_measurement, write_measurement
+from cachecliff.probe.advice import summary
+from cachecliff.probe.batch import run_all
+from cachecliff.probe.measurement import parse_measurement, read_measurement, write_measurement
 from cachecliff.probe.protocol import DEVICES, Protocol, read_document, read_seal
 from cachecliff.records import Digest
 
 
 def probe_command(
-    device: str | None, seal: Path | None, seal_sha256: str | None, protocol: Path | None, output: Path | None
+    device: str | None,
+    seal: Path | None,
+    seal_sha256: str | None,
+    protocol: Path | None,
+    output: Path | None,
+    seals: Path | None = None,
+    minutes: float | None = None,
 ) -> None:
-    chosen, digest = _choose_protocol(device, seal, seal_sha256, protocol)
-    if output is not None:
-        _require_writable(output, seal or protocol)
+    if device is not None and device not in DEVICES:
+        raise unknown_name("device", device, DEVICES)
+    if seals is None and minutes is not None:
+        raise InputError("--minutes limits a run of several seals. Give --all too.")
+    if seals is not None and (seal or seal_sha256 or protocol or not output or output.is_file()):
+        raise InputError("--all needs -o with a folder, and goes with no --seal or --protocol.")
+    if minutes is not None and not 0 < minutes <= 10_000:
+        raise InputError(f"--minutes must be above 0 and at most 10,000, not {minutes:g}.")
     # A scheduler ends a job with SIGTERM. Unwinding gives the GPU its set-aside limit back.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        measurement = measure(chosen, digest)
+        if seals is not None and output is not None:
+            run_all(seals, output, minutes, device)
+        else:
+            _run_one(*_choose_protocol(device, seal, seal_sha256, protocol), seal or protocol, output)
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def _run_one(protocol: Protocol, digest: Digest | None, source: Path | None, output: Path | None) -> None:
+    if output is not None:
+        _require_writable(output, source)
+    measurement = measure(protocol, digest)
     if output is not None:
         write_measurement(output, measurement)
     print(summary(parse_measurement(measurement)), file=sys.stdout if output is None else sys.stderr)
@@ -33,8 +54,6 @@ def probe_command(
 def _choose_protocol(
     device: str | None, seal: Path | None, seal_sha256: str | None, protocol: Path | None
 ) -> tuple[Protocol, Digest | None]:
-    if device is not None and device not in DEVICES:
-        raise unknown_name("device", device, DEVICES)
     if seal is not None and protocol is not None:
         raise InputError("a seal holds its own protocol. Give --seal or --protocol, not both.")
     if seal is None and seal_sha256 is not None:
@@ -76,33 +95,3 @@ def _is_held_out_data(path: Path) -> bool:
         return path.exists() and bool(read_measurement(path).seal)
     except InputError:
         return False
-
-
-def summary(measurement: Measurement) -> str:
-    l2_bytes = measurement.l2_bytes
-    size = f"{l2_bytes:,} bytes" if l2_bytes else "unknown size"
-    sealed = f"seal {measurement.seal[:12]}" if measurement.seal else "unsealed"
-    lines = [f"{measurement.name}, L2 of {size} ({measurement.evidence}, {sealed})"]
-    if l2_bytes and measurement.curves:
-        lines += [
-            "",
-            "Sizes are shares of the L2. Half of the blob is gone after the pollution under 'half'.",
-            f"{'arm or control':<16}{'blob':>5}{'unpolluted':>12}{'half':>7}  95% interval",
-            *(_row(curve, l2_bytes) for curve in (*measurement.curves, *measurement.controls)),
-        ]
-    if measurement.protected_unavailable:
-        lines.append(f"protected arm unavailable: {measurement.protected_unavailable}")
-    if measurement.byte_true_verdict:
-        lines.append(f"whole-read estimator against DRAM bytes: {measurement.byte_true_verdict}")
-    if measurement.inconclusive:
-        lines.append(f"inconclusive: {measurement.inconclusive}")
-    return "\n".join(lines)
-
-
-def _row(curve: Curve, l2_bytes: int) -> str:
-    low, high = curve.interval_bytes
-    initial = f"{curve.sampled.absolute[0]:.0%}" if curve.sampled else "-"
-    half = "none" if curve.half_survival_bytes is None else f"{curve.half_survival_bytes / l2_bytes:.3f}"
-    interval = f"{low / l2_bytes:.3f} " + ("or more" if high is None else f"to {high / l2_bytes:.3f}")
-    flag = f"  low confidence: {curve.low_confidence_reason}" if curve.low_confidence else ""
-    return f"{curve.arm:<16}{curve.blob:>5.2f}{initial:>12}{half:>7}  {interval}{flag}"

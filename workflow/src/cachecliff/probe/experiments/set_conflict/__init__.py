@@ -52,7 +52,7 @@ class ConflictSet:
 class Scatter:
     """A blob of `load` times the smallest set-aside. Each histogram counts its lines by latency, over all tries.
 
-    They were timed just after writing, after a flush, and after a flush with no protection.
+    `flushed` was written with protection and timed after a flush. The references had no protection.
     """
 
     load: float
@@ -69,7 +69,7 @@ class Scatter:
             [sum(part[:edge]) / (sum(part) or 1) for part in parts] for edge in range(len(self.written) + 1)
         ]
         hit, flushed, miss = max(under, key=lambda shares: shares[0] - shares[2])
-        return (flushed - miss) / (hit - miss) if hit - miss >= 0.5 else None
+        return min((flushed - miss) / (hit - miss), 1) if hit - miss >= 0.5 else None
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ def _scatter_test(rig: Rig, protocol: Protocol, rng: np.random.Generator) -> Ite
             mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
             written = timeable(np.flatnonzero((mixed ^ mixed >> 16).astype(np.int64) < bound))
             timed = rng.permutation(written)[:LINES].tolist()
-            for row, (protect, flush) in enumerate(((True, False), (True, True), (False, True))):
+            # The hit reference is unprotected, since a cap in each set would lose lines as they are written.
+            for row, (protect, flush) in enumerate(((False, False), (True, True), (False, True))):
                 counts[row] += latency_counts(rig.scattered(lines, salt, bound, timed, protect, flush))
         yield Scatter(load, scattered, *map(tuple, counts.tolist()))
 

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 """The element-wise kernels that a serving engine fuses. Triton reads annotations as its own types."""
 
 import triton

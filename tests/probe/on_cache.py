@@ -1,0 +1,14 @@
+"""Run under the test driver: measure each [protocol, cache words] given as JSON, compiling the kernels once."""
+
+import json
+import os
+import sys
+from functools import cache
+
+from cachecliff.probe import Protocol, measure
+from cachecliff.probe.backends.cuda import driver
+
+driver.compile_cubin = cache(driver.compile_cubin)
+for protocol, words in json.loads(sys.argv[1]):
+    os.environ["FAKE_CUDA_CACHE"] = words
+    print(json.dumps(measure(Protocol.from_json(protocol))), flush=True)
