@@ -6,15 +6,27 @@ UV_VERSION := 0.13.15
 # Without bytecode, every start of Snakemake takes three times as long.
 SYNC := UV_COMPILE_BYTECODE=1 $(BIN)/uv sync --quiet --frozen --inexact --all-extras
 
-.PHONY: study setup test lint bench schema published
+# A third worker keeps two cores busy while a test waits for Slurm.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+.PHONY: study setup quick test soak lint bench schema published
 
 study: setup
 	@$(BIN)/cachecliff run
 
+# The tests start hundreds of processes, and none of them should compile the library again.
 setup: .venv/.installed
+	@$(BIN)/python -m compileall -q workflow/src
+
+quick: setup
+	$(PYTEST) -m "not slow"
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
+
+# The long forms: twenty kills, damage to every file, and the whole study on Slurm and from the wheel.
+soak: setup
+	CI=true $(PYTEST) --soak -m soak
 
 lint: setup
 	$(BIN)/ruff check .
@@ -26,7 +38,9 @@ lint: setup
 
 bench: setup
 	$(SYNC) --group bench
-	$(BIN)/python tests/benchmarks/headroom.py
+	@missed=; for script in tests/benchmarks/[!_]*.py; do \
+		echo "== $$script"; $(BIN)/python $$script || missed="$$missed $$script"; \
+	done; test -z "$$missed" || { echo "Failed or missed a target:$$missed"; exit 1; }
 
 schema: setup
 	$(BIN)/python -m cachecliff.studies.config > workflow/schemas/config.schema.yaml
@@ -41,5 +55,4 @@ $(BIN)/uv:
 
 .venv/.installed: pyproject.toml uv.lock | $(BIN)/uv
 	$(SYNC)
-	$(BIN)/python -m compileall -q workflow/src
 	@touch $@

@@ -14,6 +14,33 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Each of these starts Snakemake, Slurm, a browser or a job, or reads a large file.
+SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "real_file"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run the tests that have a long form in that form")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+        if "soak" in item.fixturenames:
+            item.add_marker("soak")
+    # Whole files, those that start Snakemake or Slurm first, so that no worker is left with one at the end.
+    longest = ("workflow/test_study", "slurm/", "test_wheel", "receipts/test_interruption", "workflow/")
+    items.sort(
+        key=lambda item: [name not in item.path.as_posix().rpartition("tests/")[2] for name in longest]
+    )
+
+
+@pytest.fixture(scope="session")
+def soak(request):
+    return request.config.getoption("--soak")
+
+
 @pytest.fixture(scope="session")
 def unavailable():
     """Skip for want of a file or a program. CI provides them all, so there it is a failure."""

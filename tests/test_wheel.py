@@ -1,5 +1,6 @@
 """Build the sdist, a wheel from that, and use it far from the checkout."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,19 +10,22 @@ import pytest
 
 from cachecliff import __version__
 from cachecliff.runner.home import HOME
+from small_configs import only
 
 UV = Path(sys.executable).with_name("uv")
 
 
 def run(*command, cwd=HOME):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    # Bytecode is written as it is needed, which is a fraction of compiling all that is installed.
+    environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.environ.get("CI") != "true", reason="installs packages; set CI=true to run it")
-def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path):
+def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path, soak):
     venv, folder = tmp_path / "an env", tmp_path / "my study"
     run(UV, "build", "--out-dir", tmp_path / "dist")
     run(UV, "venv", "--python", sys.executable, venv)
@@ -34,8 +38,6 @@ def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path):
         UV,
         "pip",
         "install",
-        # As pip does. Where bytecode may not be written later, every step would compile its imports again.
-        "--compile-bytecode",
         "--python",
         venv / "bin" / "python",
         "--constraint",
@@ -46,7 +48,10 @@ def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path):
     folder.mkdir()
     cachecliff = venv / "bin" / "cachecliff"
     assert __version__ in run(cachecliff, "--version", cwd=folder)
-    assert "Against the published run: agrees" in run(cachecliff, "run", cwd=folder)
+    # An entry of each part, so that every library and every shipped file of a part is needed.
+    small = only("l40s-reported", "example", "chat")
+    (config := tmp_path / "small.json").write_text(json.dumps({} if soak else small))
+    assert "Against the published run: agrees" in run(cachecliff, "run", "--config", config, cwd=folder)
     run(cachecliff, "verify", "--name", "local", cwd=folder)
     run(cachecliff, "init", "own", cwd=folder)
     run(cachecliff, "run", "--dir", "own", "-n", cwd=folder)

@@ -17,8 +17,9 @@ from cachecliff.receipts.entries import AttemptEntry, RequestEntry
 from cachecliff.receipts.formats import document
 from cachecliff.receipts.seal import register
 from cachecliff.runner.dispatch.job import Attempt
+from small_configs import SHORT_CPU, only
 
-SMALL_CPU = {"device": "cpu", "blobs": [0.5], "levels": [0, 1, 2], "repeats": 5, "tries": 1}
+SMALL_CPU = {"device": "cpu"} | SHORT_CPU
 SMALL_GPU = {
     "device": "cuda",
     "model": "NVIDIA L40S",
@@ -102,6 +103,10 @@ class Gate:
     def starts(self):
         return len(self._starts.read_text()) if self._starts.exists() else 0
 
+    @property
+    def is_open(self):
+        return self._open.exists()
+
     def open(self):
         self._open.touch()
 
@@ -126,9 +131,13 @@ class Process:
     def said(self):
         return os.pread(self._output.fileno(), 2**24, 0).decode()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def send(self, number):
         with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, number)
+            os.killpg(self.pid, number)
 
     def kill(self):
         if self._process.returncode is None:
@@ -178,7 +187,7 @@ def one_gpu_test(job):
         "campaigns": {"l40s": {"role": "held-out", "protocol": SMALL_GPU, "job": job}},
         "tests": {"l40s": {"training": ["anchors"], "held_out": "l40s"}},
     }
-    return {"residency": residency, "headroom": None, "tiers": None}
+    return only("l40s-reported", residency=residency)
 
 
 def result(name, test="l40s"):

@@ -40,7 +40,7 @@ def test_a_job_outlives_its_run_and_an_amendment_and_runs_once(run, start, gate,
     (digest,) = {dispatcher.finish().strip() for dispatcher in both}
 
     assert (history(run), gate.starts) == (ONCE, 1)
-    assert ledger.read(run)[-1]["seal"] == store.get_json(run, digest)["seal"] == first.seal != second.seal
+    assert ledger.read(run)[-1].seal == store.get_json(run, digest)["seal"] == first.seal != second.seal
     assert states(cli, run) == {"l40s": "done"}
     assert str(attempt.log) in cli("status", "--dir", run.root).out
     refused = cli("retry", "l40s", "--dir", run.root)
@@ -74,7 +74,7 @@ def test_a_killed_cpu_probe_is_recorded_and_attempted_again_by_the_next_run(run,
 
     assert store.get_json(run, measure_once(run, training(), {}))["evidence"] == "measured"
     assert history(run) == ["started", "submitted", "failed", *ONCE]
-    assert ledger.read(run)[-1]["attempt"] == 2
+    assert ledger.read(run)[-1].attempt == 2
 
 
 def test_a_failed_gpu_attempt_waits_for_retry(run, on_driver, cli):
@@ -139,7 +139,7 @@ def test_the_worker_refuses_a_seal_altered_while_it_waited(run, start, gate, on_
     gate.open()
     assert f"not {request.seal}" in dispatcher.finish(1)
     assert not (attempt.folder / MEASUREMENT).exists()
-    assert "/" not in ledger.read(run)[-1]["reason"]
+    assert "/" not in ledger.read(run)[-1].reason
 
 
 def test_a_job_whose_attempt_is_claimed_does_not_probe(run, start, gate, on_driver):

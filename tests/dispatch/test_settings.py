@@ -3,7 +3,7 @@
 import pytest
 
 from cachecliff.errors import InputError
-from cachecliff.runner.dispatch import checks, measure_once
+from cachecliff.runner.dispatch import checks, measure_once, slurm
 from cachecliff.runner.dispatch.job import Job
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency.design import Plan
@@ -46,7 +46,7 @@ def test_a_campaign_overrides_the_cluster_and_keeps_its_protocol(tmp_path):
     config = load_config(tmp_path, one_gpu_test(job) | {"cluster": {"partition": "cpu", "account": "p-1.a"}})
     plan, plain = Plan(config["residency"], config["cluster"]), load_config(tmp_path, one_gpu_test({}))
     assert Job.from_config(plan.job("l40s")) == Job(account="p-1.a", **job)
-    assert plan.job("cpu-training") == config["cluster"]
+    assert Plan(plain["residency"], config["cluster"]).job("l40s") == config["cluster"]
     assert plan.protocol("l40s") == Plan(plain["residency"]).protocol("l40s")
 
 
@@ -62,3 +62,18 @@ def test_the_slurm_profile_names_the_missing_tools(tmp_path, cli, monkeypatch):
     done = cli("run", "--dir", tmp_path, "--profile", "slurm")
     assert done.code == 2
     assert "sbatch" in done.err
+
+
+@pytest.mark.parametrize(
+    ("reason", "doomed"),
+    [
+        *((name, True) for name in ("QOSMaxCpuPerNode", "QOSMaxMemoryPerNode", "AssocMaxGRESPerNode")),
+        *(
+            (name, True)
+            for name in ("PartitionConfig", "ReservationDeleted", "QOSMaxWallDurationPerJobLimit")
+        ),
+        *((name, False) for name in ("Priority", "QOSMaxCpuPerUserLimit", "AssocGrpGRES", "Reservation")),
+    ],
+)
+def test_only_a_reason_that_waiting_cannot_mend_dooms_a_job(reason, doomed):
+    assert slurm.sighting(f"7|PENDING|{reason}").doomed is doomed

@@ -51,7 +51,7 @@ def make_certificates(folder):
 @contextmanager
 def serving(folder):
     """Set `.canned` to bytes, or to an HTTP status, to answer with that in place of a token."""
-    authority = SimpleNamespace(root=make_certificates(folder), canned=None, url=None)
+    authority = SimpleNamespace(root=make_certificates(folder), canned=None, url=None, flags="")
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -62,7 +62,8 @@ def serving(folder):
             self.send_response(200)
             self.end_headers()
             self.wfile.write(
-                authority.canned or openssl(folder, "ts -reply -config settings -queryfile query")
+                authority.canned
+                or openssl(folder, f"ts -reply -config settings -queryfile query {authority.flags}")
             )
 
         def log_message(self, *_):

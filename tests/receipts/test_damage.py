@@ -29,13 +29,15 @@ def flipped(data, index):
     return data[:index] + bytes([data[index] ^ 1]) + data[index + 1 :]
 
 
-def test_a_flip_in_and_the_removal_of_every_file_of_the_study(study, tmp_path, verify, cli, key):
+def test_a_flip_in_and_the_removal_of_every_file_of_the_study(study, tmp_path, verify, cli, key, soak):
+    """Without --soak, one file of each kind in each folder."""
     for part in ("results", "receipts"):
         shutil.copytree(study.root / part, tmp_path / part)
     assert cli("sign", "--dir", tmp_path, "--name", "local", "--key", key.private).code == 0
     chance, paths = random.Random(7), files_of(tmp_path)
     assert len(paths) > 100
-    for path in paths:
+    chance.shuffle(paths)
+    for path in paths if soak else {(path.parent, path.suffix): path for path in paths}.values():
         name, data = path.relative_to(tmp_path).as_posix(), path.read_bytes()
         path.write_bytes(flipped(data, chance.randrange(len(data))))
         assert name in str(verify(tmp_path).failed), f"flipped {name}"
@@ -167,6 +169,7 @@ def places_in(value):
         yield from places_in(value[key])
 
 
+@pytest.mark.slow
 def test_no_value_in_the_manifest_or_the_ledger_gives_a_traceback(forgery):
     chance, failures = random.Random(3), 0
     places = [*places_in(forgery.statement), *places_in(forgery.entries)]

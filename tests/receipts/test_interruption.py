@@ -16,9 +16,13 @@ import pytest
 
 from cachecliff.probe.backends.cpu.campaign import cpu_name, find_l2
 from cachecliff.receipts import ledger, store
+from cachecliff.receipts.entries import AttemptEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.layout import Run
+from cachecliff.runner.dispatch import local
+from cachecliff.runner.dispatch.job import Attempt
+from dispatch.scenes import Gate, wait_until
+from small_configs import SHORT_CPU, only
 
-KILLS = 20
 PATIENCE_S = 300
 # For where no small file system can be mounted: while the flag exists, no file can be flushed to disk.
 FULL_DISK = """
@@ -34,28 +38,20 @@ os.fsync = fsync
 class Study:
     """The replay, and a short live test on this CPU. It trains on the anchors, so noise cannot unseal it."""
 
-    def __init__(self, root, scratch, receipts=None):
+    def __init__(self, root, scratch, receipts=None, setup=()):
         cpu = max(os.sched_getaffinity(0))
-        protocol = {
-            "model": cpu_name(cpu),
-            "l2_bytes": find_l2(cpu).size_bytes,
-            "blobs": [0.5],
-            "levels": [0, 1, 2],
+        protocol = {"model": cpu_name(cpu), "l2_bytes": find_l2(cpu).size_bytes} | SHORT_CPU
+        residency = {
+            "campaigns": {"cpu-held-out": {"protocol": protocol, "job": {"setup": setup}}},
+            "tests": {"cpu": {"training": ["anchors"]}},
         }
-        dropped = dict.fromkeys(["l40s-dense", "set-conflict", "byte-true"])
-        campaigns = {
-            "cpu-training": None,
-            "cpu-held-out": {"protocol": protocol | {"repeats": 5, "tries": 1}},
-        }
-        residency = {"campaigns": dropped | campaigns, "tests": dropped | {"cpu": {"training": ["anchors"]}}}
+        config = only("l40s-reported", "cpu", "cpu-held-out", residency=residency, receipts=receipts)
         self.run, self.config, self.environment = (
             Run(root, "local"),
             scratch / "config.yaml",
             dict(os.environ),
         )
-        self.config.write_text(
-            json.dumps({"headroom": None, "tiers": None, "receipts": receipts, "residency": residency})
-        )
+        self.config.write_text(json.dumps(config))
         self.evidence, self.started = {}, []
 
     def start(self):
@@ -86,13 +82,20 @@ class Study:
                     member.kill()
         process.communicate()
 
+    def kill_its_job(self):
+        """Also one that an earlier run left, and one whose id never reached the ledger."""
+        attempt = Attempt.of(self.run, ledger.select(ledger.read(self.run), AttemptEntry, subject="cpu")[-1])
+        with suppress(ProcessLookupError):
+            os.killpg(int(local.look(attempt, None).job_id), signal.SIGKILL)
+        wait_until(lambda: not local.look(attempt, None).alive, "the job to die")
+
     def nothing_is_lost(self):
         for path, data in self.evidence.items():
             assert path.read_bytes() == data
         entries = ledger.read(self.run)
         for entry in entries:
-            if entry["kind"] in ("seal", "measurement", "verdict"):
-                store.get(self.run, entry[entry["kind"]])
+            for digest in entry.objects:
+                store.get(self.run, digest)
         kept = [*self.run.ledger.glob("[!.]*"), *self.run.objects.glob("[!.]*")]
         self.evidence = {path: path.read_bytes() for path in kept}
         return entries
@@ -100,7 +103,7 @@ class Study:
     def finish(self, process, verify, *required):
         said, _ = process.communicate(timeout=PATIENCE_S)
         assert process.returncode == 0, said
-        kinds = Counter((entry["subject"], entry["kind"]) for entry in self.nothing_is_lost())
+        kinds = Counter((entry.subject, entry.kind) for entry in self.nothing_is_lost())
         for test in ("cpu", "l40s-reported"):
             assert [kinds[test, kind] for kind in ("seal", "measurement", "verdict")] == [1, 1, 1]
         done = verify(self.run.root, *required)
@@ -120,30 +123,30 @@ def study_in(tmp_path, unavailable):
                 study.kill(process, with_its_measurement=True)
 
 
-def test_a_run_killed_at_twenty_random_points_loses_nothing(study_in, tmp_path, verify):
-    study, chance, kills = study_in(tmp_path / "study"), random.Random(20), 0
+def test_a_run_killed_at_random_points_loses_nothing(study_in, tmp_path, verify, soak):
+    # The first job waits at a gate until it has gone down with the run, so a lost job is always among the cases.
+    gate, chance, kills = Gate(tmp_path), random.Random(20), 0
+    study = study_in(tmp_path / "study", setup=gate.setup)
+    least_kills, strides = (20, [0, 1, 1, 2]) if soak else (3, [4, 5, 6])
 
-    def first_job_is_running():
-        states = [entry.fields.get("state") for entry in ledger.read(study.run) if entry["subject"] == "cpu"]
-        return states[-1:] == ["submitted"] and "failed" not in states
+    def first_job_waits():
+        return gate.starts and not gate.is_open
 
     def kill_after(new_files):
         """Counted in files rather than seconds, so that the kills spread over the run on any machine."""
         seen, process = study.files(), study.start()
-        target, was_running = len(seen) + new_files, first_job_is_running()
-
-        def newly_running():
-            return not was_running and first_job_is_running()
-
-        study.wait(process, lambda: seen.update(study.files()) or len(seen) >= target or newly_running())
+        target = len(seen) + new_files
+        study.wait(process, lambda: seen.update(study.files()) or len(seen) >= target or first_job_waits())
         time.sleep(chance.choice([0, chance.uniform(0, 0.3)]) if new_files else chance.uniform(0, 3))
-        # The first job always goes down with the run, so that a lost job is among the cases.
-        study.kill(process, with_its_measurement=chance.random() < 0.5 or first_job_is_running())
+        study.kill(process, with_its_measurement=chance.random() < 0.5)
+        if first_job_waits():
+            study.kill_its_job()
+            gate.open()
         study.nothing_is_lost()
         return process.returncode
 
-    while kills < KILLS or not ledger.select(ledger.read(study.run), "verdict", subject="cpu"):
-        if (code := kill_after(chance.choice([0, 1, 1, 2]))) == 0:
+    while kills < least_kills or not ledger.select(ledger.read(study.run), VerdictEntry, subject="cpu"):
+        if (code := kill_after(chance.choice(strides))) == 0:
             # It finished first. Go on as in a fresh clone, which has only the receipts.
             shutil.rmtree(study.run.work)
         else:
@@ -186,8 +189,8 @@ def test_a_full_disk_loses_nothing(small_disk, study_in, tmp_path, verify):
 
     really_fill = fill if small_disk.is_mount() else flag.touch
     for reached, starve in (
-        (entered("seal"), flag.touch),
-        (entered("attempt", subject="cpu", state="submitted"), really_fill),
+        (entered(SealEntry), flag.touch),
+        (entered(AttemptEntry, subject="cpu", state="submitted"), really_fill),
         (study.run.staged.manifest.exists, really_fill),
     ):
         study.wait(process := study.start(), reached)

@@ -87,7 +87,9 @@ def test_a_manifest_cannot_reach_outside_the_scratch_folder(forgery, verify, tmp
     add_step(forgery, "unknown.json", "starter:copy", {}, [], "path")
     add_step(forgery, "ledger.json", "prereg:give_verdict", {}, [], "verdict")
     add_step(forgery, "file.json", "overview:gather_claims", {"summaries": ["x"]}, [], "claims")
-    add_step(forgery, "path.json", "overview:write_report", {"names": [f"../../..{outside}"]}, [], "page")
+    add_step(
+        forgery, "path.json", "tiers:size_scenario", {"keys": {"gpu": f"../../..{outside}"}}, [], "sizing"
+    )
     add_step(forgery, "hub.json", "headroom:replay_trace", {"settings": {"tokenizer": "a/b"}}, [], "counts")
     scenario = (HOME / "resources/scenarios/chat.yaml").read_text().splitlines()
     pointed = "\n".join(f"model: {outside}" if line.startswith("model:") else line for line in scenario)
@@ -112,9 +114,9 @@ def test_a_manifest_cannot_reach_outside_the_scratch_folder(forgery, verify, tmp
 def test_a_trace_is_found_by_digest_or_nothing_is_established(small, verify, tmp_path, monkeypatch):
     (mirror := tmp_path / "mirror").mkdir()
     log = shutil.copy(HOME / "tests/cases/exact-repeat.jsonl", tmp_path / "private.jsonl")
-    call = Call(
-        "headroom:replay_trace", {"name": "x", "settings": {"block_tokens": 16}, "gpu_tokens": 1024}, "exact"
-    )
+    # The title only looks like a path.
+    settings = {"block_tokens": 16, "title": "/v1/chat/completions"}
+    call = Call("headroom:replay_trace", {"name": "x", "settings": settings, "gpu_tokens": 1024}, "exact")
     inputs = {"logs": [str(log)], "publication": str(HOME / "resources/reported/headroom.yaml")}
     run_step(small.run, call, inputs, {"counts": str(small.run.staged.results / "counts.json")})
     small.publish()

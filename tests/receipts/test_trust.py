@@ -127,6 +127,21 @@ def test_each_seal_gets_one_token_before_its_attempt(stamped, authority, verify,
     )
 
 
+def test_a_token_may_hold_its_certificates_in_any_order(tmp_path, authority, verify):
+    # Two others, each way round: whatever their bytes, at least one of the two orders is unsorted.
+    chain = [path.read_bytes() for path in (authority.root, make_certificates(tmp_path / "other"))]
+    study = SmallStudy(tmp_path / "study", authority.url)
+    study.fit("anchors", [study.anchors])
+    authority.flags = "-chain chain.pem"
+    for test, order in (("replay", chain), ("later", chain[::-1])):
+        authority.root.with_name("chain.pem").write_bytes(b"".join(order))
+        study.seal(test)
+    study.publish()
+    assert verify(study.run.root, "--timestamp-root", authority.root).status["timestamps"] == "passed"
+    unrelated = make_certificates(tmp_path / "unrelated")
+    assert verify(study.run.root, "--timestamp-root", unrelated).status["timestamps"] == "failed"
+
+
 def test_timestamps_can_be_required_and_are_not_added_after_the_fact(small, authority, verify):
     small.timestamp_url = authority.url
     for test in ("cpu", "later"):

@@ -54,6 +54,7 @@ def test_the_request_is_the_configs_and_the_script_holds_nothing_else(slurm, run
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "1")
     monkeypatch.setenv("SBATCH_PARTITION", "cpu")
     monkeypatch.setenv("SQUEUE_PARTITION", "cpu")
+    monkeypatch.setenv("SLURM_CLUSTERS", "another")
     job = {
         "partition": "gpu",
         "account": "lab",
@@ -64,6 +65,7 @@ def test_the_request_is_the_configs_and_the_script_holds_nothing_else(slurm, run
         "setup": [*on_driver, "#SBATCH --comment=mine"],
     }
     digest = measure_once(run, sealed(run), job)
+    monkeypatch.delenv("SLURM_CLUSTERS")
     job_id, attempt = submitted(run)
     assert (history(run), store.get_json(run, digest)["evidence"]) == (ONCE, "synthetic")
     assert shown(slurm, job_id).items() >= {
@@ -90,6 +92,8 @@ def test_the_request_is_the_configs_and_the_script_holds_nothing_else(slurm, run
         ({"constraint": "slow"}, "Invalid feature"),
         ({"partition": "short"}, "allows 5 min, and the job asks for 30"),
         ({"account": "lab\n#SBATCH --requeue"}, "not a Slurm name"),
+        ({"setup": ["#SBATCH --clusters=another"]}, "`#SBATCH --clusters=another` is not allowed"),
+        ({"setup": ["#SBATCH -J mine"]}, "`#SBATCH -J` is not allowed"),
     ],
 )
 def test_a_request_that_cannot_be_met_uses_no_attempt(slurm, run, on_driver, job, message):
@@ -159,7 +163,7 @@ def test_a_job_stopped_in_the_middle_is_a_recorded_failure(slurm, run, start, st
 
     with pytest.raises(CachecliffError, match=reason):
         measure_once(run, request, {})
-    assert (history(run), ledger.read(run)[-1]["job"]) == (FAILED, job_id)
+    assert (history(run), ledger.read(run)[-1].job) == (FAILED, job_id)
     assert not (attempt.folder / MEASUREMENT).exists()
 
 
@@ -192,6 +196,6 @@ def test_a_job_past_its_limit_is_a_failure_within_a_minute(slurm, timing_out):
     run, dispatcher = timing_out
     assert "the job timed out" in dispatcher.finish(1)
     failed = ledger.read(run)[-1]
-    ended = datetime.fromisoformat(shown(slurm, failed["job"])["EndTime"]).astimezone()
+    ended = datetime.fromisoformat(shown(slurm, failed.job)["EndTime"]).astimezone()
     assert history(run) == FAILED
-    assert (datetime.fromisoformat(failed["time"]) - ended).total_seconds() < 60
+    assert (datetime.fromisoformat(failed.time) - ended).total_seconds() < 60

@@ -1,6 +1,7 @@
-"""The whole study on a real Slurm, and the shipped L40S config on top of it."""
+"""A small study on a real Slurm (the whole one under --soak), and the shipped L40S config on top of it."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -8,17 +9,26 @@ import yaml
 
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
+from cachecliff.runner.config import merged
 from cachecliff.runner.home import HOME
 from dispatch.scenes import history, result, starting, submitted
+from small_configs import SHORT_CPU, only
 
 CLUSTER = {"download": False, "cluster": {"partition": "cpu", "account": "lab"}}
 
 
 @pytest.fixture(scope="module")
-def on_slurm(slurm, tmp_path_factory):
+def config(soak):
+    short = {"campaigns": {"cpu-training": {"protocol": SHORT_CPU}}}
+    return CLUSTER | ({} if soak else only("l40s-reported", "cpu-training", residency=short))
+
+
+@pytest.fixture(scope="module")
+def on_slurm(slurm, config, tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("whole") / "a study", "local")
     with starting() as start:
-        start.workflow(run, CLUSTER, "--profile", "slurm").finish(limit_s=900)
+        said = start.workflow(run, config, "--profile", "slurm").finish(limit_s=900)
+    assert re.search(r"Slurm job \d+: fit\n", said) and re.search(r"\[\d+/\d+\] publish", said)
     return run
 
 
@@ -27,46 +37,48 @@ def marks(run):
     return {file["name"]: file["mark"] for step in steps for file in step["outputs"]}
 
 
-def test_results_equal_a_local_runs(on_slurm, study, cli):
-    """Both ran on this machine, so the files with fitted floats are equal too."""
-    local = Run(study.root, "local")
-    assert marks(on_slurm) == marks(local)
-    assert "exact" in marks(local).values()
-    for name, mark in marks(local).items():
-        if mark != "machine":
-            assert (on_slurm.results / name).read_bytes() == (local.results / name).read_bytes(), name
-    assert cli("verify", "--dir", on_slurm.root, "--name", "local").code == 0
-
-
 def test_rules_and_the_cpu_probe_ran_as_jobs_where_the_config_says(slurm, on_slurm):
     assert history(on_slurm, "cpu-training") == ["started", "submitted", "measured"]
     job_id, _ = submitted(on_slurm, "cpu-training")
     assert slurm.jobs("cachecliff-cpu-training") == {job_id: "COMPLETED"}
-    assert len(slurm.jobs("cachecliff-rule")) > 5
+    assert len(slurm.jobs("cachecliff-rule")) >= 3
     assert set(slurm("squeue", "-h", "--states=all", "-o", "%P %a").splitlines()) == {"cpu lab"}
 
 
 def test_the_l40s_config_fails_with_no_driver_and_reaches_a_verdict_on_the_test_driver(
-    slurm, on_slurm, start, on_driver, cli, tmp_path
+    slurm, config, on_slurm, start, on_driver, cli, tmp_path
 ):
     run = Run(tmp_path / "scratch", "local")
     shutil.copytree(on_slurm.root, run.root)
-    config = yaml.safe_load((HOME / "config" / "l40s.yaml").read_text()) | CLUSTER
+    config = merged(config, yaml.safe_load((HOME / "config" / "l40s.yaml").read_text()))
     job = config["residency"]["campaigns"]["l40s"]["job"]
     # So that a machine with a GPU has none for this job either.
     job["setup"] = ["export CUDA_VISIBLE_DEVICES="]
     said = start.workflow(run, config, "--profile", "slurm", "--", result("verdict")).finish(1)
     assert "no usable NVIDIA GPU" in said
-    sealing, *attempt = (entry for entry in ledger.read(run) if entry["subject"] == "l40s")
-    assert [(entry["state"], entry["seal"]) for entry in attempt] == [
-        (state, sealing["seal"]) for state in ("started", "submitted", "failed")
+    sealing, *attempt = (entry for entry in ledger.read(run) if entry.subject == "l40s")
+    assert [(entry.state, entry.seal) for entry in attempt] == [
+        (state, sealing.seal) for state in ("started", "submitted", "failed")
     ]
-    assert "gpu:l40s:1" in slurm("scontrol", "show", "job", attempt[-1]["job"])
+    assert "gpu:l40s:1" in slurm("scontrol", "show", "job", attempt[-1].job)
 
     assert cli("retry", "l40s", "--dir", run.root).code == 0
     job["setup"] = on_driver
     start.workflow(run, config, "--profile", "slurm", "--", result("verdict")).finish()
     verdict = json.loads((run.root / result("verdict")).read_text())
-    assert (verdict["evidence"], verdict["seal"]) == ("synthetic", sealing["seal"])
+    assert (verdict["evidence"], verdict["seal"]) == ("synthetic", sealing.seal)
     assert verdict["outcomes"]["ratio-published"] == "falsified"
     assert len(slurm.jobs("cachecliff-l40s")) == 2
+
+
+def test_results_equal_a_local_runs(on_slurm, study, cli, soak):
+    """Both ran on this machine, so the files with fitted floats are equal too."""
+    local = Run(study.root, "local")
+    ours, theirs = marks(on_slurm), marks(local)
+    assert ours == theirs or not soak
+    compared = {name: mark for name, mark in ours.items() if "machine" not in (mark, theirs[name])}
+    assert len(compared) >= 10 and {"exact", "tolerance"} == set(compared.values())
+    for name, mark in compared.items():
+        assert mark == theirs[name]
+        assert (on_slurm.results / name).read_bytes() == (local.results / name).read_bytes(), name
+    assert cli("verify", "--dir", on_slurm.root, "--name", "local").code == 0

@@ -1,5 +1,6 @@
 """Real runs of a small study: the replay alone, which needs no trace and measures nothing."""
 
+import json
 import os
 import re
 import shutil
@@ -10,14 +11,8 @@ import pytest
 
 from cachecliff.files import read_json
 from cachecliff.runner.home import HOME
+from small_configs import only
 
-REPLAY_ONLY = """
-headroom: null
-tiers: null
-residency:
-  campaigns: {cpu-training: null, cpu-held-out: null, l40s-dense: null, set-conflict: null, byte-true: null}
-  tests: {cpu: null, l40s-dense: null, set-conflict: null, byte-true: null}
-"""
 VERDICT = "results/local/residency/tests/l40s-reported/verdict.json"
 
 
@@ -32,7 +27,7 @@ def finished(tmp_path_factory):
     """Made by plain Snakemake, so every test below also shows that `cachecliff run` takes over from it."""
     root = tmp_path_factory.mktemp("replay")
     (root / "config").mkdir()
-    (root / "config" / "config.yaml").write_text(REPLAY_ONLY)
+    (root / "config" / "config.yaml").write_text(json.dumps(only("l40s-reported")))
     (root / "resources").mkdir()
     shutil.copy(HOME / "resources" / "anchors.csv", root / "resources")
     command = [sys.executable, "-m", "snakemake", "--snakefile", HOME / "Snakefile", "--cores", "2"]
@@ -72,6 +67,9 @@ def test_changed_anchors_stop_the_run_until_an_amendment(cli, root):
     anchors.write_text(anchors.read_text().replace("0.25,0.5", "0.25,0.7"))
     os.utime(anchors, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
 
+    staged = contents(root, "work/local/results")
+    assert re.search(r"^fit +1$", cli("run", "--dir", root, "--dry-run").out, re.M)
+    assert contents(root, "work/local/results") == staged
     stopped = cli("run", "--dir", root)
     assert (stopped.code, "cachecliff amend l40s-reported" in stopped.err) == (1, True)
     assert contents(root, "results", "receipts") == before
@@ -114,6 +112,8 @@ def test_an_edited_result_is_caught_rather_than_blessed(cli, root):
 
 def test_arguments_that_snakemake_refuses_are_bad_input(cli, root):
     assert cli("run", "--dir", root, "--", "--bogus").code == 2
+    refused = cli("run", "--dir", root, "--", "nosuchrule")
+    assert (refused.code, "no rule for a target" in refused.err) == (2, True)
 
 
 def test_a_config_under_another_suffix_is_not_passed_over(cli, root):

@@ -1,5 +1,6 @@
 """The default study as a user runs it, and the committed run that it must agree with."""
 
+import json
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
 from cachecliff.runner.compare import compare
 from cachecliff.runner.home import HOME
+from small_configs import only
 
 PUBLISHED = Run(HOME, "published")
 
@@ -79,8 +81,8 @@ def test_every_claim_has_a_class_and_a_source(study):
 
 
 def test_the_published_run_holds_a_real_sealed_cpu_test():
-    entries = [entry for entry in ledger.read(PUBLISHED) if entry["subject"] == "cpu"]
-    assert [entry["kind"] for entry in entries if entry["kind"] != "attempt"] == [
+    entries = [entry for entry in ledger.read(PUBLISHED) if entry.subject == "cpu"]
+    assert [entry.kind for entry in entries if entry.kind != "attempt"] == [
         "seal",
         "measurement",
         "verdict",
@@ -130,7 +132,7 @@ def test_snakemakes_own_report_holds_the_figures(cli, study, tmp_path):
 
 def test_a_missing_source_is_not_run_until_it_is_supplied(real_file, tmp_path):
     (tmp_path / "config").mkdir()
-    (tmp_path / "config" / "config.yaml").write_text("download: false\nresidency: null\ntiers: null\n")
+    (tmp_path / "config" / "config.yaml").write_text(json.dumps(only("mooncake", "example", download=False)))
     (mirror := tmp_path / "mirror").mkdir()
     environment = os.environ | {"CACHECLIFF_MIRROR": str(mirror), "CACHECLIFF_CACHE": str(tmp_path / "cache")}
 
@@ -154,16 +156,3 @@ def test_a_missing_source_is_not_run_until_it_is_supplied(real_file, tmp_path):
 
     shutil.copy(real_file("mooncake/conversation_trace.jsonl"), mirror)
     assert (run().returncode, status()) == (0, "reproduced")
-
-
-def test_a_log_replaced_by_an_older_file_is_read_again(cli, tmp_path):
-    traces = "{mooncake: null, wildchat: null, weka: null, mine: {logs: [log.jsonl]}}"
-    (config := tmp_path / "mine.yaml").write_text(
-        f"residency: null\ntiers: null\nheadroom: {{traces: {traces}}}\n"
-    )
-    lines = (HOME / "resources" / "examples" / "chat.jsonl").read_text().splitlines(keepends=True)
-    for requests in (300, 100):
-        (tmp_path / "log.jsonl").write_text("".join(lines[:requests]))
-        os.utime(tmp_path / "log.jsonl", (1e9, 1e9))
-        printed = " ".join(cli("run", "--dir", tmp_path, "--config", config).out.split())
-        assert f"over {requests} requests" in printed
