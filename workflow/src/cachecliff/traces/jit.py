@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+_Arrays = TypeVar("_Arrays")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Counting references to arrays would cost a program of many small functions most of its time.
@@ -30,6 +32,20 @@ def program(function: _Function) -> _Function:
     return cast(_Function, _Kernel(function, parts))
 
 
+def by_reference(arrays: _Arrays) -> _Arrays:
+    """In a `program`: a named tuple of arrays, in a form that costs nothing to pass to its parts."""
+    return arrays
+
+
+def _register(parts: tuple[Callable[..., Any], ...]) -> None:
+    if parts:
+        from numba.extending import register_jitable
+
+        import_module("cachecliff.traces.references")
+        for one in parts:
+            register_jitable(**_BARE)(one)
+
+
 class _Kernel:
     """Imports numba at the first call, by when another thread is already hashing the log."""
 
@@ -49,18 +65,15 @@ class _Kernel:
         from numba import njit
         from numba.core.caching import FunctionCache
         from numba.core.runtime import rtsys
-        from numba.extending import register_jitable
 
-        for one in self._parts:
-            register_jitable(**_BARE)(one)
-        files = sorted({one.__code__.co_filename for one in self._parts})
+        parts, files = self._parts, sorted({one.__code__.co_filename for one in self._parts})
 
         class LoadWithoutCompiler(FunctionCache):  # type: ignore[misc]
             """Cached code needs only numba's runtime. The compiler, which imports SciPy, starts on a miss."""
 
             def load_overload(self, signature: Any, context: Any) -> Any:
                 rtsys.initialize(context)
-                return self._load_overload(signature, context)
+                return self._load_overload(signature, context) or _register(parts)
 
         dispatcher = njit(cache=True, nogil=True, **(_BARE if self._parts else {}))(self._function)
         # The names are numba's own. A release without them only starts half a second later.

@@ -13,7 +13,7 @@ from cachecliff.serving.simulation.routing import route
 from cachecliff.serving.simulation.scheduler import enqueue, schedule
 from cachecliff.serving.simulation.state import Memory, Record, Servers, Traffic
 from cachecliff.serving.simulation.tiers import copy_down
-from cachecliff.traces.jit import part, program
+from cachecliff.traces.jit import by_reference, part, program
 
 NEXT_OPENER = -1
 """An arrival of whichever request is next. Subject 2r is request r's arrival, and 2r + 1 its queueing."""
@@ -36,19 +36,19 @@ def _sample(memory: Memory, servers: Servers, traffic: Traffic, now_s: float) ->
     fleet.events += 1
     if fleet.events % fleet.sample_every:
         return
-    row = fleet.sample_count
+    row = fleet.sample_count * (4 + len(memory.depths))
     fleet.sample_count += 1
-    samples[row, 0] = now_s
+    samples[row] = now_s
     for index in range(len(servers.engines)):
         engine = servers.engines[index]
-        samples[row, 1] += engine.waiting + engine.loading
-        samples[row, 2] += engine.running
-        samples[row, 3] += memory.caches[index].capacity - free_bytes(memory, engine)
+        samples[row + 1] += engine.waiting + engine.loading
+        samples[row + 2] += engine.running
+        samples[row + 3] += memory.caches[index].capacity - free_bytes(memory, engine)
     depth = 0
     for index in range(len(memory.caches)):
         if depth + 1 < len(memory.depths) and index == memory.depths[depth + 1].first_cache:
             depth += 1
-        samples[row, 4 + depth] += memory.caches[index].capacity - memory.caches[index].empty
+        samples[row + 4 + depth] += memory.caches[index].capacity - memory.caches[index].empty
 
 
 @part
@@ -56,10 +56,10 @@ def _retire(memory: Memory, servers: Servers, traffic: Traffic, engine: Record, 
     """Free the requests whose last step has ended."""
     kept, count = 0, engine.running
     for place in range(count):
-        index = servers.running[engine.index, place]
+        index = servers.running[engine.first_place + place]
         request = servers.requests[index]
         if not request.finish_s <= now_s:
-            servers.running[engine.index, kept] = index
+            servers.running[engine.first_place + kept] = index
             kept += 1
             continue
         request.stored_blocks = 0
@@ -137,10 +137,10 @@ def _take_step(servers: Servers, fleet: Record, engine: Record, now_s: float) ->
     engine.busy_until_s = max(start_s + took_s, engine.fence_s)
     engine.wake_s = start_s if fleet.lookahead else engine.busy_until_s
     if len(servers.steps):
-        row = fleet.step_count
-        servers.steps[row, 0], servers.steps[row, 1], servers.steps[row, 2] = engine.index, start_s, took_s
+        row = fleet.step_count * (3 + len(sums))
+        servers.steps[row], servers.steps[row + 1], servers.steps[row + 2] = engine.index, start_s, took_s
         for index in range(len(sums)):
-            servers.steps[row, 3 + index] = sums[index]
+            servers.steps[row + 3 + index] = sums[index]
     fleet.step_count += 1
 
 
@@ -149,7 +149,7 @@ def _note_tokens(memory: Memory, servers: Servers, traffic: Traffic, engine: Rec
     """Now that the step's end is known, so is the time of each first and last token in it."""
     fleet, end_s = memory.fleet[0], engine.busy_until_s
     for place in range(engine.running):
-        request = servers.requests[servers.running[engine.index, place]]
+        request = servers.requests[servers.running[engine.first_place + place]]
         if isnan(request.first_token_s):
             copy_down(memory, engine, request, now_s, end_s)
             paid = max(request.owed_tokens - (request.prompt - request.computed), 0)
@@ -174,7 +174,7 @@ def _count_quiet_steps(memory: Memory, servers: Servers, engine: Record) -> None
         return
     steps, engine.quiet_near = 1 << 30, 0
     for place in range(engine.running):
-        request = servers.requests[servers.running[engine.index, place]]
+        request = servers.requests[servers.running[engine.first_place + place]]
         steps = min(steps, min(request.quiet_until + 0, request.final - 2) - request.computed)
         if request.computed < fleet.clip_tokens:
             steps = min(steps, fleet.clip_tokens - request.computed)
@@ -188,7 +188,7 @@ def _count_quiet_steps(memory: Memory, servers: Servers, engine: Record) -> None
 def _turn(memory: Memory, servers: Servers, traffic: Traffic, engine: Record, now_s: float) -> None:
     if engine.skipped_steps:
         for place in range(engine.running):
-            request = servers.requests[servers.running[engine.index, place]]
+            request = servers.requests[servers.running[engine.first_place + place]]
             request.computed += engine.skipped_steps
             request.length += engine.skipped_steps
         engine.skipped_steps = 0
@@ -212,8 +212,9 @@ def _turn(memory: Memory, servers: Servers, traffic: Traffic, engine: Record, no
 
 
 @program
-def advance(memory: Memory, servers: Servers, traffic: Traffic, most_steps: int, most_events: int) -> int:
+def advance(memory_: Memory, servers_: Servers, traffic_: Traffic, most_steps: int, most_events: int) -> int:
     """Run until the end, or pause at either limit. All state is in the arrays, so it can be called again."""
+    memory, servers, traffic = by_reference(memory_), by_reference(servers_), by_reference(traffic_)
     fleet = memory.fleet[0]
     for _ in range(most_events):
         if fleet.misses > fleet.allowed_misses:

@@ -11,12 +11,14 @@ from cachecliff.serving.simulation.deployment import Deployment
 from cachecliff.serving.simulation.layout import Layout
 from cachecliff.serving.simulation.state import Memory, Servers, Traffic
 from cachecliff.serving.simulation.workload import Floats, Workload
+from cachecliff.serving.step_time import SUMS
 from cachecliff.traces.ragged import Ints
 
 # A backlog grows if the median wait rises through the run, by this share of the time that passes, and ends
 # this many times above the time that a request needs once it is admitted.
 OVERLOAD_SLOPE = 0.01
 OVERLOAD_WAITS = 5
+STEP_COLUMNS = 3 + len(SUMS)
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,6 @@ def run_of(
         stopped_early=stopped_early,
         hit_tokens=tuple(memory.depths["hit_tokens"].tolist()),
         step_count=int(fleet["step_count"]),
-        steps=servers.steps[: fleet["step_count"]],
-        samples=traffic.samples[: fleet["sample_count"]],
+        steps=servers.steps.reshape(-1, STEP_COLUMNS)[: fleet["step_count"]],
+        samples=traffic.samples.reshape(-1, 4 + len(layout.depths))[: fleet["sample_count"]],
     )

@@ -10,10 +10,10 @@ from cachecliff.errors import InputError
 from cachecliff.serving.simulation import clock, routing, state
 from cachecliff.serving.simulation.deployment import Deployment
 from cachecliff.serving.simulation.layout import Layout, layout_of
-from cachecliff.serving.simulation.result import Run, run_of
+from cachecliff.serving.simulation.result import STEP_COLUMNS, Run, run_of
 from cachecliff.serving.simulation.state import Memory, Records, Servers, Traffic
 from cachecliff.serving.simulation.workload import Workload
-from cachecliff.serving.step_time import SUMS, step_time_of
+from cachecliff.serving.step_time import step_time_of
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.trace import BlockIds, Trace
 
@@ -103,7 +103,7 @@ def _traffic(workload: Workload, engines: int, depths: int) -> Traffic:
     arrivals["subject"][1 : len(first_s) + 1] = clock.NEXT_OPENER
     arrivals["time_s"][1 : len(first_s) + 1] = first_s
     wakes = np.zeros(workload.requests + engines + 2, state.EVENT)
-    return Traffic(openers, starts_s, arrivals, wakes, np.zeros((SAMPLES + 1, 4 + depths)))
+    return Traffic(openers, starts_s, arrivals, wakes, np.zeros((SAMPLES + 1) * (4 + depths)))
 
 
 def _routing(deployment: Deployment, workload: Workload, engines: int, requests: Records) -> int:
@@ -156,10 +156,11 @@ def prepare(
     for name, value in settings.items():
         fleet[name] = value
     engines["index"], engines["wake_s"] = np.arange(count), math.inf
+    engines["first_place"] = engines["index"] * max_seqs
     times = (
         np.array(one, np.float64) for one in (step.table(deployment.max_num_batched_tokens), step.per_sum)
     )
-    running, no_steps = np.zeros((count, max_seqs), np.int32), np.zeros((0, 3 + len(SUMS)))
+    running, no_steps = np.zeros(count * max_seqs, np.int32), np.zeros(0)
     servers = Servers(requests, engines, running, next(times), next(times), no_steps)
     return (
         _memory(fleet, layout, count, requests, ids),
@@ -188,10 +189,10 @@ def simulate(
     while status == clock.PAUSED:
         most_steps = int(fleet["step_count"]) + SLICE_STEPS
         if record_steps:
-            if fleet["step_count"] == len(servers.steps):
-                more = np.zeros((len(servers.steps) + 16_384, servers.steps.shape[1]))
+            if fleet["step_count"] * STEP_COLUMNS == len(servers.steps):
+                more = np.zeros(len(servers.steps) + 16_384 * STEP_COLUMNS)
                 servers = servers._replace(steps=np.concatenate((servers.steps, more)))
-            most_steps = len(servers.steps)
+            most_steps = len(servers.steps) // STEP_COLUMNS
         status = clock.advance(memory, servers, traffic, most_steps, SLICE_EVENTS)
         if progress:
             progress(int(fleet["arrived"]), workload.requests)

@@ -48,7 +48,7 @@ def _compute(engine: Record, request: Record, tokens: int, clip: int) -> None:
 @part
 def _preempt_last(memory: Memory, servers: Servers, engine: Record, now_s: float) -> None:
     engine.running -= 1
-    index = servers.running[engine.index, engine.running]
+    index = servers.running[engine.first_place + engine.running]
     request = servers.requests[index]
     release(memory, engine, request, now_s)
     engine.preempted = 1
@@ -81,7 +81,7 @@ def _reserved_bytes(memory: Memory, servers: Servers, engine: Record) -> int:
         reserved += _still_needed(memory, servers.requests[index])
         index = servers.requests[index].behind
     for place in range(engine.running):
-        request = servers.requests[servers.running[engine.index, place]]
+        request = servers.requests[servers.running[engine.first_place + place]]
         if request.computed < request.length - 1:
             reserved += _still_needed(memory, request)
     return reserved
@@ -141,9 +141,9 @@ def schedule(memory: Memory, servers: Servers, engine: Record, now_s: float) -> 
             index = _next_admitted(memory, servers, engine, now_s)
             if index < 0:
                 return
-            servers.running[engine.index, place] = index
+            servers.running[engine.first_place + place] = index
             engine.running += 1
-        request = servers.requests[servers.running[engine.index, place]]
+        request = servers.requests[servers.running[engine.first_place + place]]
         place += 1
         if request.length == request.final:
             continue

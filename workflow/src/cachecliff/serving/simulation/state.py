@@ -36,7 +36,7 @@ SLOT = _record("key bytes", "used_s ready_s busy_until_s", "cache lane users old
 """A block that can be looked up. Slot `c` is the sentinel of cache `c`'s list, and 0 also means none."""
 HOLD = _record(small="slot block earlier")
 ENGINE = _record(
-    "index running waiting first_waiting last_waiting loading first_loading last_loading finishing "
+    "index first_place running waiting first_waiting last_waiting loading first_loading last_loading finishing "
     "outstanding owed_tokens held_tokens quiet_steps skipped_steps quiet_near "
     "budget marks preempted prefills prefill_tokens prefill_context decodes decode_context "
     "near_prefill_context near_decode_context",
@@ -69,6 +69,7 @@ class Servers(NamedTuple):
     requests: Records
     engines: Records
     running: NDArray[np.int32]
+    """Each engine's running requests in order of admission, from its `first_place` on."""
     by_tokens_s: NDArray[np.float64]
     per_sum_s: NDArray[np.float64]
     steps: NDArray[np.float64]
