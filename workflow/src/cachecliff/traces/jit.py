@@ -10,7 +10,7 @@ _Arrays = TypeVar("_Arrays")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Counting references to arrays would cost a program of many small functions most of its time.
-_BARE = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_BARE = {"_nrt": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "no_rewrites": True}
 _PARTS: list[Callable[..., Any]] = []
 
 
@@ -75,7 +75,7 @@ class _Kernel:
                 rtsys.initialize(context)
                 return self._load_overload(signature, context) or _register(parts)
 
-        dispatcher = njit(cache=True, nogil=True, **(_BARE if self._parts else {}))(self._function)
+        dispatcher = njit(cache=True, **(_BARE if parts else {"nogil": True}))(self._function)
         # The names are numba's own. A release without them only starts half a second later.
         if hasattr(FunctionCache, "_load_overload"):
             dispatcher._cache = LoadWithoutCompiler(self._function)

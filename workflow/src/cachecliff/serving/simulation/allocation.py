@@ -63,7 +63,7 @@ def adopt_prefix(memory: Memory, engine: Record, request: Record, reserved: int,
                 unlist(memory, at)
             hold(memory, request, at, block)
             request.loaded_s = max(request.loaded_s, memory.slots[at].ready_s)
-            if lane == 0 and not request.preemptions:
+            if lane == 0 and request.counted and not request.preemptions:
                 memory.depths[depth].hit_tokens += size
     request.computed, request.cached_blocks = hit * size, hit
     request.junction = full if full > hit else 0

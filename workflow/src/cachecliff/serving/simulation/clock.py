@@ -90,7 +90,7 @@ def _arrive(memory: Memory, servers: Servers, traffic: Traffic, now_s: float) ->
             request.refusal = PAST_CONTEXT
         elif peak_bytes(memory, 0, request.final - 1) > memory.caches[0].capacity:
             request.refusal = NO_ROOM
-            fleet.misses += fleet.ttft_bound_s < inf
+            fleet.misses += request.counted * (fleet.ttft_bound_s < inf)
         if request.refusal:
             _send_next(memory, servers, traffic, request, now_s)
             return
@@ -157,7 +157,7 @@ def _note_tokens(memory: Memory, servers: Servers, traffic: Traffic, engine: Rec
             engine.owed_tokens -= paid
             if request.length > request.prompt:
                 request.first_token_s = end_s
-                fleet.misses += end_s - request.arrival_s > fleet.ttft_bound_s
+                fleet.misses += request.counted * (end_s - request.arrival_s > fleet.ttft_bound_s)
         if request.length == request.final and isnan(request.finish_s):
             request.finish_s = end_s
             engine.finishing += 1
@@ -179,7 +179,7 @@ def _count_quiet_steps(memory: Memory, servers: Servers, engine: Record) -> None
         if request.computed < fleet.clip_tokens:
             steps = min(steps, fleet.clip_tokens - request.computed)
             engine.quiet_near += 1
-        if steps <= 0:
+        if steps <= 0 or request.computed < request.length - 1:
             return
     engine.quiet_steps = steps
 

@@ -16,6 +16,13 @@ def first_needed(lane: Record, tokens: int, block_tokens: int) -> int:
 
 
 @part
+def _most_states(memory: Memory) -> int:
+    """The state that a request starts from, and one for each step under way."""
+    states: int = 2 + memory.fleet[0].lookahead
+    return states
+
+
+@part
 def footprint_bytes(memory: Memory, settled: int, tokens: int) -> int:
     """The HBM of a request that has computed `settled` tokens and is computing up to `tokens`."""
     size, total = memory.fleet[0].block_tokens, 0
@@ -23,7 +30,7 @@ def footprint_bytes(memory: Memory, settled: int, tokens: int) -> int:
         lane = memory.lanes[index]
         blocks = (tokens + size - 1) // size - first_needed(lane, settled, size)
         if lane.recurrent:
-            blocks = min(blocks, 2 if settled else 1)
+            blocks = min(blocks, _most_states(memory))
         total += blocks * lane.hbm_bytes
     return total
 
@@ -38,7 +45,7 @@ def peak_bytes(memory: Memory, cached: int, tokens: int) -> int:
         blocks = (tokens + size - 1) // size - first_needed(lane, cached, size)
         if lane.reach_tokens:
             blocks = min(
-                blocks, 2 if lane.recurrent else (lane.reach_tokens + in_flight + size - 1) // size + 1
+                blocks, _most_states(memory) if lane.recurrent else (lane.reach_tokens + in_flight + size - 1) // size + 1
             )
         total += blocks * lane.hbm_bytes
     return total

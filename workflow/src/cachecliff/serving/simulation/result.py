@@ -40,7 +40,7 @@ class Latency:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """The arrays have one value a request, in order of arrival. Times are NaN for one that was not served."""
+    """The arrays have one value a counted request, in order of arrival. Times are NaN for one that was not served."""
 
     deployment: Deployment
     workload: Workload
@@ -115,7 +115,7 @@ class Run:
     @property
     def duration_s(self) -> float:
         """From the first arrival to the last finish."""
-        return float(self.finish_s[self.served].max(initial=0.0))
+        return float(self.finish_s[self.served].max() - self.arrival_s[0]) if self.served.any() else 0.0
 
     @property
     def output_tokens_per_s(self) -> float:
@@ -147,6 +147,7 @@ def run_of(
 ) -> Run:
     requests, fleet = servers.requests, memory.fleet[0]
     source = np.argsort(requests["order"], kind="stable")[len(requests) - fleet["arrived"] :]
+    source = source[source >= workload.warmup]
     refusals = requests["refusal"][source]
 
     def whole(name: str) -> Ints:

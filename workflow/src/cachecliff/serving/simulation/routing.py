@@ -29,11 +29,11 @@ def route(memory: Memory, engines: Records, request: Record, now_s: float) -> No
         engine = engines[turn % len(engines)]
         cost, missed = float(engine.outstanding), 0
         if fleet.routing == KV_AWARE:
-            cost = engine.owed_tokens + HELD_WEIGHT * engine.held_tokens
+            cost = engine.owed_tokens + fleet.held_weight * engine.held_tokens
             if cost >= least:
                 continue
             hit, _, near = longest_hit(memory, engine, request, now_s)
             missed = request.prompt - hit * fleet.block_tokens
-            cost += MISSED_WEIGHT * missed + LOADED_WEIGHT * (hit - near) * fleet.block_tokens
+            cost += fleet.missed_weight * missed + fleet.loaded_weight * (hit - near) * fleet.block_tokens
         if cost < least:
             least, request.engine, request.owed_tokens = cost, engine.index, missed

@@ -49,6 +49,7 @@ def _requests(workload: Workload, block_tokens: int, split: int) -> tuple[Record
     requests["think_s"], requests["order"] = think_s, -1
     requests["admitted_s"] = requests["first_token_s"] = requests["finish_s"] = np.nan
     flat = requests.reshape(-1)
+    flat["counted"][workload.warmup :] = True
     names = workload.repeat * trace.block_count * split
     flat["first_private"] = names + offsets_of(flat["final"] // block_tokens + 1)[:-1]
     return flat, ids
@@ -150,6 +151,9 @@ def prepare(
         "request_delay_s": step.request_delay_s,
         "token_delay_s": step.prompt_token_delay_s,
         "ttft_bound_s": ttft_bound_s,
+        "missed_weight": routing.MISSED_WEIGHT,
+        "loaded_weight": routing.LOADED_WEIGHT,
+        "held_weight": routing.HELD_WEIGHT,
         "link_bytes_per_s": layout.link_bytes_per_s,
     }
     fleet, engines = np.zeros(1, state.FLEET), np.zeros(count, state.ENGINE)

@@ -24,7 +24,7 @@ FLEET = _record(
     "routing closed allowed_misses sample_every "
     # Progress.
     "started arrived events misses step_count sample_count free_slot slot_count free_hold hold_count",
-    "ttl_s request_delay_s token_delay_s ttft_bound_s link_bytes_per_s",
+    "ttl_s request_delay_s token_delay_s ttft_bound_s link_bytes_per_s missed_weight loaded_weight held_weight",
 )
 LANE = _record("hbm_bytes tier_bytes link_bytes reach_tokens recurrent")
 """The bytes are of one block. `reach_tokens` is how far back the layers look, and 0 if to the start."""
@@ -45,7 +45,7 @@ ENGINE = _record(
 REQUEST = _record(
     "first_id id_shift first_private held_bytes loose_bytes",
     "think_s arrival_s admitted_s loaded_s first_token_s finish_s",
-    "prompt final named_tokens storable_tokens next_turn engine order refusal cached_tokens preemptions "
+    "prompt final named_tokens storable_tokens next_turn engine order counted refusal cached_tokens preemptions "
     "length computed last_chunk quiet_until cached_blocks stored_blocks junction owed_tokens "
     "full_holds sparse_holds behind",
 )

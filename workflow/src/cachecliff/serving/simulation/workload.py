@@ -33,6 +33,8 @@ class Workload:
     repeat: int = 1
     """Copies of the log that share no blocks, one after another."""
     ties: str = "spread"
+    warmup: int = 0
+    """The first requests, which fill the caches and are left out of the answer."""
     _affinities: dict[int, Ints] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -45,6 +47,8 @@ class Workload:
             raise InputError(
                 "--repeat needs --sessions or --concurrency. For the log's times, use --rate-scale."
             )
+        if not 0 <= self.warmup < self.requests:
+            raise InputError(f"a --warmup of {self.warmup:,} must leave some of {self.requests:,} requests to count.")
         if self.requests > MAX_REQUESTS:
             raise InputError(f"{self.requests:,} requests are too many. Simulate at most {MAX_REQUESTS:,}.")
 
@@ -129,6 +133,7 @@ def workload_of(
     ties: str = "spread",
     output_tokens: int | None = None,
     repeat: int = 1,
+    warmup: int = 0,
 ) -> Workload:
     """`output_tokens` gives every reply that length. A reply has at least one token."""
     loads = {"--rate-scale": rate_scale, "--concurrency": concurrency, "--sessions": sessions}
@@ -161,4 +166,4 @@ def workload_of(
         outputs = np.maximum(trace.output_tokens, 1)
     times_s = trace.spread_times_s if ties == "spread" and sessions is None else trace.times_s
     scale = 1.0 if rate_scale is None else rate_scale
-    return Workload(trace, outputs, times_s, scale, concurrency, sessions, repeat, ties)
+    return Workload(trace, outputs, times_s, scale, concurrency, sessions, repeat, ties, warmup)
