@@ -45,7 +45,9 @@ def random_trace(rng, size, requests=40, gap_s=0.05, most_outputs=40):
 
 def random_step(rng):
     delays = rng.random(2) * (0.02, 0.001) * rng.integers(2)
-    return StepTime(lambda tokens: 0.003 + 1e-4 * tokens**0.8, rng.random(9) * 1e-5, int(rng.choice([0, 20])), *delays)
+    return StepTime(
+        lambda tokens: 0.003 + 1e-4 * tokens**0.8, rng.random(9) * 1e-5, int(rng.choice([0, 20])), *delays
+    )
 
 
 def tier(text):

@@ -1,19 +1,15 @@
-import json
 import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulation import twin
-from simulation.cases import REPLAY, TEN_MS, random_step, random_trace, tier, trace_of, with_tiers
 
-from cachecliff import headroom, read_trace
-from cachecliff.reuse import arrange
-from cachecliff.serving.server import build_server
-from cachecliff.serving.simulation import Deployment, clock, generated, simulate, workload_of
+from cachecliff import headroom
+from cachecliff.serving.simulation import Deployment, clock, simulate, workload_of
 from cachecliff.serving.simulation.layout import Depth, Lane, Layout
 from cachecliff.serving.simulation.run import prepare
-from cachecliff.serving.step_time import read_step_time
+from simulation import twin
+from simulation.cases import TEN_MS, random_step, random_trace
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -33,7 +29,9 @@ def test_equals_the_plain_twin(seed):
     )
     run, plain = simulate(deployment, workload), twin.simulate(deployment, workload)
     for name in ("replica", "cached_tokens", "preemptions", "arrival_s", "first_token_s", "finish_s"):
-        np.testing.assert_allclose(getattr(run, name), [getattr(one, name) for one in plain], 0, 1e-9, err_msg=name)
+        np.testing.assert_allclose(
+            getattr(run, name), [getattr(one, name) for one in plain], 0, 1e-9, err_msg=name
+        )
     assert run.rejected == sum(one.replica < 0 for one in plain)
 
 
@@ -72,7 +70,10 @@ def test_blocks_are_conserved_and_every_request_ends(seed):
     sparse = (Lane(5, 4, 2, int(rng.integers(1, 12))), Lane(7, 7, 3, 1, True))
     lanes = (Lane(3, 2, 1), *(lane for lane in sparse if rng.random() < 0.4))
     block = sum(lane.hbm_bytes for lane in lanes)
-    tiers = [Depth("tier", int(rng.integers(1, 200)), rng.choice([30, 3e3]), 0.01, rng.random() < 0.5) for _ in "ab"]
+    tiers = [
+        Depth("tier", int(rng.integers(1, 200)), rng.choice([30, 3e3]), 0.01, rng.random() < 0.5)
+        for _ in "ab"
+    ]
     depths = (Depth("hbm", block * int(rng.integers(8, 30))), *tiers[: rng.integers(3)])
     memory, servers, traffic = prepare(deployment, workload, Layout(size, lanes, depths, 2e3), math.inf, 0)
     for _ in range(2000):
@@ -83,7 +84,9 @@ def test_blocks_are_conserved_and_every_request_ends(seed):
     requests = servers.requests
     assert (np.isfinite(requests["finish_s"]) == (requests["refusal"] == 0)).all()
     assert not requests["held_bytes"].any() and not requests["loose_bytes"].any()
-    assert not any(servers.engines[name].any() for name in ("outstanding", "owed_tokens", "held_tokens", "running"))
+    assert not any(
+        servers.engines[name].any() for name in ("outstanding", "owed_tokens", "held_tokens", "running")
+    )
     assert memory.depths["hit_tokens"].sum() == requests["cached_tokens"].sum()
 
 

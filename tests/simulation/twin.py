@@ -158,8 +158,12 @@ def simulate(deployment, workload):
     """The requests in order of arrival. It knows round-robin and least-load, open loads and `concurrency`."""
     trace, step, size = workload.trace, deployment.step_time, workload.trace.block_tokens
     requests = [
-        Request(index, trace.blocks[trace.offsets[index] : trace.offsets[index + 1]].tolist(), prompt, outputs)
-        for index, (prompt, outputs) in enumerate(zip(trace.prompt_tokens, workload.output_tokens, strict=True))
+        Request(
+            index, trace.blocks[trace.offsets[index] : trace.offsets[index + 1]].tolist(), prompt, outputs
+        )
+        for index, (prompt, outputs) in enumerate(
+            zip(trace.prompt_tokens, workload.output_tokens, strict=True)
+        )
     ]
     engines = [Engine(deployment, size) for _ in range(deployment.replicas)]
     unsent = deque(requests)
@@ -189,5 +193,7 @@ def simulate(deployment, workload):
                 order.sort(key=lambda replica: len(engines[replica].outstanding))
             request.replica = order[0]
             engines[request.replica].outstanding.add(request)
-            events.append((now_s + step.request_delay_s + step.prompt_token_delay_s * request.prompt, request.index))
+            events.append(
+                (now_s + step.request_delay_s + step.prompt_token_delay_s * request.prompt, request.index)
+            )
     return requests

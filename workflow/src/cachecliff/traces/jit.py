@@ -1,5 +1,6 @@
 """How the hot loops are compiled. Starting numba is most of a short run, so little of it is started."""
 
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
@@ -11,6 +12,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Counting references to arrays would cost a program of many small functions most of its time.
 _BARE = {"_nrt": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "no_rewrites": True}
+_REFERENCES = Path(__file__).with_name("references.py")
 _PARTS: list[Callable[..., Any]] = []
 
 
@@ -41,6 +43,8 @@ def _register(parts: tuple[Callable[..., Any], ...]) -> None:
     if parts:
         from numba.extending import register_jitable
 
+        if sys.stderr.isatty():
+            print("Compiling, which takes some 15 seconds and happens only once.", file=sys.stderr)
         import_module("cachecliff.traces.references")
         for one in parts:
             register_jitable(**_BARE)(one)
@@ -66,21 +70,25 @@ class _Kernel:
         from numba.core.caching import FunctionCache
         from numba.core.runtime import rtsys
 
-        parts, files = self._parts, sorted({one.__code__.co_filename for one in self._parts})
+        parts, files = self._parts, sorted({Path(one.__code__.co_filename) for one in self._parts})
 
         class LoadWithoutCompiler(FunctionCache):  # type: ignore[misc]
             """Cached code needs only numba's runtime. The compiler, which imports SciPy, starts on a miss."""
 
             def load_overload(self, signature: Any, context: Any) -> Any:
                 rtsys.initialize(context)
-                return self._load_overload(signature, context) or _register(parts)
+                if (loaded := self._load_overload(signature, context)) is None:
+                    _register(parts)
+                return loaded
 
         dispatcher = njit(cache=True, **(_BARE if parts else {"nogil": True}))(self._function)
         # The names are numba's own. A release without them only starts half a second later.
         if hasattr(FunctionCache, "_load_overload"):
             dispatcher._cache = LoadWithoutCompiler(self._function)
+        else:
+            _register(parts)
         if files:
             # Left to itself, numba notices a change only in the program's own file.
             index = dispatcher._cache._cache_file
-            index._source_stamp = (index._source_stamp, [Path(file).read_bytes() for file in files])
+            index._source_stamp = (index._source_stamp, [file.read_bytes() for file in (*files, _REFERENCES)])
         return dispatcher

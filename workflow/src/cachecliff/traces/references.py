@@ -54,8 +54,12 @@ def _field(context: Any, builder: Any, reference: Reference, words: Any, name: s
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    items = builder.inttoptr(builder.load(values[0]), context.get_data_type(signature.args[0].target.dtype).as_pointer())
-    return builder.gep(items, [context.cast(builder, values[1], signature.args[1], types.int64)], inbounds=True)
+    items = builder.inttoptr(
+        builder.load(values[0]), context.get_data_type(signature.args[0].target.dtype).as_pointer()
+    )
+    return builder.gep(
+        items, [context.cast(builder, values[1], signature.args[1], types.int64)], inbounds=True
+    )
 
 
 def _get(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -79,7 +83,9 @@ def _if_reference(kind: Any, result: Any) -> Any:
 
 type_callable(by_reference)(lambda _: lambda arrays: Reference(arrays))
 type_callable(len)(lambda _: lambda array: _if_reference(array, types.int64))
-type_callable(operator.getitem)(lambda _: lambda array, at: array.target.dtype if isinstance(array, Reference) else None)
+type_callable(operator.getitem)(
+    lambda _: lambda array, at: array.target.dtype if isinstance(array, Reference) else None
+)
 type_callable(operator.setitem)(lambda _: lambda array, at, item: _if_reference(array, types.none))
 lower_builtin(by_reference, types.BaseNamedTuple)(_refer)
 lower_getattr_generic(Reference)(_field)

@@ -45,7 +45,10 @@ def peak_bytes(memory: Memory, cached: int, tokens: int) -> int:
         blocks = (tokens + size - 1) // size - first_needed(lane, cached, size)
         if lane.reach_tokens:
             blocks = min(
-                blocks, _most_states(memory) if lane.recurrent else (lane.reach_tokens + in_flight + size - 1) // size + 1
+                blocks,
+                _most_states(memory)
+                if lane.recurrent
+                else (lane.reach_tokens + in_flight + size - 1) // size + 1,
             )
         total += blocks * lane.hbm_bytes
     return total

@@ -90,7 +90,14 @@ def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids
     fleet["slot_count"], fleet["hold_count"] = len(caches), 1
     buckets = np.zeros(2 << min(count, total).bit_length(), np.int32)
     return Memory(
-        fleet, lanes, depths, caches, slots, buckets, np.zeros(held, state.HOLD), np.require(ids, None, "CW")
+        fleet,
+        lanes,
+        depths,
+        caches,
+        slots,
+        buckets,
+        np.zeros(held, state.HOLD),
+        np.require(ids, None, ["C", "W"]),
     )
 
 

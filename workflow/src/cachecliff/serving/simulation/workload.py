@@ -48,7 +48,9 @@ class Workload:
                 "--repeat needs --sessions or --concurrency. For the log's times, use --rate-scale."
             )
         if not 0 <= self.warmup < self.requests:
-            raise InputError(f"a --warmup of {self.warmup:,} must leave some of {self.requests:,} requests to count.")
+            raise InputError(
+                f"a --warmup of {self.warmup:,} must leave some of {self.requests:,} requests to count."
+            )
         if self.requests > MAX_REQUESTS:
             raise InputError(f"{self.requests:,} requests are too many. Simulate at most {MAX_REQUESTS:,}.")
 
@@ -93,7 +95,7 @@ class Workload:
         openers, following, think_s = self.turns
         clients = min(self.clients, len(openers) * self.repeat)
         over_s = think_s.sum() / max(np.sum(following >= 0), 1) if self.ties == "spread" else 0.0
-        return np.arange(clients) * (float(over_s) / clients)
+        return np.arange(clients, dtype=np.float64) * (float(over_s) / clients)
 
     def scaled(self, factor: float) -> "Workload":
         """This many times the rate or the clients. The log is repeated if it has too few for them."""
