@@ -1,7 +1,9 @@
-"""Time `cachecliff headroom` beside its peers, print a Markdown table, and exit 1 if a target is missed.
+"""Time `headroom` beside its peers and `diagnose` beside `headroom`.
 
+Prints Markdown tables, and exits 1 if a target is missed.
 Needs the Mooncake trace (in the cache, in CACHECLIFF_MIRROR or by download), the `bench` dependency group, a C++
-compiler for kvcache-simulator, 2 GB of temporary disk and 4 GB of memory.
+compiler for kvcache-simulator, 2 GB of temporary disk and 4 GB of memory. With the argument `diagnose`, only that
+part runs, and it needs none of these.
 """
 
 import json
@@ -22,6 +24,9 @@ from cachecliff.reuse import flat_curve
 from cachecliff.runner import sources
 from cachecliff.runner.home import find_file
 from cachecliff.traces import read_trace
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from reuse import planted
 
 PROGRAMS = Path(sys.executable).parent
 GPU_BLOCKS = 128
@@ -99,21 +104,59 @@ def from_arrays(log, folder):
     return best(5, function, lambda: flat_curve(trace).hits_at(GPU_BLOCKS)), best(3, function, one_capacity)
 
 
-def main():
+def text_logs(scale):
+    """The same traffic, clean and with a fault in every request. Clean, `headroom` has least to tokenize."""
+    apps = {
+        "chat": [planted.clock(), planted.sliding_window],
+        "agent": [planted.session_id, planted.shuffled_tools, planted.cleared_results],
+        "few documents": [planted.clock("%H:%M")],
+    }
+    for name in ("clean", "faulty"):
+        rows = []
+        for style, faults in apps.items():
+            conversations = scale * (500 if style == "few documents" else 100)
+            rows += planted.traffic(style, faults * (name == "faulty"), conversations, app=style)
+        yield name, rows
+
+
+def diagnosis_targets(folder):
+    flags = ("--tokenizer", planted.write_tokenizer(folder / "tokenizer", 1500), "--json")
+    print("| Text log | Requests | Command | Wall | CPU | Peak memory |\n|---|---|---|---|---|---|")
+    for scale in (1, 10):
+        for name, rows in text_logs(scale):
+            log, requests = folder / "text.jsonl", len(rows)
+            with log.open("w") as file:
+                file.writelines(json.dumps(row) + "\n" for row in rows)
+            rows.clear()
+            plain, why = (
+                best(3 if scale == 1 else 1, program, "cachecliff", each, log, *flags)
+                for each in ("headroom", "diagnose")
+            )
+            if why.output["hit_tokens"] != plain.output["engine"]["gpu_hit_tokens"] or bool(
+                why.output["breaks"]
+            ) != (name == "faulty"):
+                sys.exit(f"diagnose is wrong on the {name} log.")
+            for command, cost in (("headroom", plain), ("diagnose", why)):
+                print(f"| {name} | {requests:,} | {command} | {cost} |")
+            yield (
+                f"Time of diagnose against headroom, {name}, {requests:,} requests",
+                why.wall_s / plain.wall_s,
+                "×",
+                "≤",
+                3,
+            )
+
+
+def headroom_targets(folder):
     pins = sources.read_pins(find_file("resources/sources.yaml"))["mooncake"]
     (mooncake,) = sources.supply("mooncake", pins, sources.mirror_folders([]), download=True, strict=True)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        # Neither tool is timed while it compiles, whether to machine code or to Python's bytecode.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
-        ours(mooncake), peer(mooncake)
-        once = best(5, ours, mooncake)
-        log = repeated(mooncake, 35, folder / "10m.jsonl")
-        small, simulator = best(5, ours, log), best(2, peer, log)
-        large = best(2, ours, repeated(mooncake, 350, folder / "100m.jsonl"))
-        # Last, because a child's peak memory is never reported below what its parent held at the fork.
-        curve, lru = from_arrays(log, folder)
+    ours(mooncake), peer(mooncake)
+    once = best(5, ours, mooncake)
+    log = repeated(mooncake, 35, folder / "10m.jsonl")
+    small, simulator = best(5, ours, log), best(2, peer, log)
+    large = best(2, ours, repeated(mooncake, 350, folder / "100m.jsonl"))
+    # Last, because a child's peak memory is never reported below what its parent held at the fork.
+    curve, lru = from_arrays(log, folder)
 
     flat, lookups = small.output["flat"], large.output["flat"]["lookups"]
     seen = simulator.output["metadata"]
@@ -124,7 +167,7 @@ def main():
     ):
         sys.exit("The tools did not count the same things.")
     print(
-        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, numba "
+        f"\n{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, numba "
         f"{version('numba')}\n"
     )
     print("| Tool | Work | Lookups | Wall | CPU | Peak memory |\n|---|---|---|---|---|---|")
@@ -143,15 +186,26 @@ def main():
         (f"libcachesim {version('libcachesim')}", "Binary ids → one LRU capacity", flat["lookups"], lru),
     ]:
         print(f"| {tool} | {work} | {count:,} | {cost} |")
-    print("\n| Measure | Result | Target | Met |\n|---|---|---|---|")
-    missed = False
-    for measure, value, unit, sense, target in [
-        ("Speed from JSONL, against kvcache-simulator", simulator.wall_s / small.wall_s, "×", "≥", 15),
+    return [
+        ("Speed from JSONL, against kvcache-simulator", simulator.wall_s / small.wall_s, "×", "≥", 20),
         ("Speed from arrays, against libcachesim", lru.wall_s / curve.wall_s, "×", "≥", 8),
         ("Time for ten times the lookups", large.wall_s / small.wall_s, "×", "≤", 13),
         ("Peak memory a lookup, on the largest trace", large.peak_bytes / lookups, " B", "≤", 48),
         ("The Mooncake file, once compiled", once.wall_s, " s", "≤", 2),
-    ]:
+    ]
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        # Neither tool is timed while it compiles, whether to machine code or to Python's bytecode.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(name, "bytecode"))
+        targets = list(diagnosis_targets(Path(name)))
+        if sys.argv[1:] != ["diagnose"]:
+            targets += headroom_targets(Path(name))
+    print("\n| Measure | Result | Target | Met |\n|---|---|---|---|")
+    missed = False
+    for measure, value, unit, sense, target in targets:
         met = value >= target if sense == "≥" else value <= target
         missed |= not met
         print(f"| {measure} | {value:.1f}{unit} | {sense} {target}{unit} | {'yes' if met else 'NO'} |")

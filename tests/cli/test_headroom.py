@@ -53,7 +53,7 @@ def test_the_json_keys_and_their_sums(cli):
 
 def test_the_words_give_the_counts_the_hash_and_every_assumption(cli):
     flags = ("headroom", LENGTHS, "--optimal", "--warmup", 20, "--tier-tokens", 4096, "--cache-generated")
-    words, answer = " ".join(cli(*flags).out.split()), json.loads(cli(*flags, "--json").out)
+    words, answer = " ".join(cli(*flags, "-v").out.split()), json.loads(cli(*flags, "--json").out)
     engine = answer["engine"]
     assert words.startswith(f"Offload can add at most {engine['headroom_pp']:.3g} points")
     for expected in (
@@ -66,6 +66,17 @@ def test_the_words_give_the_counts_the_hash_and_every_assumption(cli):
         *answer["assumptions"],
     ):
         assert expected in words
+
+
+def test_the_answer_fits_a_screen_and_warns_of_prompts_that_do_not_fit(cli, tmp_path):
+    for at in range(40):
+        write(
+            tmp_path / f"{at}.jsonl", [row([1, 2, 3 + at], at), row(list(range(100 * at, 100 * at + 9)), at)]
+        )
+    words = cli("headroom", tmp_path, "--gpu-tokens", 143).out
+    assert len(words.splitlines()) <= 26 and "SHA-256" not in words
+    assert "Warning: 40 prompts are longer than the GPU cache, with 75% of the prompt tokens" in words
+    assert "Warning" not in cli("headroom", tmp_path, "--gpu-tokens", 144).out
 
 
 def test_the_words_when_there_is_nothing_to_win(cli, tmp_path):
@@ -134,23 +145,6 @@ def test_the_page_holds_the_numbers_of_the_command_line(cli, tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;.jsonl" in page
     assert "<script>.jsonl" not in page
-    gpus, tiers = (
-        [int(re.sub(r"\D", "", stop)) for stop in json.loads(stops)]
-        for stops in re.findall("data-stops='(.*?)'", page)
-    )
-    grids = list(map(json.loads, re.findall("data-values='(.*?)'", page)))
-    for gpu, tier in ((0, 0), (5, 7), (8, 3)):
-        answer = json.loads(
-            cli("headroom", log, *flags, "--gpu-tokens", gpus[gpu], "--tier-tokens", tiers[tier]).out
-        )
-        engine, flat = answer["engine"], answer["flat"]
-        assert [grid[gpu][tier] for grid in grids] == [
-            f"{engine['gpu_hit_rate']:.2%}",
-            f"{engine['tier_hit_rate']:.2%}",
-            f"{engine['headroom_pp']:.3f}",
-            f"{flat['gpu_hit_rate']:.2%}",
-            f"{flat['headroom_pp']:.3f}",
-        ]
     controls = re.findall(r"<code>(--\w+) (\w+)</code></td><td>(.*?)</td>", page)
     assert {flag for flag, _, _ in controls} == {"--regroup", "--requests", "--order", "--interleave"}
     for flag, setting, shown in controls:

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachecliff import InputError
-from cachecliff.reuse import NEVER, arrange, engine_curve, engine_distances, flat_curve, headroom
+from cachecliff.api.diagnosis import headroom
+from cachecliff.reuse import NEVER, arrange, engine_curve, engine_distances, flat_curve
 from cachecliff.reuse.optimum import engine_optimum, flat_optimum
 from cachecliff.traces import read_trace
 from traces.logs import CHAT, blocks_of, write
@@ -198,3 +199,12 @@ def test_a_path_or_a_float_is_refused_in_words():
     with pytest.raises(InputError, match="must be integers"):
         headroom(read_trace(CHAT), gpu_tokens=1e5)
     assert headroom(read_trace(CHAT), gpu_tokens=np.int64(1024)).gpu_blocks == 2
+
+
+def test_an_answer_in_a_notebook():
+    answer = headroom(read_trace(CHAT), gpu_tokens="64k", tier_tokens="131,072")
+    assert (answer.gpu_blocks, answer.tier_blocks) == (125, 256)
+    assert len(repr(answer).splitlines()) == 3
+    rates = answer.to_frame().set_index("capacity_tokens")
+    assert rates.loc[64_000].tolist() == [answer.engine.gpu_hit_rate, answer.flat.gpu_hit_rate]
+    assert rates.iloc[-1].tolist() == [answer.engine.ceiling, answer.flat.ceiling]

@@ -34,10 +34,14 @@ def headroom(
     time_unit: log.TimeUnit = None,
     day_first: log.DayFirst = None,
     cache_generated: log.CacheGenerated = False,
+    ids: log.Ids = None,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Write a page with the curve and the controls.")
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also print the assumptions and each file's SHA-256.")
+    ] = False,
 ) -> None:
     """Find the most that KV offload could add to the hit rate of a request log.
 
@@ -45,11 +49,11 @@ def headroom(
     cachecliff headroom resources/examples/chat.jsonl --gpu-tokens 131072
     """
     with log.reading_options(
-        format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated
+        format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids
     ) as options:
         from cachecliff import reuse
         from cachecliff.files import json_bytes
-        from cachecliff.report.headroom.text import in_words
+        from cachecliff.report.headroom.text import explained, in_words
         from cachecliff.reuse.answer import check_sizes
         from cachecliff.traces import read_trace
         from cachecliff.traces.streams import refuse_overwrite
@@ -69,10 +73,11 @@ def headroom(
             optimal=optimal,
             regroup=regroup,
         )
+        answer = explained(answer, trace)
         if report:
             from cachecliff.report.headroom.page import write_page
 
             write_page(report, reuse.arrange(trace, regroup=regroup), answer)
-    print(json_bytes(answer.as_dict()).decode() if json else in_words(answer), end="")
+    print(json_bytes(answer.as_dict()).decode() if json else in_words(answer, verbose), end="")
     if report:
         print(f"Wrote {report}", file=sys.stderr)

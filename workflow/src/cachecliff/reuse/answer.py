@@ -1,16 +1,21 @@
 """Headroom: how far the GPU cache falls short of a cache with no size limit."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, fields
-from numbers import Integral
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
-from cachecliff.reuse.controls import arrange, order_in_words
+from cachecliff.reuse.controls import arrange
 from cachecliff.reuse.curves import Curve, engine_curve, flat_curve
 from cachecliff.reuse.optimum import engine_optimum, flat_optimum
+from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import SourceFile, Trace
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 GPU_TOKENS = 65_536
 CAPTURED_PERCENT = (50, 90, 99)
@@ -60,7 +65,18 @@ class EngineCount(Rates):
 
 
 @dataclass(frozen=True)
+class Oversized:
+    """The prompts that are longer than the GPU cache, and their share of all prompt tokens."""
+
+    requests: int
+    token_share: float
+    longest_tokens: int
+
+
+@dataclass(frozen=True, repr=False)
 class Headroom:
+    """The report adds the replay's own `assumptions`, and `warnings`, in words."""
+
     requests: int
     warmup_requests: int
     block_tokens: int
@@ -75,13 +91,37 @@ class Headroom:
     assumptions: tuple[str, ...]
     flat_curve: Curve = field(repr=False, compare=False)
     engine_curve: Curve = field(repr=False, compare=False)
+    oversized: Oversized | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        counts = "".join(
+            f",\n  {name}=(gpu_hit_rate={count.gpu_hit_rate:.4f}, ceiling={count.ceiling:.4f}, "
+            f"headroom_pp={count.headroom_pp:.3f})"
+            for name, count in (("engine", self.engine), ("flat", self.flat))
+        )
+        return (
+            f"Headroom(requests={self.requests:_}, gpu_blocks={self.gpu_blocks:_}, "
+            f"block_tokens={self.block_tokens}, evidence={self.evidence}{counts})"
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """What `cachecliff headroom --json` prints: all but the curves."""
         plain = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        nested = {"flat": asdict(self.flat), "engine": asdict(self.engine)}
+        nested = {name: asdict(value) for name, value in plain.items() if is_dataclass(value)}  # type: ignore[arg-type]
         sources = {"sources": list(map(asdict, self.sources))}
         return {"format": "cachecliff.headroom", "version": 1} | plain | nested | sources
+
+    def to_frame(self) -> "DataFrame":
+        """Both hit rates at every capacity, up to where the curves are level."""
+        from pandas import DataFrame
+
+        blocks = np.arange(max(len(self.engine_curve.hits), len(self.flat_curve.hits)))
+        rates = {
+            f"{name}_hit_rate": curve.hits.take(blocks, mode="clip") / curve.total
+            for name, curve in (("engine", self.engine_curve), ("flat", self.flat_curve))
+        }
+        return DataFrame({"capacity_tokens": blocks * self.block_tokens} | rates)
 
 
 def headroom(
@@ -98,16 +138,10 @@ def headroom(
     regroup: int | None = None,
 ) -> Headroom:
     """Both counts for a GPU cache of 65,536 tokens, or of the size given. Each argument is a flag's."""
-    if not isinstance(trace, Trace):
-        raise InputError("headroom takes a Trace. Read the log first: headroom(read_trace(path)).")
-    for count in (gpu_tokens, gpu_blocks, tier_tokens, warmup, interleave, requests, regroup):
-        if not isinstance(count, Integral | None):
-            raise InputError(f"sizes and counts must be integers, not {count!r}. Write 100_000 for 1e5.")
     check_sizes(gpu_tokens, gpu_blocks, tier_tokens, warmup)
     trace = arrange(trace, order=order, interleave=interleave, requests=requests, regroup=regroup)
     size = trace.block_tokens
-    if gpu_blocks is None:
-        gpu_blocks = (GPU_TOKENS if gpu_tokens is None else gpu_tokens) // size
+    gpu_blocks = blocks_in_cache(gpu_tokens, gpu_blocks, size)
     tier_blocks = None if tier_tokens is None else tier_tokens // size
     name = trace.sources[0].name if trace.sources else "the trace"
     if warmup >= trace.requests:
@@ -146,9 +180,22 @@ def headroom(
             optimal_hit_tokens=best_engine,
         ),
         sources=trace.sources,
-        assumptions=(*trace.assumptions, *_replay_assumptions(trace, warmup)),
+        assumptions=trace.assumptions,
         flat_curve=flat,
         engine_curve=engine,
+        oversized=oversized_prompts(trace.prompt_tokens[warmup:], gpu_blocks * size),
+    )
+
+
+def blocks_in_cache(gpu_tokens: int | None, gpu_blocks: int | None, block_tokens: int) -> int:
+    tokens = GPU_TOKENS if gpu_tokens is None else gpu_tokens
+    return tokens // block_tokens if gpu_blocks is None else gpu_blocks
+
+
+def oversized_prompts(prompt_tokens: Ints, cache_tokens: int) -> Oversized | None:
+    over = prompt_tokens[prompt_tokens > min(cache_tokens, 2**62)]
+    return (
+        Oversized(len(over), float(over.sum() / prompt_tokens.sum()), int(over.max())) if len(over) else None
     )
 
 
@@ -180,13 +227,3 @@ def rates_at(
         tier_hit_rate=None if tier_blocks is None else curve.hits_at(gpu_blocks + tier_blocks) / curve.total,
         optimal_hit_rate=None if optimum is None else optimum / curve.total,
     )
-
-
-def _replay_assumptions(trace: Trace, warmup: int) -> list[str]:
-    start = f"is warmed by the first {warmup:,} requests, which are not counted" if warmup else "starts empty"
-    kept = "prompts only" if trace.generated_blocks is None else "prompts and, in the engine count, replies"
-    return [
-        order_in_words(trace),
-        f"One LRU cache serves all requests, one at a time. It {start}, fetches on demand and keeps {kept}. "
-        "The room that running requests take is not modelled.",
-    ]

@@ -41,7 +41,11 @@ def flat_curve(trace: Trace, warmup_requests: int = 0) -> Curve:
 
 def engine_curve(trace: Trace, warmup_requests: int = 0) -> Curve:
     """Hit tokens of an engine that reuses the longest cached prefix and evicts tails first."""
-    distances, offsets = engine_touch_distances(trace)
+    return curve_of(trace, *engine_touch_distances(trace), warmup_requests)
+
+
+def curve_of(trace: Trace, distances: Distances, offsets: Ints, warmup_requests: int = 0) -> Curve:
+    """The engine curve, from `engine_touch_distances`."""
     hits = _cumulative(distances[offsets[warmup_requests] :], trace.block_count, trace.block_tokens)
     return Curve(hits, int(trace.prompt_tokens[warmup_requests:].sum()))
 

@@ -1,15 +1,20 @@
 """The page that `cachecliff headroom --report` writes."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from cachecliff.files import write_whole
 from cachecliff.report.headroom import figures
 from cachecliff.report.headroom import text as words
-from cachecliff.report.page import Readout, Slider, render
-from cachecliff.reuse import Headroom
-from cachecliff.reuse.answer import rates_at
+from cachecliff.report.page import render
+from cachecliff.reuse import Curve, Headroom
 from cachecliff.reuse.sweeps import control_points, curve_points
 from cachecliff.traces import Trace
+from cachecliff.traces.ragged import Ints
+
+_MOST_CORNERS = 20_000
 
 
 def write_page(path: Path, trace: Trace, answer: Headroom) -> None:
@@ -21,45 +26,31 @@ def write_page(path: Path, trace: Trace, answer: Headroom) -> None:
         figures.Series(f"{count.title()} count", answer.evidence, count, curve, rows)
         for count in ("engine", "flat")
     ]
-    sliders, readouts = _explorer(answer)
+    curves = {"engine": answer.engine_curve, "flat": answer.flat_curve}
+    corners = {name: _corners(each) for name, each in curves.items()}
     page = render(
         "headroom.html.j2",
         answer=answer,
-        name=Path(answer.sources[0].name).name,
         words=words,
         controls=controls,
-        sliders=sliders,
-        readouts=readouts,
+        curves={"block_tokens": answer.block_tokens}
+        | {name: _drawn(curves[name], own) for name, own in corners.items()},
+        is_exact=all(len(own) <= _MOST_CORNERS for own in corners.values()),
+        doublings=max(*(len(each.hits) for each in curves.values()), answer.gpu_blocks).bit_length(),
         curve_svg=figures.curves(series, gpu_tokens).svg,
         controls_svg=figures.controls(series).svg,
     )
     write_whole(path, page)
 
 
-def _explorer(answer: Headroom) -> tuple[list[Slider], list[Readout]]:
-    size, tier_blocks = answer.block_tokens, answer.tier_blocks or 0
-    level = max(len(answer.flat_curve.hits), len(answer.engine_curve.hits))
-    doublings = {1 << bits for bits in range(level.bit_length() + 1)}
-    gpus, tiers = sorted(doublings | {answer.gpu_blocks}), sorted(doublings | {0, tier_blocks})
-    sliders = [
-        Slider(label, [f"{blocks * size:,} tokens" for blocks in stops], stops.index(start))
-        for label, stops, start in (
-            ("GPU cache", gpus, answer.gpu_blocks),
-            ("Offload tier", tiers, tier_blocks),
-        )
-    ]
-    engine, flat = (
-        [[rates_at(curve, gpu, size, tier) for tier in tiers] for gpu in gpus]
-        for curve in (answer.engine_curve, answer.flat_curve)
-    )
-    readouts = [
-        Readout(label, [[format(getattr(rates, field), layout) for rates in row] for row in grid])
-        for label, grid, field, layout in (
-            ("GPU hit rate", engine, "gpu_hit_rate", ".2%"),
-            ("With the tier", engine, "tier_hit_rate", ".2%"),
-            ("Headroom, points", engine, "headroom_pp", ".3f"),
-            ("Flat GPU hit rate", flat, "gpu_hit_rate", ".2%"),
-            ("Flat headroom", flat, "headroom_pp", ".3f"),
-        )
-    ]
-    return sliders, readouts
+def _corners(curve: Curve) -> Ints:
+    """The capacities at which the curve's slope changes, and its two ends."""
+    return np.unique([0, *(np.flatnonzero(np.diff(curve.hits, 2)) + 1).tolist(), len(curve.hits) - 1])
+
+
+def _drawn(curve: Curve, corners: Ints) -> dict[str, Any]:
+    if len(corners) > _MOST_CORNERS:
+        # Both sides of each step of 0.01% of the hits, so that no line between two corners rises by more.
+        steps = np.searchsorted(curve.hits, np.linspace(0, curve.reachable, 10_001))
+        corners = np.unique([0, *steps.tolist(), *np.maximum(steps - 1, 0).tolist()])
+    return {"blocks": corners.tolist(), "hits": curve.hits[corners].tolist(), "total": curve.total}

@@ -1,12 +1,14 @@
 """A headroom answer in plain words, for the terminal and for the page. Imports nothing that draws."""
 
-import textwrap
+from dataclasses import replace
 
+from cachecliff.report.headroom.replay import MORE, fine_print, replay_assumptions, replay_warnings
+from cachecliff.report.terminal import blocks, paragraphs
 from cachecliff.reuse import Headroom
+from cachecliff.traces import Trace
 
 HEADINGS = ("", "Engine (tokens)", "Flat (blocks)")
 TWO_COUNTS = "Engine reuses the longest cached prefix, as vLLM does. Flat looks up each block in a plain LRU."
-_LISTED_FILES = 30
 
 
 def verdict(answer: Headroom) -> str:
@@ -74,27 +76,21 @@ def count_rows(answer: Headroom) -> list[tuple[str, str, str]]:
     ]
 
 
-def in_words(answer: Headroom) -> str:
+def in_words(answer: Headroom, verbose: bool = False) -> str:
     rows = [HEADINGS, *count_rows(answer)]
     width = max(len(row[0]) for row in rows)
-    unlisted = len(answer.sources) - _LISTED_FILES
-    lines = [
-        textwrap.fill(verdict(answer), 100),
-        "",
-        textwrap.fill(f"{setting(answer)} Evidence: {answer.evidence}.", 100),
-        "",
-        *(f"{label:<{width}}  {engine:>17}  {flat:>15}" for label, engine, flat in rows),
-        "",
-        TWO_COUNTS,
-        "",
-        "Assumptions",
-        *(
-            textwrap.fill(f"- {note}", 100, subsequent_indent="  ", break_on_hyphens=False)
-            for note in answer.assumptions
-        ),
-        "",
-        "SHA-256",
-        *(f"{source.sha256}  {source.name}" for source in answer.sources[:_LISTED_FILES]),
-        *([f"and {unlisted:,} more files, which --json lists"] if unlisted > 0 else []),
-    ]
-    return "\n".join(lines) + "\n"
+    return blocks(
+        paragraphs([verdict(answer)]),
+        paragraphs(f"Warning: {warning}" for warning in answer.warnings),
+        paragraphs([f"{setting(answer)} Evidence: {answer.evidence}."]),
+        "\n".join(f"{label:<{width}}  {engine:>17}  {flat:>15}" for label, engine, flat in rows),
+        paragraphs([TWO_COUNTS, "" if verbose else MORE]),
+        *(fine_print(answer.assumptions, answer.sources) if verbose else ()),
+    )
+
+
+def explained(answer: Headroom, trace: Trace) -> Headroom:
+    """With the assumptions and warnings of the replay of `trace`."""
+    notes = replay_assumptions(replace(trace, order=answer.order), answer.warmup_requests)
+    warnings = replay_warnings(replace(trace, order=answer.order), answer.oversized)
+    return replace(answer, assumptions=(*answer.assumptions, *notes), warnings=warnings)

@@ -1,0 +1,182 @@
+"""A diagnosis in words: where each break is, since when, and the change to make."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from cachecliff.report.headroom.replay import replay_assumptions, replay_warnings
+from cachecliff.reuse.diagnosis.answer import Diagnosis
+from cachecliff.reuse.diagnosis.breaks import Break, Moment
+from cachecliff.reuse.diagnosis.faults import Kind
+from cachecliff.reuse.diagnosis.places import Part, Place
+from cachecliff.reuse.diagnosis.recorded import Explanation, Recorded
+from cachecliff.traces import Trace
+from cachecliff.units import show_seconds
+
+# What is at the place, and what to do about it.
+KINDS = {
+    Kind.CLOCK: ("a clock", "Remove the date or time from {}, or move it to the end of the last message."),
+    Kind.ID: (
+        "an id or a counter",
+        "Remove the changing id from {}, or move it to the end of the last message.",
+    ),
+    Kind.REORDERED_TOOLS: (
+        "reordered tools",
+        "Send the tools in one fixed order, such as by name, each with its keys in a fixed order.",
+    ),
+    Kind.REORDERED_KEYS: ("reordered JSON keys", "Write the JSON in {} with its keys in one fixed order."),
+    Kind.REORDERED_TEXT: ("reordered text", "Put the items in {} in one fixed order, such as sorted."),
+    Kind.CHANGED_TOOLS: (
+        "a changing set of tools",
+        "Send the same tools with every request, and narrow the choice with tool_choice.",
+    ),
+    Kind.EDITED_HISTORY: (
+        "edited history",
+        "Send earlier messages exactly as they were first sent, and add corrections at the end. If old content "
+        "must go, drop it rarely and in large steps. A chat template may itself drop earlier reasoning.",
+    ),
+    Kind.TRUNCATED_HISTORY: (
+        "truncated history",
+        "Keep the whole conversation, or cut it rarely and in large steps: every cut recomputes all that is left.",
+    ),
+    Kind.CHANGING_TEXT: (
+        "changing text",
+        "In {}, move the text that changes behind the text that stays the same.",
+    ),
+}
+# A cause with a smaller share of the prompt tokens is not worth a change.
+_WORTH = 0.02
+
+
+def advised(diagnosis: Diagnosis, trace: Trace) -> Diagnosis:
+    breaks = tuple(
+        replace(each, since=moment_in_words(each.first), where=place_in_words(each.place), fix=_fix(each))
+        for each in diagnosis.breaks
+    )
+    diagnosis = replace(diagnosis, breaks=breaks)
+    return replace(
+        diagnosis,
+        assumptions=(*diagnosis.assumptions, *replay_assumptions(trace), *_assumptions(diagnosis)),
+        warnings=replay_warnings(trace, diagnosis.oversized),
+        advice=tuple(_advice(diagnosis)),
+    )
+
+
+def moment_in_words(moment: Moment) -> str:
+    if moment.unix_ns is not None:
+        return datetime.fromtimestamp(moment.unix_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"request {moment.request:,}" if moment.seconds is None else f"{moment.seconds:,.0f} s"
+
+
+def _part_in_words(place: Place) -> str:
+    if place.part in (Part.PROMPT, Part.TOOLS):
+        return "the prompt" if place.part is Part.PROMPT else "the tool list"
+    message = f"{place.role} messages" if place.message is None else f"message {place.message} ({place.role})"
+    around = {Part.TOOL_CALLS: "the tool calls of ", Part.TEMPLATE: "the chat template's own text before "}
+    return around.get(place.part, "") + message
+
+
+def place_in_words(place: Place) -> str:
+    if place.character is not None:
+        return f"{_part_in_words(place)} at character {place.character:,}"
+    varies = place.message is None and place.role is not None
+    return f"{_part_in_words(place)} {'from' if varies else 'at'} token {place.token:,}"
+
+
+def _fix(found: Break) -> str:
+    if found.kind is Kind.CLOCK and found.place.part is Part.TEMPLATE:
+        return (
+            "The chat template writes the date. Pass it a fixed one, or serve a template that leaves it out."
+        )
+    return KINDS[found.kind][1].format(_part_in_words(found.place))
+
+
+def by_fault(breaks: Sequence[Break]) -> list[list[Break]]:
+    """The breaks that share a fix, worst first."""
+    faults: dict[int, list[Break]] = {}
+    for each in breaks:
+        faults.setdefault(each.fault, []).append(each)
+    return [faults[number] for number in sorted(faults)]
+
+
+def _advice(diagnosis: Diagnosis) -> Iterator[str]:
+    """The changes, with the one that saves most first."""
+    missed, total = diagnosis.missed_tokens, diagnosis.prompt_tokens
+    changes: dict[str, int] = {}
+    for each in diagnosis.breaks:
+        changes[each.fix] = changes.get(each.fix, 0) + each.recoverable_tokens
+    if missed.evicted >= _WORTH * total:
+        changes[
+            f"Add cache, on the GPU or as an offload tier: {diagnosis.capacity_tokens:,} tokens in all would keep "
+            "90% of what was evicted. `cachecliff size` turns that into bytes and time to first token."
+        ] = missed.evicted
+    if missed.split_cache >= _WORTH * total:
+        changes[
+            f"Requests that differ in {' or '.join(diagnosis.split_by)} share no block. If they need not be kept "
+            "apart, send those with a common prefix with one value."
+        ] = missed.split_cache
+    if missed.partial_block >= 5 * _WORTH * total and diagnosis.block_tokens > 16:
+        changes[f"Use smaller blocks: {diagnosis.block_tokens} tokens is much for prompts this short."] = 0
+    recorded = diagnosis.recorded
+    if recorded and (change := _SERVER_CHANGES.get(recorded.explanation)):
+        changes[change] = recorded.reachable_tokens - recorded.recorded_hit_tokens
+    yield from sorted(changes, key=lambda change: -changes[change])
+    if not changes:
+        why = "No prefix breaks, and most" if diagnosis.has_tokens else "As far as this log shows, most"
+        yield f"Nothing. {why} of what misses is new content or fills no block, which no cache can serve."
+
+
+_SERVER_CHANGES = {
+    Explanation.NOTHING_CACHED: "Turn on the server's prefix caching, or its reporting of cached tokens.",
+    Explanation.CAPACITY: "Give the server more cache. It misses as a cache that is too small does.",
+    Explanation.EXPIRY: "Keep cached prefixes for longer, or send a conversation's turns closer together.",
+    Explanation.OTHER: "Send the turns of a conversation to one replica, and check the server for restarts.",
+}
+
+
+def recorded_in_words(recorded: Recorded, requests: int) -> str:
+    total = max(recorded.prompt_tokens, 1)
+    some = "" if recorded.requests == requests else f" in the {recorded.requests:,} requests that say"
+    why = {
+        Explanation.NO_SHORTFALL: "So the server finds about all that repeats, and capacity is not the problem.",
+        Explanation.ABOVE_CEILING: "So capacity is not the problem. The server finds more than the log shows: it "
+        "also keeps replies, and may hold prefixes from before the log or from traffic outside it.",
+        Explanation.NOTHING_CACHED: "Its prefix caching is off, or it does not report it.",
+        Explanation.CAPACITY: "Capacity explains the gap: request by request, the server hits like a cache of "
+        f"about {recorded.capacity_tokens or 0:,} tokens.",
+        Explanation.EXPIRY: "Expiry explains the gap better than capacity: the server misses prefixes that were "
+        f"idle for over {show_seconds(recorded.expiry_s or 0)}.",
+        Explanation.OTHER: "Capacity does not explain the gap, since the server also misses prefixes that were "
+        "just used. Routing over several replicas, restarts or missing cache marks would do that.",
+    }[recorded.explanation]
+    return (
+        f"The server recorded {recorded.recorded_hit_tokens / total:.1%} of prompt tokens as cached{some}. The "
+        f"replay gives {recorded.hit_tokens / total:.1%}, and {recorded.reachable_tokens / total:.1%} with no "
+        f"size limit. {why}"
+    )
+
+
+def unseen_in_words(diagnosis: Diagnosis) -> str:
+    """What this kind of log cannot show."""
+    if diagnosis.has_tokens:
+        guessed = any(each.kind in (Kind.CLOCK, Kind.ID, Kind.REORDERED_TEXT) for each in diagnosis.breaks)
+        hint = "Without text, each kind is inferred from how the tokens change. --tokenizer would confirm it."
+        return hint if guessed and not diagnosis.has_text else ""
+    words = "This log has no text or token ids, so a broken prefix counts as new content."
+    if departures := diagnosis.departures:
+        words += (
+            f" {departures.requests:,} of its requests changed or dropped a part of their conversation's previous "
+            f"prompt, which cost at most {departures.most_tokens:,} tokens "
+            f"({departures.most_tokens / diagnosis.prompt_tokens:.1%})."
+        )
+    return words
+
+
+def _assumptions(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis.breaks:
+        yield (
+            "A break is priced by replaying the log with the earlier text put back. Text that is still needed, "
+            "such as a clock, is moved to the end of its prompt. The price is how many fewer tokens are computed."
+        )
+    if diagnosis.split_by:
+        yield f"A split cache is what would repeat if {' and '.join(diagnosis.split_by)} kept nothing apart."

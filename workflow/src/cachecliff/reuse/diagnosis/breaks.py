@@ -1,0 +1,224 @@
+"""Price each fault by replaying the log without it, and keep those that cost enough to be worth a change."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from cachecliff.reuse.diagnosis.edits import LEAST_FIXED, LEAST_REPEAT, Edit, Shape, find_edits
+from cachecliff.reuse.diagnosis.faults import Examiner, Fault, Kind
+from cachecliff.reuse.diagnosis.mending import Mender, Misses
+from cachecliff.reuse.diagnosis.places import Place
+from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.traces.details import Labels
+from cachecliff.traces.ragged import Ints
+from cachecliff.traces.trace import Trace
+
+MOST_FAULTS, MOST_BREAKS = 12, 200
+# The new text of these is still needed, and a fix moves it to the end of the prompt.
+_MOVED = (Kind.CLOCK, Kind.ID, Kind.CHANGING_TEXT)
+_VAGUE = (Kind.CHANGING_TEXT, Kind.CHANGED_TOOLS, Kind.REORDERED_TEXT)
+_EXCERPT_TOKENS = 24
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A request by its number in the replay, from 0, and its time if the log has times."""
+
+    request: int
+    seconds: float | None
+    unix_ns: int | None
+
+    @classmethod
+    def of(cls, trace: Trace, request: int) -> "Moment":
+        if trace.times_ns is None:
+            return cls(request, None, None)
+        time_ns = int(trace.times_ns[request])
+        return cls(request, (time_ns - int(trace.times_ns.min())) / 1e9, time_ns if trace.is_dated else None)
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Prompt text, which is only read on request: `new` stands where `old` stood."""
+
+    before: str
+    old: str
+    new: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Break:
+    """One fault in one group. Breaks with the same `fault` share a fix.
+
+    `recoverable_tokens` is how many fewer tokens are computed with the fix, once the faults in `after`, which
+    come earlier in the same prompts, are fixed too. `alone_tokens` is the same without those.
+    """
+
+    fault: int
+    kind: Kind
+    group: str | None
+    place: Place
+    first: Moment
+    last: Moment
+    requests: int
+    recoverable_tokens: int
+    unlimited_tokens: int
+    alone_tokens: int
+    after: tuple[int, ...]
+    excerpt: Excerpt | None = field(default=None, repr=False)
+    # In words, which the report adds.
+    since: str = ""
+    where: str = ""
+    fix: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class _Priced:
+    fault: Fault
+    earlier: frozenset[int]
+    before: Misses
+    after: Misses
+
+
+def find_breaks(
+    trace: Trace, prompts: Prompts, groups: Labels | None, misses: Misses, gpu_blocks: int, excerpts: bool
+) -> tuple[list[Break], Misses]:
+    """The breaks, worst first, and the misses of the log with all of them mended."""
+    codes = np.zeros(trace.requests, np.int64) if groups is None else groups.codes
+    edits, tree = find_edits(prompts)
+    examiner = Examiner(prompts, tree, codes)
+    faults = [fault for fault in examiner.faults(edits) if _changes(fault) >= _least_changes(fault)][
+        :MOST_FAULTS
+    ]
+    if not faults:
+        return [], misses
+    mender, replays = Mender(trace, prompts, tree, gpu_blocks), {frozenset[int](): misses}
+
+    def without(numbers: frozenset[int]) -> Misses:
+        if numbers not in replays:
+            own = [faults[number] for number in numbers]
+            moved = (edit for fault in own if fault.kind in _MOVED for edit in fault.edits)
+            replays[numbers] = mender.replay((edit for fault in own for edit in fault.edits), moved)
+        return replays[numbers]
+
+    priced = [
+        _Priced(fault, earlier, without(earlier), without(earlier | {number}))
+        for number, (fault, earlier) in enumerate(zip(faults, _earlier_faults(faults), strict=True))
+    ]
+    kept = {number for number, each in enumerate(priced) if _is_costly(each, codes, trace.block_tokens)}
+    kept = kept.union(*(priced[number].earlier for number in kept))
+    ranked = sorted(
+        kept, key=lambda number: _saved(priced[number].before, priced[number].after), reverse=True
+    )
+    rank = {number: at for at, number in enumerate(ranked, 1)}
+    rows = [
+        (*row, number)
+        for number in ranked
+        for row in _by_group(priced[number], misses, without(frozenset({number})), codes, trace.block_tokens)
+    ]
+    breaks = []
+    for at, (tokens, requests, own, number) in enumerate(
+        sorted(rows, key=lambda row: row[0], reverse=True)[:MOST_BREAKS]
+    ):
+        found = Break(
+            rank[number],
+            faults[number].kind,
+            None if groups is None else groups.names[codes[own[0].request]],
+            examiner.place(own) if at < MOST_FAULTS else examiner.place(faults[number].edits),
+            Moment.of(trace, own[0].request),
+            Moment.of(trace, max(edit.request for edit in own if edit.fresh or edit is own[0])),
+            requests,
+            *tokens,
+            tuple(sorted(rank[earlier] for earlier in priced[number].earlier if earlier in rank)),
+        )
+        breaks.append(replace(found, excerpt=_excerpt(prompts, examiner, own[0])) if excerpts else found)
+    return breaks, without(frozenset(kept))
+
+
+def _changes(fault: Fault) -> int:
+    return len({edit.request for edit in fault.edits if edit.fresh})
+
+
+def _least_changes(fault: Fault) -> int:
+    """Two versions of a prompt, as in a trial or after a release, are no fault."""
+    return 3 if _is_vague(fault) else 2 if fault.kind is Kind.ID else 1
+
+
+def _is_vague(fault: Fault) -> bool:
+    """Other text in another request is usually just another request, unless both are of one conversation."""
+    return fault.kind in _VAGUE and not any(edit.in_conversation for edit in fault.edits if edit.fresh)
+
+
+def _earlier_faults(faults: Sequence[Fault]) -> Iterator[frozenset[int]]:
+    """For each fault, those that hide it, by breaking the same prompts nearer their start."""
+    starts = [{edit.request: edit.start for edit in reversed(fault.edits)} for fault in faults]
+
+    def ahead(first: int, second: int) -> int:
+        return sum(starts[first].get(request, start) < start for request, start in starts[second].items())
+
+    for number in range(len(faults)):
+        least = len(starts[number]) // 20
+        others = (other for other in range(len(faults)) if other != number)
+        yield frozenset(other for other in others if ahead(other, number) > max(least, ahead(number, other)))
+
+
+def _saved(before: Misses, after: Misses) -> tuple[int, int]:
+    return max(int((before.gpu - after.gpu).sum()), 0), max(
+        int((before.unlimited - after.unlimited).sum()), 0
+    )
+
+
+def _is_costly(priced: _Priced, groups: Ints, block_tokens: int) -> bool:
+    """Judged in a cache with no size limit, so that a small cache hides no fault."""
+    fault, missed = priced.fault, priced.before.unlimited
+    gains = missed - priced.after.unlimited
+    hurt, saved = gains >= block_tokens, int(gains.sum())
+    if not hurt.any():
+        return False
+    each, share = saved / hurt.sum(), saved / missed[hurt].sum()
+    if _is_vague(fault):
+        is_long = any(edit.shape is Shape.LONG_TEXT for edit in fault.edits)
+        matters = each >= LEAST_FIXED and share >= (0.25 if is_long else 0.05)
+    else:
+        # The fields of a record differ too, but little text follows each.
+        fields = sum(edit.fresh and not edit.in_conversation for edit in fault.edits if fault.kind in _MOVED)
+        least = LEAST_REPEAT * (1 if fault.in_template or not fields else 2)
+        matters = (each >= LEAST_FIXED or share >= 0.15) and saved >= least * max(fields, hurt.sum())
+    of_groups = missed[np.isin(groups, groups[hurt])].sum()
+    return bool(matters and saved >= (0.02 if _is_vague(fault) else 0.003) * of_groups)
+
+
+def _by_group(
+    priced: _Priced, misses: Misses, alone: Misses, groups: Ints, block_tokens: int
+) -> Iterator[tuple[tuple[int, int, int], int, list[Edit]]]:
+    """A fix also frees room for other groups, so the whole saving is shared among the groups that have the fault."""
+    edits = defaultdict(list)
+    for edit in priced.fault.edits:
+        edits[int(groups[edit.request])].append(edit)
+    own = list(edits)
+    unlimited = priced.before.unlimited - priced.after.unlimited
+
+    def shares(gains: Ints) -> list[int]:
+        weights = np.maximum(np.bincount(groups, gains)[own], 0) + 1e-6
+        return [int(tokens) for tokens in np.rint(max(gains.sum(), 0) * weights / weights.sum())]
+
+    hurt = np.bincount(groups, unlimited >= block_tokens)
+    columns = map(shares, (priced.before.gpu - priced.after.gpu, unlimited, misses.gpu - alone.gpu))
+    for group, (gpu, no_limit, by_itself) in zip(own, zip(*columns, strict=True), strict=True):
+        # A fault that only hides another gains nothing by itself, and is still there.
+        if hurt[group] or not hurt.any():
+            requests = int(hurt[group]) or len({edit.request for edit in edits[group]})
+            yield (gpu, no_limit, by_itself), requests, edits[group]
+
+
+def _excerpt(prompts: Prompts, examiner: Examiner, edit: Edit) -> Excerpt:
+    tokens = prompts.tokens[edit.request]
+    new, old = examiner.texts(edit)
+    before, after = (
+        tokens[max(edit.start - _EXCERPT_TOKENS, 0) : edit.start],
+        tokens[edit.end :][:_EXCERPT_TOKENS],
+    )
+    decode = prompts.decode or (lambda own: " ".join(map(str, own[:8].tolist())) + " ")
+    return Excerpt(*map(decode, (before if prompts.decode else before[-4:], old[:200], new[:200], after)))

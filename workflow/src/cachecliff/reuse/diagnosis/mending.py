@@ -1,0 +1,84 @@
+"""Count each request's hits, in the log as it is and with some of its edits undone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
+
+import numpy as np
+
+from cachecliff.reuse.diagnosis.alignment import Tokens
+from cachecliff.reuse.diagnosis.edits import Edit
+from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.reuse.diagnosis.tree import PromptTree
+from cachecliff.reuse.distances import NEVER, Distances, engine_touch_distances
+from cachecliff.traces.chain import RawIds, chain
+from cachecliff.traces.formats.tokens import hash_blocks
+from cachecliff.traces.jit import compiled
+from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Misses:
+    """The tokens that each request computes, in the GPU cache and in a cache with no size limit."""
+
+    gpu: Ints
+    unlimited: Ints
+
+    @classmethod
+    def of(cls, trace: Trace, gpu_blocks: int, touches: tuple[Distances, Ints] | None = None) -> "Misses":
+        distances, offsets = touches or engine_touch_distances(trace)
+        return cls(
+            *(
+                trace.prompt_tokens - hit_blocks(distances, offsets, capacity) * trace.block_tokens
+                for capacity in (min(gpu_blocks, NEVER - 1), NEVER - 1)
+            )
+        )
+
+
+def hit_blocks(distances: Distances, offsets: Ints, capacity: int) -> Ints:
+    hits = np.zeros(len(offsets) - 1, np.int64)
+    _count_hits(distances, offsets, capacity, hits)
+    return hits
+
+
+@compiled
+def _count_hits(distances: Distances, offsets: Ints, capacity: int, hits: Ints) -> None:
+    for request in range(len(hits)):
+        for distance in distances[offsets[request] : offsets[request + 1]]:
+            hits[request] += distance <= capacity
+
+
+class Mender:
+    def __init__(self, trace: Trace, prompts: Prompts, tree: PromptTree, gpu_blocks: int) -> None:
+        self._trace, self._prompts, self._tree, self._gpu_blocks = trace, prompts, tree, gpu_blocks
+        self._blocks = list(map(self._cut, prompts.tokens))
+
+    def _cut(self, tokens: Tokens) -> RawIds:
+        blocks = np.empty(len(tokens) // self._trace.block_tokens, np.uint64)
+        hash_blocks(tokens, self._trace.block_tokens, blocks)
+        return blocks
+
+    def replay(self, undone: Iterable[Edit], moved: Iterable[Edit]) -> Misses:
+        """The new text of a `moved` edit is still needed, so it goes to the end of its prompt."""
+        blocks, lengths = list(self._blocks), self._trace.prompt_tokens.copy()
+        kept = {(edit.request, edit.start) for edit in moved if edit.fresh}
+        for request, edits in groupby(
+            sorted(undone, key=attrgetter("request", "start")), attrgetter("request")
+        ):
+            own, at = self._prompts.tokens[request], 0
+            pieces, tail = [], []
+            for edit in edits:
+                pieces += [own[at : edit.start], *edit.old_pieces(self._tree)]
+                if (request, edit.start) in kept:
+                    tail.append(own[edit.start : edit.end])
+                at = edit.end
+            mended = np.concatenate([*pieces, own[at:], *tail])
+            blocks[request], lengths[request] = self._cut(mended), len(mended)
+        counts = lengths // self._trace.block_tokens
+        ids, count = chain(np.concatenate(blocks), counts, self._prompts.scopes)
+        trace = replace(
+            self._trace, offsets=offsets_of(counts), blocks=ids, block_count=count, prompt_tokens=lengths
+        )
+        return Misses.of(trace, self._gpu_blocks)

@@ -1,0 +1,79 @@
+"""A log's prompts as tokens, in the order of the replay, with what else is known of each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cachecliff.reuse.diagnosis.alignment import Tokens
+from cachecliff.traces.details import Details
+from cachecliff.traces.ragged import Ints, dense
+from cachecliff.traces.requests import Chat
+from cachecliff.traces.trace import Trace
+
+if TYPE_CHECKING:
+    from cachecliff.traces.tokenizer import ChatTokenizer
+
+# "Continue" is in many conversations. A message this long that two prompts hold ties them to one.
+_TELLING_CHARACTERS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prompts:
+    tokens: Sequence[Tokens]
+    scopes: Ints
+    conversations: Ints | None
+    chats: Sequence[Chat] | None
+    tokenizer: "ChatTokenizer | None"
+    # At most this many tokens are in no earlier prompt's prefix.
+    new_tokens: int
+
+    @classmethod
+    def of(cls, trace: Trace, details: Details) -> "Prompts | None":
+        if details.tokens is None:
+            return None
+        rows = trace.file_positions.tolist()
+        return cls(
+            tokens=[details.tokens[row] for row in rows],
+            scopes=dense(details.scopes[trace.file_positions]),
+            conversations=trace.conversations,
+            chats=details.chats and [details.chats[row] for row in rows],
+            tokenizer=details.tokenizer,
+            new_tokens=(trace.block_count + trace.requests) * trace.block_tokens,
+        )
+
+    @property
+    def decode(self) -> Callable[[Tokens], str] | None:
+        return self.tokenizer.decode if self.tokenizer else None
+
+    def is_redacted(self, request: int) -> bool:
+        """The reader fills a row that has only a length with one token from beyond any vocabulary."""
+        tokens = self.tokens[request]
+        return self.tokenizer is not None and len(tokens) > 0 and tokens.item(0) >= 2**31
+
+    def with_tools(self, request: int, tools: list[Any]) -> Tokens:
+        assert self.chats and self.tokenizer
+        messages, variables = self.chats[request]
+        text = self.tokenizer.render(messages, variables | {"tools": tools}, f"request {request}")
+        return next(self.tokenizer.encode([text])).astype(np.uint32)
+
+    def continues(self, request: int, earlier: int) -> bool:
+        """Whether the log itself shows that a request is a later turn of an earlier one's conversation."""
+        if self.conversations is not None and self.conversations[request] == self.conversations[earlier]:
+            return True
+        if self.chats is None:
+            return False
+        messages = self.chats[request][0]
+        # The last message may have been rewritten, as when retrieved documents are dropped from it.
+        for back, message in enumerate(self.chats[earlier][0][:-3:-1], 1):
+            content = message.get("content") or ""
+            if len(content) >= _TELLING_CHARACTERS and message["role"] not in ("system", "developer"):
+                for later in messages[: -1 - back]:
+                    if later.get("content") == content:
+                        return True
+        return False
+
+    def lost_messages(self, request: int, earlier: int) -> bool:
+        """A turn adds at least a reply and a message."""
+        return self.chats is not None and 2 < len(self.chats[earlier][0]) > len(self.chats[request][0]) - 2
