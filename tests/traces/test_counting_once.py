@@ -125,3 +125,19 @@ def test_rows_that_may_be_turns_are_questioned(read):
     with pytest.raises(InputError, match="do not grow"):
         read(lengths)
     assert read(lengths, ids="turn").prompt_tokens.tolist() == [100, 210, 320]
+
+
+def test_a_meaning_of_ids_that_a_format_lacks_is_refused(read):
+    with pytest.raises(InputError, match="--ids start has no meaning for a log in the lengths format"):
+        read("session,in\ns,16\n", ids="start")
+
+
+def test_a_bare_id_names_a_request_only_if_a_provider_made_it(read):
+    for name, requests in (("chatcmpl-1", 1), ("7", 2)):
+        assert read([{"id": name, "session": "s", "in": 16}] * 2).requests == requests
+
+
+def test_responses_are_chained_into_conversations_in_any_order(read):
+    links = [("r3", "r2"), ("r9", None), ("r2", "r1"), ("r1", None)]
+    log = [{"id": own, "previous_response_id": up, "usage": {"input_tokens": 16}} for own, up in links]
+    assert blocks_of(read(log)) == [[0], [1], [0], [0]]

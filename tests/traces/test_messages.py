@@ -1,5 +1,7 @@
 """Every API's way to write a request gives the template what a Chat Completions request would."""
 
+import json
+
 import pytest
 
 from cachecliff import InputError
@@ -220,3 +222,25 @@ def test_a_count_that_is_somewhat_off_is_not_called_measured(read_text):
 def test_a_part_of_a_prompt_is_never_counted_as_the_whole(read_text, row, message):
     with pytest.raises(InputError, match=message):
         read_text([row])
+
+
+def test_json_that_is_text_stays_text(given):
+    records = [{"type": "crate", "pier": 7}]
+    result = {"role": "tool", "parts": [{"type": "tool_call_response", "response": records}]}
+    messages, _ = given([{"system": json.dumps(records), "messages": [result]}])
+    assert [each["content"] for each in messages] == [json.dumps(records)] * 2
+
+
+def test_a_request_and_its_reply_on_two_rows_are_one_request(read_text):
+    pair = [
+        ASK | {"event": "request", "session": "s"},
+        {"event": "reply", "session": "s", "prompt_tokens": 55},
+    ]
+    assert read_text(pair).requests == 1
+    with pytest.raises(InputError, match="Give --tokenizer"):
+        read_text(pair, tokenizer=None)
+
+
+def test_no_prompt_becomes_the_name_of_a_group(tmp_path):
+    with pytest.raises(InputError, match="part of the prompt"):
+        read_detailed(write(tmp_path / "log", [ASK | {"system": "SECRET"}]), by="system", tokenizer=BYTES)

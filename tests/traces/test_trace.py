@@ -1,5 +1,7 @@
 """What a Trace offers to timing, to a notebook and to a diagnosis."""
 
+import json
+
 import numpy as np
 import pandas
 import pytest
@@ -60,7 +62,7 @@ def test_a_unit_in_a_columns_name_is_its_unit(read, name, second):
 
 def test_a_dataframe_reads_as_its_file_does(tmp_path):
     frames = {
-        CHAT: pandas.read_json(CHAT, lines=True, convert_dates=False),
+        CHAT: pandas.DataFrame(map(json.loads, CHAT.read_text().splitlines())),
         LENGTHS: pandas.read_csv(LENGTHS, parse_dates=["timestamp"], index_col="timestamp").convert_dtypes(),
     }
     frames[CHAT]["hash_ids"] = frames[CHAT]["hash_ids"].map(np.array)

@@ -46,7 +46,8 @@ def _items(table: Table, name: str, by: str | None) -> Table:
             raise InputError(f"{table.place(row)}: {name} must be a list, as in the other rows. Fix the row.")
         records += cell or []
         places += [(row, number) for number in range(1, len(cell or []) + 1)]
-    inner = Table.of_records(records, lambda at: f"{table.place(places[at][0])}, item {places[at][1]}")
+    place = table.place  # Places outlive their tables, and must not keep them in memory.
+    inner = Table.of_records(records, lambda at: f"{place(places[at][0])}, item {places[at][1]}")
     inner.renamed = table.renamed
     handed_down = {}
     for role in ("time", "conversation", *SPLITS, "synthetic", *([by] if by else [])):

@@ -40,7 +40,7 @@ COLUMN_NAMES = {
     "conversation": "conversation_id session_id conv_id thread_id chat_id session conversation",
     "agent": "agent_id subagent_id",
     "parent": "parent_chat_id",
-    "request": "request_id response_id message.id response.id",
+    "request": "request_id response_id message.id response.id id",
     "think": "think_time think_s think_time_s think_time_ms delay delay_ms delay_s",
     "duration": "api_time duration_s",
 }

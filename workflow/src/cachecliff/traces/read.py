@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 
 Paths: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pandas.DataFrame"
 
+_FORMATS_WITH_IDS = {
+    "turn": ["mooncake", "tokens", "openai", "prompts", "lengths"],
+    "start": ["mooncake"],
+    "separate": ["mooncake", "bailian", "lmcache"],
+}
+
 
 @dataclass(frozen=True)
 class Log:
@@ -117,6 +123,10 @@ def read_log(
         gathered.add_frame(paths)
     else:
         gathered.add_files(as_paths(paths), progress)
+    if gathered.format not in _FORMATS_WITH_IDS.get(options.ids or "", [gathered.format]):
+        raise InputError(
+            f"--ids {options.ids} has no meaning for a log in the {gathered.format} format. Leave it out."
+        )
     requests, times = gathered.requests(), [part.times for part in gathered.parts]
     if gathered.format == converted.NAME:
         if by == "file":

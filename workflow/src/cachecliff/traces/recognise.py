@@ -5,6 +5,7 @@ from itertools import compress
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
+from cachecliff.traces.cells import is_blank
 from cachecliff.traces.clock import find_clock, unit_in
 from cachecliff.traces.dead_ends import refuse_other_table
 from cachecliff.traces.exports import EXPORTS
@@ -14,7 +15,7 @@ from cachecliff.traces.formats.lengths import lengths_alone
 from cachecliff.traces.nesting import unnested
 from cachecliff.traces.options import CONTENT_ROLES
 from cachecliff.traces.requests import Format, Reading
-from cachecliff.traces.rows import offer_input, request_rows
+from cachecliff.traces.rows import offer_input, offer_threads, request_rows
 from cachecliff.traces.table import NotALogError, Table
 
 # Objects that hold a request's own fields or its usage. An outer one comes before those that it may hold.
@@ -50,6 +51,8 @@ def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator
             _note_times(table, reading)
             if table.has("synthetic") and table.cells("synthetic")[0] in (True, "true", "TRUE", "True"):
                 reading.evidence = Evidence.SYNTHETIC
+        if reading.by:
+            _refuse_grouping_by_text(table, reading.by)
         if format.name != "weka":
             reading.see(table)
         yield format, table
@@ -72,13 +75,11 @@ def _requests_in(table: Table, export: Export | None, file: File, reading: Readi
     # What stands beside a prompt, such as its model or system text, belongs to the same request.
     named = (table.renamed.get(role, "") for role in (*CONTENT_ROLES, "input"))
     beside = [name.split("+")[0].rpartition(".")[0] for name in named if "." in name]
-    if reading.export in _NO_MODEL_TEXT:
-        table.derive("messages", "", [None] * table.rows)
-    else:
-        for name in (*beside, *_USUAL_OBJECTS):
-            table.open_object(name)
+    for name in (*beside, *(() if reading.export in _NO_MODEL_TEXT else _USUAL_OBJECTS)):
+        table.open_object(name)
     if not export or (not table.has("messages") and export.name == "aiperf"):
         offer_input(table, file)
+        offer_threads(table, file)
         keep = request_rows(table, file)
     if keep is None or all(keep):
         return table
@@ -107,7 +108,9 @@ def _format_of(table: Table, reading: Reading) -> Format:
     if is_gateway and options.tokenizer and not table.has("prompt"):
         return FORMATS["openai"]
     can_count = table.has("input") and (table.has("conversation") or is_gateway or options.lengths_only)
-    if can_count and (format is None or (has_text and not options.tokenizer)):
+    if can_count and has_text:
+        can_count = not options.tokenizer and not any(map(is_blank, table.cells("input")))
+    if can_count and (format is None or has_text):
         reading.has_unread_text |= has_text
         return FORMATS["lengths"]
     if format is None and has_text:
@@ -123,6 +126,18 @@ def _format_of(table: Table, reading: Reading) -> Format:
             "prompt=NAME. If it has only prompt lengths, give --column input=NAME and --column conversation=NAME."
         )
     return format
+
+
+def _refuse_grouping_by_text(table: Table, by: str) -> None:
+    """A group's name goes into the answer, where no prompt may."""
+    name = table.name_of(by)
+    texts = {table.name_of(role) for role in (*CONTENT_ROLES, "system", "tools")} - {
+        table.name_of("conversation")
+    }
+    if name and name in texts:
+        raise InputError(
+            f"--by {by}: this field is a part of the prompt. Group by a label, such as model or a user."
+        )
 
 
 def _note_times(table: Table, reading: Reading) -> None:

@@ -16,7 +16,7 @@ _COMPRESSED = (".gz", ".zst")
 
 def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     """Agents write a row for each part of a reply, and copy their history into a resumed or forked session."""
-    if "id" not in requests.extras:
+    if "id" not in requests.extras or not requests.extras["id"].any():
         return
     keys = requests.extras["id"]
     if not reading.exports:

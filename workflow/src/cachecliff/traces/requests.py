@@ -1,7 +1,7 @@
 """What a format gives, and what it is given."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 DEFAULT_BLOCK_TOKENS = 16
 Message = dict[str, Any]
 Chat = tuple[list[Message], dict[str, Any]]
+_REPLY_IDS = ("chatcmpl-", "cmpl-", "msg_", "resp_")
 MAX_LOOKUPS = 2_000_000_000
 # Each optional array, and its value for the rows of a table that lacks it.
 _ABSENT: dict[str, Any] = {
@@ -89,7 +90,7 @@ class Requests:
         for role, name in (("think", "think_s"), ("duration", "durations_s")):
             if table.has(role):
                 extras[name] = _seconds(table, role)
-        if table.has("request"):
+        if table.name_of("request") not in (None, table.name_of("conversation")):
             extras["id"] = _request_ids(table, reading)
         reading.note(
             "Requests with an adapter, each of which has its own blocks: {}.", np.count_nonzero(adapters)
@@ -163,9 +164,15 @@ def _seconds(table: Table, role: str) -> NDArray[np.float64]:
 def _request_ids(table: Table, reading: "Reading") -> Ints:
     """A short id may be a counter that starts again in the next file, unless its export says otherwise."""
     column, file = table.column("request"), 0 if reading.export else reading.file_number
+    # A column called id may name anything, so it counts only where a provider made it.
+    is_bare = plain(table.name_of("request") or "") == "id" and not (
+        reading.export or "request" in table.renamed
+    )
     if isinstance(column, np.ndarray):
-        return within(column + 1, file)
-    names = map(name_in, table.cells("request"))
+        return within(column + 1, file) * (not is_bare)
+    names: Iterable[str] = map(name_in, table.cells("request"))
+    if is_bare:
+        names = (name if name.startswith(_REPLY_IDS) else "" for name in names)
     return np.array([hash(name) + file * (len(name) < 16) if name else 0 for name in names], np.int64)
 
 

@@ -1,4 +1,4 @@
-"""In a log of no known make: what a column called `input` holds, and which rows are no request."""
+"""In a log of no known make: what `input` holds, which rows continue which, and which are no request."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from cachecliff.traces.exports.export import File, words
 from cachecliff.traces.options import CONTENT_ROLES
 from cachecliff.traces.table import Table
 
+RESPONSE_IDS = ("response.id", "response_id", "id")
 _RESPONSES_FIELDS = ("instructions", "previous_response_id", "max_output_tokens", "reasoning.effort", "store")
 # Data sets such as Alpaca and LongBench keep the rest of the prompt in these.
 _REST_OF_PROMPT = ("instruction", "context")
@@ -40,6 +41,24 @@ def offer_input(table: Table, file: File) -> None:
         table.offer("prompt", "input")
 
 
+def offer_threads(table: Table, file: File) -> None:
+    """In the Responses API a conversation is a chain of replies, which an export may list in any order."""
+    if table.has("conversation") or not table.holds("previous_response_id"):
+        return
+    names = list(map(name_in, table.first(*RESPONSE_IDS)))
+    earlier = file.links.setdefault("earlier responses", {})
+    earlier.update(link for link in zip(names, table.texts("previous_response_id"), strict=True) if all(link))
+    threads = []
+    for name in names:
+        passed = set()
+        while name in earlier and name not in passed:
+            passed.add(name)
+            name = earlier[name]
+        earlier.update(dict.fromkeys(passed - {name}, name))
+        threads.append(name)
+    table.derive("conversation", "previous_response_id", threads)
+
+
 def request_rows(table: Table, file: File) -> list[bool] | None:
     """A row with no prompt is a fault, unless the log marks it as another kind of row or as a failure."""
     marks = (
@@ -50,7 +69,13 @@ def request_rows(table: Table, file: File) -> list[bool] | None:
         table.column("hashes"), list
     ):
         return None
-    roles = list(filter(table.has, (*CONTENT_ROLES, "input")))
+    # Where a request and its reply are two rows, the one with the prompt is the request.
+    shown = [
+        role
+        for role in filter(table.has, CONTENT_ROLES)
+        if table.name_of(role) != table.name_of("conversation")
+    ]
+    roles = shown or list(filter(table.has, ["input"]))
     cells: Any = zip(*map(table.cells, roles), strict=True) if roles else [()] * table.rows
     has_prompt = [not all(map(is_blank, row)) for row in cells]
     kinds = list(zip(*(words(table, mark) for mark in marks[0]), strict=True))

@@ -78,10 +78,6 @@ def resolve_times(
         else:
             times, note = _from_numbers(_numbers(cells, place), place, usual_unit, unit)
     first, last = int(times.argmin()), int(times.argmax())
-    # No clock ticks every 1,000 s. These are times such as 1.73615E+12, written out in full again.
-    is_round = times[first] >= 10**18 and not times[first] % 10**12 and not (times % 10**12).any()
-    if is_round and 1 < len(np.unique(times)) <= len(times) / 2:
-        raise _rounded(place(0), "the times all end in zeros")
     span_s = (int(times[last]) - int(times[first])) / 1e9
     if span_s > _MAX_SPAN_YEARS * 365 * 86400:
         raise InputError(
@@ -160,6 +156,9 @@ def _from_numbers(numbers: NDArray[Any], place: Place, usual_unit: str, unit: st
     if np.all(scale):
         names = " and ".join(_UNIT_NAMES[name] for name in fits if fits[name].any())
         note = f"Times were read as Unix {names}, by their size."
+        # No clock ticks every 1,000 s. These are times such as 1.73615E+12, written out in full again.
+        if not (numbers % (10**12 // scale)).any() and 1 < len(np.unique(numbers)) <= len(numbers) / 2:
+            raise _rounded(place(0), "the times all end in zeros")
     else:
         scale, name = UNIT_NS[unit or usual_unit], _UNIT_NAMES[unit or usual_unit]
         why = "" if unit else ", as is usual in this format (--time-unit changes it)"

@@ -1,6 +1,7 @@
 """A prompt's whole length, from an input count that holds its cached tokens in some conventions and not in others."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.columns import plain
@@ -8,6 +9,8 @@ from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, dense
 from cachecliff.traces.requests import Reading, Requests
 from cachecliff.traces.table import UNKNOWN, Table
+
+_STRAY_SHARE = 0.1
 
 
 def keep_usage(table: Table, requests: Requests, stated: Ints) -> None:
@@ -44,20 +47,20 @@ def stated_lengths(requests: Requests, reading: Reading) -> Ints:
     cached = np.where(stated < 0, 0, read + written)
     convention, models = requests.extra("adds_cached"), dense(requests.scopes)
 
-    def anywhere_in_model(
-        rows: np.ndarray[tuple[int], np.dtype[np.bool_]],
-    ) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-        return np.isin(models, models[rows])
+    def spread_over_model(rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """These rows, and all of a model's if they are too many of its cached rows to be a stray fault."""
+        usual = np.bincount(models, rows) > _STRAY_SHARE * np.bincount(models, cached > 0)
+        return np.logical_or(rows, usual[models])
 
     total = requests.extra("total")
     beyond_input = np.where(total < 0, UNKNOWN, total - np.maximum(requests.output_tokens, 0) - stated)
     too_small = (cached > 0) & (np.where(convention == 0, read, cached) > stated)
     total_adds = (cached > 0) & (beyond_input == cached)
     # Some programs give input + output as the total even where the input leaves the cached tokens out.
-    total_holds = (cached > 0) & (beyond_input == 0) & ~anywhere_in_model(too_small & (beyond_input == 0))
-    adds = total_adds | (~total_holds & ((convention == 1) | anywhere_in_model(too_small | total_adds)))
+    total_holds = (cached > 0) & (beyond_input == 0) & ~spread_over_model(too_small & (beyond_input == 0))
+    adds = total_adds | (~total_holds & ((convention == 1) | spread_over_model(too_small | total_adds)))
     # LiteLLM's prompt_tokens has, in some releases, held the tokens read from the cache but not those written.
-    adds_written = ~adds & anywhere_in_model(~adds & (cached > stated) & (stated >= 0))
+    adds_written = ~adds & spread_over_model(~adds & (cached > stated) & (stated >= 0))
     lengths: Ints = stated + np.where(stated < 0, 0, np.where(adds, cached, written * adds_written))
     reading.note(
         "Rows whose input count leaves out the cached tokens, which were added: {}. If it does hold them, give "
@@ -65,7 +68,7 @@ def stated_lengths(requests: Requests, reading: Reading) -> Ints:
         (lengths > stated).sum(),
     )
     held = (cached > 0) & (lengths == stated)
-    unsure = held & (convention == UNKNOWN) & ~anywhere_in_model(total_holds)
+    unsure = held & (convention == UNKNOWN) & ~spread_over_model(total_holds)
     reading.note("Rows whose input count already holds the cached tokens: {}.", (held & ~unsure).sum())
     reading.warn(
         "Rows whose input count is taken to hold the cached tokens, though nothing in the log settles it: {}. If "

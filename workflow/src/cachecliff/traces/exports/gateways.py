@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cachecliff.traces.cells import as_object, decoded, is_true
+from cachecliff.traces.cells import as_object, decoded, is_true, whole_number
 from cachecliff.traces.exports.export import Export, File, has_prompt, words
 from cachecliff.traces.table import Table
 
@@ -26,6 +26,7 @@ _LANGFUSE_WRITES = (
     "input_cache_write",
     "cache_write_tokens",
 )
+_LANGFUSE_TIMED_WRITES = ("usageDetails.input_cache_creation_5m", "usageDetails.input_cache_creation_1h")
 
 
 def _offer_messages(table: Table, *paths: str) -> None:
@@ -87,6 +88,13 @@ def _langfuse(table: Table, file: File) -> list[bool]:
     table.offer("total", "usageDetails.total")
     table.offer("cache_read", *(f"usageDetails.{name}" for name in _LANGFUSE_READS))
     table.offer("cache_write", *(f"usageDetails.{name}" for name in _LANGFUSE_WRITES))
+    if not table.has("cache_write") and any(map(table.holds, _LANGFUSE_TIMED_WRITES)):
+        rows = zip(*map(table.first, _LANGFUSE_TIMED_WRITES), strict=True)
+        table.derive(
+            "cache_write",
+            _LANGFUSE_TIMED_WRITES[0],
+            [sum(whole_number(cell) or 0 for cell in row) for row in rows],
+        )
     table.offer("model", "model", "provided_model_name")
     table.offer("time", "startTime")
     table.offer("request", "id")

@@ -9,6 +9,7 @@ from cachecliff.traces.cells import as_object, decoded, is_blank, is_true, name_
 from cachecliff.traces.columns import plain
 from cachecliff.traces.formats.messages import chat_messages, chat_tools, system_message
 from cachecliff.traces.requests import Chat, Message, Reading
+from cachecliff.traces.rows import RESPONSE_IDS
 from cachecliff.traces.table import Table
 from cachecliff.traces.ticks import UNIX_2001_NS
 from cachecliff.traces.times import parse_date, parse_number, resolve_times
@@ -88,17 +89,12 @@ def add_kept_history(table: Table, chats: list[Chat], reading: Reading) -> list[
     """A Responses request may name an earlier reply in place of its history. Says where that is not in the log."""
     if not plain(table.name_of("messages") or "").endswith("input"):
         return [False] * table.rows
-    lost, threads = [], []
-    earlier, names = (
-        map(name_in, table.first(*paths))
-        for paths in (("previous_response_id",), ("response.id", "response_id", "id"))
-    )
+    lost = []
+    earlier, names = table.texts("previous_response_id"), map(name_in, table.first(*RESPONSE_IDS))
     columns = earlier, names, table.first("response.output", "output"), table.first("conversation")
     for row, (previous, name, reply, stored) in enumerate(zip(*columns, strict=True)):
         messages, variables = chats[row]
-        history, thread = (
-            reading.links.get(("response", previous), (None, previous)) if previous else ([], name)
-        )
+        history = reading.links.get(("history", previous)) if previous else []
         if history:
             opening = messages[:1] if messages[:1] and messages[0]["role"] == "system" else []
             chats[row] = [*opening, *history, *messages[len(opening) :]], variables
@@ -109,11 +105,8 @@ def add_kept_history(table: Table, chats: list[Chat], reading: Reading) -> list[
             said = [message for message in chats[row][0] if message["role"] != "system"]
             whole = said + chat_messages(items, table.place(row), reading)
         if name:
-            reading.links["response", name] = whole, thread
+            reading.links["history", name] = whole
         lost.append(history is None or name_in(stored).startswith("conv_"))
-        threads.append(thread)
-    if not table.has("conversation") and any(threads):
-        table.derive("conversation", "previous_response_id", threads)
     return lost
 
 

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cachecliff.traces.chain import RawIds
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.requests import Reading, Requests, within
 
@@ -49,7 +50,7 @@ def separate_files(requests: Requests, reading: Reading, *, has_chat_ids: bool =
         )
 
 
-def _counted_from_zero(ids: np.ndarray[tuple[int], np.dtype[np.uint64]]) -> int:
+def _counted_from_zero(ids: RawIds) -> int:
     """How many ids there are if each new one is the next number, and otherwise 0."""
     highest = np.maximum.accumulate(ids[:_SAMPLE])
     return int(highest[-1]) + 1 if len(ids) and ids[0] == 0 and (np.diff(highest) <= 1).all() else 0

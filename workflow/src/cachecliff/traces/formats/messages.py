@@ -20,6 +20,7 @@ _TRANSPORT = {"cachecontrol", "cachepoint", "provideroptions", "providermetadata
 _BILLING_HEADER = "x-anthropic-billing-header"
 # Bedrock and Gemini name a part's kind by its only key.
 _KEYED_KINDS = ("toolUse", "toolResult", "reasoningContent", "functionCall", "functionResponse", "cachePoint")
+_PART_KINDS = ("text", "image", "imageurl", "document", "inputfile", "searchresult", "toolreference")
 _TEXT_KEYS = (
     "title",
     "context",
@@ -70,11 +71,9 @@ def chat_messages(given: list[Message], place: str, reading: Reading) -> list[Me
 def system_message(system: Any, reading: Reading) -> list[Message]:
     """vLLM joins the blocks of Anthropic's `system` with nothing between them."""
     parts = decoded(system)
-    is_parts = isinstance(parts, list) and all(isinstance(part, dict) for part in parts)
-    blocks = parts if is_parts else system if isinstance(system, list) else [system]
-    text = "".join(
-        _without_billing(_sorted_parts(blocks, reading).texts, reading, len(blocks) > 1 or is_parts)
-    )
+    is_parts = isinstance(system, list) or (isinstance(parts, list) and all(map(_is_part, parts)))
+    texts = _sorted_parts(parts if is_parts else [system], reading).texts
+    text = "".join(_without_billing(texts, reading) if is_parts else texts)
     return [{"role": "system", "content": text}] if text else []
 
 
@@ -103,6 +102,14 @@ def chat_tools(tools: list[Any]) -> list[Any]:
                     {"type": "function", "function": {k: v for k, v in function.items() if v is not None}}
                 )
     return found
+
+
+def _is_part(item: Any) -> bool:
+    """Text that happens to be JSON, such as a tool's list of records, must stay text."""
+    if not isinstance(item, dict):
+        return False
+    kind = plain(str(item.get("type", "")))
+    return item.keys() <= {"text", "cachePoint"} or kind.endswith(_PART_KINDS)
 
 
 def _first(part: dict[str, Any], *keys: str) -> Any:
@@ -138,7 +145,7 @@ def _from_message(message: Message, has_content: bool, place: str, reading: Read
         content = [content] if "text" in content else _json(content)
     parts = _sorted_parts(content, reading) if isinstance(content, list) else _Parts([content or ""])
     if role == "system" and isinstance(content, list):
-        parts.texts = _without_billing(parts.texts, reading, True)
+        parts.texts = _without_billing(parts.texts, reading)
     calls = decoded(message.pop("tool_calls", None)) or [message.get("function_call")]
     parts.calls += (
         [_call(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
@@ -207,9 +214,7 @@ def _result(result: Any, reading: Reading) -> str:
         result = result["value"]
     if result is None or isinstance(result, str):
         return result or ""
-    if isinstance(result, list) and all(
-        isinstance(part, dict) and part.keys() & {"type", "text"} for part in result
-    ):
+    if isinstance(result, list) and all(map(_is_part, result)):
         return "\n".join(_text(part, reading) for part in result)
     return _json(result)
 
@@ -241,8 +246,8 @@ def _texts(part: Any, depth: int) -> Iterator[str]:
             yield from _texts(_first(source, "data", "content"), depth + 1)
 
 
-def _without_billing(texts: list[str], reading: Reading, are_blocks: bool) -> list[str]:
-    kept = [text for text in texts if not (are_blocks and text.startswith(_BILLING_HEADER))]
+def _without_billing(texts: list[str], reading: Reading) -> list[str]:
+    kept = [text for text in texts if not text.startswith(_BILLING_HEADER)]
     reading.warn(
         "Requests whose Claude Code billing header was left out, as vLLM does: {}. It changes with every request, "
         "so an engine that keeps it reuses nothing after it.",
