@@ -8,7 +8,6 @@ dependencies:
       - annotated-types==0.8.0
       - anyio==4.16.0
       - asteval==1.0.10
-      - attrs==26.1.0
       - certifi==2026.10.19.post1
       - cffi==2.1.1
       - charset-normalizer==3.5.3
@@ -29,8 +28,6 @@ dependencies:
       - humanfriendly==10.1
       - idna==3.22
       - jinja2==3.1.6
-      - jsonschema-specifications==2025.9.1
-      - jsonschema==4.26.0
       - kiwisolver==1.5.1
       - llvmlite==0.50.0
       - lmfit==1.3.4
@@ -54,11 +51,9 @@ dependencies:
       - pyparsing==3.3.4
       - python-dateutil==4.0.0
       - pyyaml==6.0.5
-      - referencing==0.37.0
       - requests==2.34.2
       - rfc3161-client==1.0.9
       - rich==15.0.0
-      - rpds-py==2026.9.1
       - scipy==1.18.1
       - seaborn==0.13.2
       - shellingham==1.5.4

@@ -51,6 +51,7 @@ def test_a_growing_log_gets_a_receipt_for_the_bytes_that_were_parsed(run, monkey
         append(log, ROW % (2 + len(digests)))
 
     count_and_publish(run, monkeypatch, grow, grow)
+    run.ledger.mkdir()
     forgery = Forgery(run)
     recorded = forgery.step("x.json")["inputs"][0]
     assert (read_json(run.results / "x.json")["answer"]["requests"], recorded["sha256"]) == (3, digests[1])

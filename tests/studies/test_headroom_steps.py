@@ -30,12 +30,15 @@ def replay(folder, name, logs, settings):
     return counts
 
 
-def study(folder, logs):
-    """The traces, the summary, its claims by id, and the report's section."""
-    traces = [
+def replay_all(folder, logs):
+    return [
         replay(folder, name, ({"example": [CHAT]} | logs).get(name, []), settings)
         for name, settings in TRACES.items()
     ]
+
+
+def summed_up(folder, traces):
+    """The summary, its claims by id, and the report's section."""
     summarise(traces=traces, publication=PUBLICATION, pins=PINS, summary=folder / "summary.json")
     summary = read_json(folder / "summary.json")
     results = {f"headroom/traces/{path.name}": read_json(path) for path in traces} | {
@@ -46,12 +49,14 @@ def study(folder, logs):
         "study_headroom.html.j2", results=results, svg={f"headroom/{name}": b"" for name in FIGURES}
     )
     claims = {claim["id"].removeprefix("headroom."): claim for claim in summary["claims"]}
-    return traces, summary, claims, section.decode()
+    return summary, claims, section.decode()
 
 
-def test_the_claims_from_the_real_traces(real_file, tmp_path):
-    logs = {name: [real_file(pin.mirror_path) for pin in pins] for name, pins in read_pins(PINS).items()}
-    traces, summary, claims, section = study(tmp_path, logs)
+def test_the_claims_from_the_real_traces(study, real_file, tmp_path):
+    for pins in read_pins(PINS).values():
+        real_file(pins[0].mirror_path)
+    traces = [study.root / f"results/local/headroom/traces/{name}.json" for name in TRACES]
+    summary, claims, section = summed_up(tmp_path, traces)
     for key, (value, digits, status) in {
         "mooncake.first_lookup_share": (0.8313, 4, "reproduced"),
         "mooncake.reachable_share": (22.9, 1, "reproduced"),
@@ -84,8 +89,9 @@ def test_the_claims_from_the_real_traces(real_file, tmp_path):
     assert sweep[8] < claims["wildchat.time_order"]["reproduced"] < sweep[64]
 
 
+@pytest.mark.slow
 def test_without_sources_the_example_shows_the_page_and_supports_no_claim(tmp_path):
-    traces, summary, claims, section = study(tmp_path, {})
+    summary, claims, section = summed_up(tmp_path, traces := replay_all(tmp_path, {}))
     assert {(claim["status"], claim["reproduced"]) for claim in claims.values()} == {("not run", None)}
     assert [finding["evidence"] for finding in summary["findings"]] == ["synthetic"]
     assert sum("CACHECLIFF_MIRROR" in sentence for sentence in summary["not_run"]) == 3
@@ -100,7 +106,8 @@ def test_without_sources_the_example_shows_the_page_and_supports_no_claim(tmp_pa
 
 
 def test_one_source_runs_its_own_claims(real_file, tmp_path):
-    _, _, claims, _ = study(tmp_path, {"mooncake": [real_file("mooncake/conversation_trace.jsonl")]})
+    logs = {"mooncake": [real_file("mooncake/conversation_trace.jsonl")]}
+    _, claims, _ = summed_up(tmp_path, replay_all(tmp_path, logs))
     assert {key.split(".")[0] for key, claim in claims.items() if claim["status"] != "not run"} == {
         "mooncake"
     }

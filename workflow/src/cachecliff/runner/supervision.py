@@ -40,7 +40,8 @@ def _say(text: str) -> None:
 def _family(snakemake: Snakemake) -> list[psutil.Process]:
     with suppress(psutil.NoSuchProcess):
         if snakemake.poll() is None:
-            return [head := psutil.Process(snakemake.pid), *head.children(recursive=True)]
+            head = psutil.Process(snakemake.pid)
+            return [head, *head.children(recursive=True)]
     return []
 
 

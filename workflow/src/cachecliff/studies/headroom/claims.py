@@ -1,168 +1,52 @@
-"""The headroom publication's figures beside ours, and the findings in plain words."""
+"""The step that sums up the headroom study."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cachecliff.documents import read_yaml
-from cachecliff.errors import InputError
-from cachecliff.evidence import Claim, Evidence, status_of, weakest
-from cachecliff.files import json_bytes, read_json
-from cachecliff.receipts.formats import document
+from cachecliff.evidence import Claim, Evidence, weakest
+from cachecliff.files import json_bytes
+from cachecliff.records import Document, Json, encode
+from cachecliff.report.headroom_findings import STREAMS, Comparison, Finding, TraceCounts, claims, findings
 from cachecliff.runner.sources import how_to_supply, read_pins
-from cachecliff.studies.headroom.steps import to_show
-
-Json = dict[str, Any]
-_SUMMARY = "headroom/summary.json"
-_STREAMS = {"mooncake": ("Mooncake", Evidence.MEASURED), "wildchat": ("WildChat", Evidence.RECONSTRUCTED)}
-_FIGURES = {
-    "first_lookup_share": ("first-lookup share", "", "first_lookup_share", 1),
-    "reachable_share": ("share of reachable hits", "%", "reachable_share", 100),
-    "headroom": ("headroom", "points", "headroom_pp", 1),
-}
+from cachecliff.studies.headroom.steps import read_counts, to_show
 
 
 @dataclass(frozen=True)
-class _Comparison:
-    """The publication's figures, and our replay of each of its two streams that could be had."""
+class Summary(Document):
+    """`streams` gives the id of the trace that stands for each of the publication's."""
 
-    path: Path
-    figures: Json
-    traces: dict[str, Json]
-
-    def published(self, key: str) -> tuple[float, float]:
-        try:
-            value, tolerance = self.figures[key]
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self.path}: needs `{key}: [value, tolerance]` under `figures`.") from error
-        return value, tolerance
-
-    def ours(self, stream: str, case: str, key: str = "headroom_pp", scale: int = 1) -> float | None:
-        if stream not in self.traces:
-            return None
-        answer = self.traces[stream]["cases"][case]
-        value: float = scale * (answer | answer["flat"])[key]
-        return value
-
-    def claim(self, key: str, title: str, unit: str, ours: float | None, note: str = "") -> Claim:
-        stream = key.partition(".")[0]
-        value, tolerance = self.published(key)
-        evidence = _STREAMS[stream][1] if stream in _STREAMS else Evidence.RECONSTRUCTED
-        source = f"headroom/traces/{self.traces[stream]['id']}.json" if stream in self.traces else _SUMMARY
-        status = status_of(value, ours, evidence, tolerance)
-        return Claim(f"headroom.{key}", title, unit, value, ours, evidence, status, source, note)
-
-    def control(self, stream: str, case: str, title: str) -> Claim:
-        """Judged against the figure that it corrects."""
-        claim = self.claim(f"{stream}.headroom", f"Control: {title}", "points", self.ours(stream, case))
-        note = f"The publication did not run this. Its figure for the stream is {claim.published}."
-        return replace(claim, id=f"headroom.{stream}.{case.replace('-', '_')}", published=None, note=note)
-
-
-def _claims(both: _Comparison) -> Iterator[Claim]:
-    notes = {
-        "mooncake": "",
-        "wildchat": "Its sample is not public. Ours is another, replayed one conversation after another.",
-    }
-    for stream, (name, _) in _STREAMS.items():
-        for figure, (title, unit, key, scale) in _FIGURES.items():
-            ours = both.ours(stream, "published", key, scale)
-            yield both.claim(f"{stream}.{figure}", f"{name}: {title}", unit, ours, notes[stream])
-    small, large = both.ours("wildchat", "small-blocks"), both.ours("wildchat", "published")
-    yield both.claim("wildchat.headroom_16", "WildChat: headroom in 16-token blocks", "points", small)
-    yield both.claim("wildchat.headroom_64", "WildChat: headroom regrouped to 64", "points", large)
-
-    def share_of_gap(small: float | None, large: float | None, mooncake: float | None) -> float | None:
-        return (
-            None
-            if small is None or large is None or mooncake is None
-            else 100 * (large - small) / (mooncake - small)
-        )
-
-    theirs = share_of_gap(
-        *(
-            both.published(key)[0]
-            for key in ("wildchat.headroom_16", "wildchat.headroom_64", "mooncake.headroom")
-        )
-    )
-    yield both.claim(
-        "block_size_share",
-        "Share of the gap that block size explains",
-        "%",
-        share_of_gap(small, large, both.ours("mooncake", "published")),
-        f"The publication gives no formula. Ours, the change over the gap, gives {theirs:.2f} from its "
-        "figures.",
-    )
-    yield both.claim(
-        "mooncake.block_tokens",
-        "Mooncake: block size",
-        "tokens",
-        both.ours("mooncake", "whole", "block_tokens"),
-        "Ours is the only size that fits every row's length and id count.",
-    )
-    yield both.control("mooncake", "true-blocks", "the Mooncake slice at its true block size")
-    yield both.control("wildchat", "true-blocks", "WildChat regrouped to Mooncake's true block size")
-    yield both.control("mooncake", "whole", "the whole Mooncake trace")
-    yield both.control("wildchat", "time-order", "WildChat in time order")
-
-
-def _findings(both: _Comparison, shown: list[Json]) -> Iterator[Json]:
-    if "mooncake" in both.traces:
-        sliced, whole = (both.traces["mooncake"]["cases"][case] for case in ("published", "whole"))
-        text = (
-            f"On the first {sliced['requests']:,} Mooncake requests, offload can add at most "
-            f"{sliced['flat']['headroom_pp']:.3f} points of hit rate (published: "
-            f"{both.published('mooncake.headroom')[0]}). But that figure needs a GPU cache of "
-            f"{sliced['gpu_blocks'] * sliced['block_tokens']:,} tokens, not the stated "
-            f"{whole['gpu_blocks'] * whole['block_tokens']:,}. At the stated size it is "
-            f"{both.ours('mooncake', 'true-blocks'):.3f}, and over the whole trace "
-            f"{whole['flat']['headroom_pp']:.3f}."
-        )
-        yield {"text": text, "evidence": whole["evidence"]}
-    if "wildchat" in both.traces:
-        text = (
-            f"On WildChat the headroom is {both.ours('wildchat', 'published'):.3f} points (published: "
-            f"{both.published('wildchat.headroom')[0]}) if each conversation runs to its end before the next. "
-            f"The same requests in their real order give {both.ours('wildchat', 'time-order'):.3f}."
-        )
-        yield {"text": text, "evidence": both.traces["wildchat"]["answer"]["evidence"]}
-    for trace in shown:
-        if trace not in both.traces.values():
-            answer = trace["answer"]
-            yield {
-                "text": f"On {trace['title']} the headroom is {answer['flat']['headroom_pp']:.3f} points over "
-                f"{answer['requests']:,} requests, or {answer['engine']['headroom_pp']:.3f} as an engine "
-                "counts.",
-                "evidence": answer["evidence"],
-            }
+    KIND = "summary"
+    findings: list[Finding]
+    not_run: list[str]
+    claims: list[Claim]
+    shown: list[str]
+    evidence: Evidence
+    streams: dict[str, str]
+    credits: dict[str, str]
 
 
 def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Path) -> None:
-    results, pinned = list(map(read_json, traces)), read_yaml(pins)
-    streams = {
-        trace["source"]: trace for trace in reversed(results) if trace["run"] and trace["source"] in _STREAMS
-    }
+    results, pinned = list(map(read_counts, traces)), read_yaml(pins)
+    streams = {t.source: t for t in reversed(results) if isinstance(t, TraceCounts) and t.source in STREAMS}
     both, shown = (
-        _Comparison(publication, read_yaml(publication).get("figures", {}), streams),
+        Comparison(publication, read_yaml(publication).get("figures", {}), streams),
         to_show(results),
     )
-    not_run = [
-        f"{trace['title']} was not run. {how_to_supply(trace['source'], read_pins(pins)[trace['source']])}"
-        for trace in results
-        if not trace["run"]
-    ]
-    content = document(
-        "summary",
-        findings=list(_findings(both, shown)),
-        not_run=not_run,
-        claims=list(_claims(both)),
-        shown=[trace["id"] for trace in shown],
-        evidence=weakest([Evidence.MEASURED, *(trace["answer"]["evidence"] for trace in shown)]),
-        streams={stream: trace["id"] for stream, trace in streams.items()},
-        credits={trace["id"]: _credit(pinned.get(trace["source"], {})) for trace in shown},
+    content = Summary(
+        findings=list(findings(both, shown)),
+        not_run=[
+            f"{trace.title} was not run. {how_to_supply(trace.source, read_pins(pins)[trace.source])}"
+            for trace in results
+            if trace.source and not trace.run
+        ],
+        claims=list(claims(both)),
+        shown=[trace.id for trace in shown],
+        evidence=weakest([Evidence.MEASURED, *(trace.answer["evidence"] for trace in shown)]),
+        streams={stream: trace.id for stream, trace in streams.items()},
+        credits={trace.id: _credit(pinned.get(trace.source or "", {})) for trace in shown},
     )
-    summary.write_bytes(json_bytes(content))
+    summary.write_bytes(json_bytes(encode(content)))
 
 
 def _credit(pin: Json) -> str:

@@ -2,13 +2,13 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json
-from cachecliff.receipts.formats import document
+from cachecliff.records import Json, decode, encode
+from cachecliff.report.headroom_findings import TraceCounts, TraceResult
 from cachecliff.reuse import arrange, headroom
 from cachecliff.reuse.sweeps import control_points, curve_points
 from cachecliff.studies.headroom.logs import read_logs
@@ -22,26 +22,24 @@ _DRAWN_CASES = {
 
 
 def replay_trace(
-    *, logs: list[Path], publication: Path, counts: Path, name: str, settings: dict[str, Any], gpu_tokens: int
+    *, logs: list[Path], publication: Path, counts: Path, name: str, settings: Json, gpu_tokens: int
 ) -> None:
     """Without `logs`, the source could not be had, and the result says only that."""
-    title, source = settings.get("title", name), settings.get("source")
-    result = document("headroom-trace", id=name, title=title, source=source, run=bool(logs))
+    result = TraceResult(name, settings.get("title", name), settings.get("source"), bool(logs))
     if logs:
         try:
-            result |= _replayed(
-                logs, settings, gpu_tokens, read_yaml(publication)["cases"].get(result["source"], {})
-            )
+            cases = read_yaml(publication)["cases"].get(result.source, {})
+            result = _replayed(result, logs, settings, gpu_tokens, cases)
         except InputError as error:
             raise InputError(
                 f"headroom.traces.{name}: {error} (In the config, --some-flag is some_flag.)"
             ) from None
-    counts.write_bytes(json_bytes(result))
+    counts.write_bytes(json_bytes(encode(result)))
 
 
 def _replayed(
-    logs: list[Path], settings: dict[str, Any], gpu_tokens: int, cases: dict[str, Any]
-) -> dict[str, Any]:
+    head: TraceResult, logs: list[Path], settings: Json, gpu_tokens: int, cases: Json
+) -> TraceCounts:
     whole = read_logs(
         logs, {key.name: settings[key.name] for key in fields(ReadOptions) if key.name in settings}
     )
@@ -49,37 +47,43 @@ def _replayed(
         whole, **{key: settings.get(key) for key in ("order", "interleave", "requests", "regroup")}
     )
     answer = headroom(trace, gpu_tokens=gpu_tokens)
-    return {
-        "gpu_tokens": gpu_tokens,
-        "answer": answer.as_dict(),
-        "cases": {case: headroom(whole, **flags).as_dict() for case, flags in cases.items()},
-        "controls": control_points(trace, gpu_tokens),
-        "curve": curve_points(answer),
-    }
+    return TraceCounts(
+        **vars(head),
+        gpu_tokens=gpu_tokens,
+        answer=answer.as_dict(),
+        cases={case: headroom(whole, **flags).as_dict() for case, flags in cases.items()},
+        controls=control_points(trace, gpu_tokens),
+        curve=curve_points(answer),
+    )
 
 
-def to_show(traces: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def read_counts(path: Path) -> TraceResult:
+    given = read_json(path)
+    return decode(TraceCounts if given["run"] else TraceResult, given, path)
+
+
+def to_show(traces: list[TraceResult]) -> list[TraceCounts]:
     """The examples are there to show the page, so they appear only when no real trace was run."""
-    run = [trace for trace in traces if trace["run"]]
-    return [trace for trace in run if trace["answer"]["evidence"] != Evidence.SYNTHETIC] or run
+    run = [trace for trace in traces if isinstance(trace, TraceCounts)]
+    return [trace for trace in run if trace.answer["evidence"] != Evidence.SYNTHETIC] or run
 
 
 def draw(*, traces: list[Path], by_trace: list[Path], curves: list[Path], controls: list[Path]) -> None:
     from cachecliff.report.headroom import figures
 
-    shown = to_show(list(map(read_json, traces)))
+    shown = to_show(list(map(read_counts, traces)))
     if not shown:
         raise InputError("headroom.traces: no trace could be had. Keep the example, or set `headroom: null`.")
     bars, series = [], []
     for trace in shown:
         answers = {
             label.format(**answer): answer
-            for case, answer in trace["cases"].items()
-            if (label := _DRAWN_CASES.get((trace["source"], case)))
-        } | {f"all in {trace['answer']['order']} order": trace["answer"]}
+            for case, answer in trace.cases.items()
+            if (label := _DRAWN_CASES.get((trace.source or "", case)))
+        } | {f"all in {trace.answer['order']} order": trace.answer}
         bars += [
             figures.Bar(
-                f"{trace['title']}, {label}",
+                f"{trace.title}, {label}",
                 each["evidence"],
                 each["flat"]["gpu_hit_rate"],
                 each["flat"]["headroom_pp"],
@@ -87,10 +91,8 @@ def draw(*, traces: list[Path], by_trace: list[Path], curves: list[Path], contro
             for label, each in answers.items()
         ]
         series.append(
-            figures.Series(
-                trace["title"], trace["answer"]["evidence"], "flat", trace["curve"], trace["controls"]
-            )
+            figures.Series(trace.title, trace.answer["evidence"], "flat", trace.curve, trace.controls)
         )
     figures.by_trace(bars).write(by_trace)
-    figures.curves(series, shown[0]["gpu_tokens"]).write(curves)
+    figures.curves(series, shown[0].gpu_tokens).write(curves)
     figures.controls(series).write(controls)
