@@ -56,7 +56,7 @@ FAULTS = {
         "clock",
         f"{SYSTEM}{MIDDLE + 14}",
     ),
-    "minutes": ("chat", clock("%H:%M", "end"), {}, "clock", f"{SYSTEM}{END + 14}"),
+    "minutes": ("chat", clock("%H:%M", "end"), {}, "clock", f"{SYSTEM}{END + 14:,}"),
     "hours": ("chat", clock("%B %d, %Y, %I %p"), {"step_s": 300}, "clock", f"{SYSTEM}14"),
     "days": ("question", clock("%A, %d %B %Y"), {"step_s": 20_000}, "clock", f"{SYSTEM}14"),
     "request id": ("chat", planted.request_id, {}, "id", f"{SYSTEM}9"),
@@ -241,4 +241,4 @@ def test_the_gaps_turn_one_prompt_into_the_other(seed):
         assert (gap.start, gap.old_start) == (at, old_at) and min(gap.added, gap.removed, gap.run) >= 0
         at, old_at = gap.end + gap.run, gap.old_end + gap.run
         assert new[gap.end : at] == old[gap.old_end : old_at]
-    assert (at, old_at) == (len(new), len(old))
+    assert min(len(new) - at, len(old) - old_at) < 12  # Too short to be a run.

@@ -99,7 +99,7 @@ class Examiner:
     def faults(self, edits: Sequence[Edit]) -> list[Fault]:
         """Heaviest first."""
         sites = sorted(_sites(edits), key=_weight, reverse=True)
-        pools = defaultdict(list)
+        pools: dict[object, list[Edit]] = defaultdict(list)
         for site in sites[_EXAMINED_SITES:]:
             pools[site[0].shape, site[0].label, site[0].in_opening, _in_conversation(site)] += site
         pooled = sorted(map(_in_order, pools.values()), key=_weight, reverse=True)[:_EXAMINED_SITES]
