@@ -1,5 +1,5 @@
 # The live held-out test on an L40S: cachecliff run --config config/l40s.yaml --profile slurm
-# It stands beside the replay of the reported figures. The CUDA probe has not yet run on hardware.
+# It stands beside the test on the reported figures.
 
 residency:
   campaigns:

@@ -21,6 +21,7 @@ PROTOCOLS = {
     "replay": {"device": "cuda", "model": "NVIDIA L40S", "l2_bytes": 96_000_000, "blobs": [0.2625, 0.5, 1]},
     "later": {"device": "cuda", "model": "NVIDIA L40S", "l2_bytes": 96 * 2**20},
 }
+PROTOCOLS["renamed"] = PROTOCOLS["replay"]
 RESOURCES = ("anchors.csv", "reported/laws.yaml", "reported/l40s.csv")
 
 
@@ -86,7 +87,10 @@ class SmallStudy:
 
     def judge(self, test, imported=()):
         sealed = {"seal": self.staged(f"tests/{test}/seal")}
-        given = sealed | {"imported": list(imported), "reported": [self.reported] * (test == "replay")}
+        given = sealed | {
+            "imported": list(imported),
+            "reported": [self.reported] * (test in ("replay", "renamed")),
+        }
         self.step(
             "campaigns:measure_held_out", given, "measurement", f"tests/{test}/measurement", test=test, job={}
         )

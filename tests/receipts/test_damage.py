@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from cachecliff.cliff.audit import CHECKS
 from cachecliff.files import sha256_file
 from cachecliff.receipts import ledger, snapshot, store
 from cachecliff.receipts.seal import amend
@@ -56,7 +57,9 @@ def test_every_byte_of_the_files_that_no_other_file_follows(small, which):
         data + b"\n",
     ]:
         path.write_bytes(changed)
-        assert path.name in str([check.failures for check in verify_run(small.run.root, "local").checks])
+        assert path.name in str(
+            [check.failures for check in verify_run(small.run.root, "local", checks=CHECKS).checks]
+        )
 
 
 def test_a_reordered_ledger(small, verify):
@@ -180,9 +183,9 @@ def test_no_value_in_the_manifest_or_the_ledger_gives_a_traceback(forgery):
             forgery.issue()
         except (TypeError, KeyError):
             forgery.write_manifest()
-        found = verify_run(forgery.run.root, "local")
+        found = verify_run(forgery.run.root, "local", checks=CHECKS)
         assert "\x1b" not in found.text()
-        assert found.to_json()["ok"] is found.ok
+        assert found.report().ok is found.ok
         failures += not found.ok
         holder[key] = kept
     assert failures > 75
@@ -305,7 +308,8 @@ def test_it_writes_nothing_and_needs_only_the_standard_library(small):
 
     shutil.rmtree(small.run.work)
     before, library = state(), str(PACKAGE.parent)
-    script = "from cachecliff.receipts.verify import *; print(verify(Path(), 'local').text())"
+    script = "from cachecliff.receipts.verify import *; from cachecliff.cliff.audit import CHECKS;"
+    script += "print(verify(Path(), 'local', checks=CHECKS).text())"
     # -S leaves out every installed package, and the empty PATH git and ssh-keygen.
     done = subprocess.run(
         [sys.executable, "-S", "-c", script],

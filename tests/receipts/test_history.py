@@ -8,6 +8,7 @@ from cachecliff import CachecliffError
 from cachecliff.files import read_json, sha256_file
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.entries import AttemptEntry
 from cachecliff.receipts.seal import amend
 from receipts.small_study import Forgery, SmallStudy
 
@@ -30,7 +31,7 @@ def test_a_run_reissued_unchanged_passes(forgery, verify):
     done = verify(forgery.run.root)
     assert "later: sealed, and not measured yet" in done.notes["copies"]
     assert (
-        "replay: a replay" in done.notes["verdicts"]
+        "replay: not blind" in done.notes["verdicts"]
         and "cpu: its data is synthetic" in done.notes["verdicts"]
     )
 
@@ -153,6 +154,7 @@ def test_a_verdict_that_does_not_follow_from_its_rule(forgery, verify):
     [
         ('"outcome": "falsified"', '"outcome": "consistent"', "laws"),
         ('"replay": true', '"replay": false', "replay"),
+        ('"rmse_bytes": 9', '"rmse_bytes": 1', "laws"),
     ],
 )
 def test_a_verdict_shown_otherwise_than_the_ledger_has_it(forgery, verify, old, new, part):
@@ -183,6 +185,53 @@ def test_an_amendment_cannot_be_hidden(amended, verify):
     assert "in exploratory" in failures(amended, verify)["verdicts"]
     amended.entries.remove(amended.entry("amendment", "replay"))
     assert "a new seal after an attempt" in failures(amended, verify)["seals"]
+
+
+@pytest.fixture
+def renamed(small):
+    small.seal("renamed", band_share=0.5)
+    small.judge("renamed")
+    small.publish()
+    return Forgery(small.run)
+
+
+def test_a_verdict_on_data_seen_under_another_id_verifies_as_exploratory(renamed, verify):
+    done = verify(renamed.run.root)
+    assert (done.code, done.status["verdicts"]) == (0, "passed")
+    assert (
+        "renamed: exploratory. Its held-out data was first sought under the id replay"
+        in done.notes["verdicts"]
+    )
+    reissue_verdict(renamed, "renamed", exploratory=False)
+    assert "in exploratory" in failures(renamed, verify)["verdicts"]
+
+
+def test_such_a_verdict_from_the_release_opens_but_is_not_called_sound_and_the_next_run_marks_it(
+    renamed, verify
+):
+    entry = renamed.entry("verdict", "renamed")
+    as_released = [store.get_json(renamed.run, entry["verdict"]), renamed.result(of("renamed", "verdict"))]
+    for verdict in as_released:
+        verdict["exploratory"] = not verdict.pop("first_seen")
+    entry["verdict"] = renamed.put(as_released[0])
+    renamed.replace(of("renamed", "verdict"), as_released[1])
+    renamed.issue()
+    done = verify(renamed.run.root)
+    assert (done.code, done.status["verdicts"]) == (0, "not established")
+    assert "first seen under 'replay'" in done.notes["verdicts"]
+
+    study = SmallStudy(renamed.run.root)
+    study.judge("renamed")
+    study.publish()
+    assert read_json(study.run.results / of("renamed", "verdict"))["exploratory"]
+    assert verify(study.run.root).code == 0
+
+
+def test_a_measurement_cannot_be_passed_off_as_a_failed_job(forgery, verify):
+    failed = {"format": "cachecliff.inconclusive", "version": 1, "test": "cpu", "inconclusive": "no node"}
+    for part in ("measurement", "verdict"):
+        forgery.replace(of("cpu", part), failed)
+    assert "not the ledger's measurement of 'cpu'" in failures(forgery, verify)["copies"]
 
 
 @pytest.fixture
@@ -237,11 +286,11 @@ def test_failed_attempts_and_a_retry_of_inconclusive_data_verify_and_are_listed(
     seal = trained.seal("cpu")
     details = {"request": Request("cpu", store.get_json(trained.run, seal)["protocol"]).digest, "seal": seal}
     with ledger.writing(trained.run) as book:
-        book.append("attempt", "cpu", attempt=1, state="started", **details)
-        book.append("attempt", "cpu", attempt=1, state="failed", reason="cancelled", **details)
+        book.add(AttemptEntry(subject="cpu", attempt=1, state="started", **details))
+        book.add(AttemptEntry(subject="cpu", attempt=1, state="failed", reason="cancelled", **details))
     trained.judge("cpu", [trained.simulate("cpu", [0.75, 0.1], seal, noise=3)])
     with ledger.writing(trained.run) as book:
-        book.append("attempt", "cpu", attempt=2, state="retry", **details)
+        book.add(AttemptEntry(subject="cpu", attempt=2, state="retry", **details))
     trained.judge("cpu", [trained.simulate("cpu", [0.75, 0.1], seal)])
     trained.publish()
     done = verify(trained.run.root)

@@ -23,9 +23,6 @@ def test_numbers_that_do_not_follow_from_their_inputs(forgery, verify):
         fitted = forgery.result(name)
         fitted["fit"]["k"] *= factor
         forgery.replace(name, fitted)
-    shown = forgery.result("residency/tests/replay/verdict.json")
-    shown["laws"][0]["rmse_bytes"] //= 2
-    forgery.replace("residency/tests/replay/verdict.json", shown)
     # Calling a step stateful does not get it let off.
     forgery.step(ANCHORS)["stateful"] = True
     forgery.issue()
@@ -36,7 +33,6 @@ def test_numbers_that_do_not_follow_from_their_inputs(forgery, verify):
         == f"results/local/{ANCHORS}: different from what training:fit_training gives now."
     )
     assert f"{TRAINED}: within tolerance" in done.notes["recompute"]
-    assert "replay/verdict.json: different in laws" in done.failed["raw-data"]
 
 
 def test_a_summary_that_does_not_follow_from_its_raw_data(small, verify):

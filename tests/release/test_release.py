@@ -67,8 +67,8 @@ def test_a_run_on_the_released_ledger_seals_and_measures_nothing_again(cli, tmp_
     residency = json.loads(ARCHIVE.read(f"receipts/published/objects/sha256/{MANIFEST['config']}"))[
         "residency"
     ]
-    for part in ("campaigns", "tests"):
-        residency[part] = dict.fromkeys(shipped["residency"][part]) | residency[part]
+    for part in ("campaigns", "tests", "devices"):
+        residency[part] = dict.fromkeys(shipped["residency"][part]) | residency.get(part, {})
     (config := tmp_path / "released.yaml").write_text(
         yaml.safe_dump(dict.fromkeys(shipped) | {"residency": residency})
     )

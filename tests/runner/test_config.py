@@ -55,7 +55,6 @@ def test_the_live_l40s_test_is_the_published_campaign(tmp_path):
         ("residency: {tests: {../x: {training: [anchors], held_out: byte-true}}}", "is not an id"),
         ("residency: {campaigns: {cpu-training: {protocol: {blob: [1]}}}}", "Did you mean 'blobs'"),
         ("residency: {campaigns: {l40s-dense: {protocol: {model: null}}}}", "needs `model`"),
-        ("residency: {campaigns: {set-conflict: {seal_only: false}}}", "no kernel"),
         ("headroom: {gpu_tokens: true}", "headroom.gpu_tokens"),
         ("headroom: {traces: {x: {logs: a.jsonl}}}", "x.logs: expected a list"),
         ("name: a/b", "is not an id"),

@@ -55,12 +55,12 @@ def test_a_growing_log_gets_a_receipt_for_the_bytes_that_were_parsed(run, monkey
     forgery = Forgery(run)
     recorded = forgery.step("x.json")["inputs"][0]
     assert (read_json(run.results / "x.json")["answer"]["requests"], recorded["sha256"]) == (3, digests[1])
-    assert verify(run.root, "local").ok
+    assert verify(run.root, "local", checks={}).ok
     assert step.stale_results(run) == [run.staged.results / "x.json"]
 
     recorded["sha256"] = digests[0]
     forgery.issue()
-    assert "x.json: it was computed from other bytes of a log" in verify(run.root, "local").text()
+    assert "x.json: it was computed from other bytes of a log" in verify(run.root, "local", checks={}).text()
 
 
 def test_any_other_input_that_changes_meanwhile_leaves_no_result(run, monkeypatch):

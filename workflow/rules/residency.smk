@@ -1,10 +1,20 @@
 # Needs the anchors, the reported figures and the campaigns in the config.
-# Makes, for each test: fit → prediction → seal → held-out measurement → verdict. Then the replay and the claims.
+# Makes, for each test: fit → prediction → seal → held-out measurement → verdict. Then the post hoc analysis and the claims.
 # Seals and measurements live in the ledger. These rules only copy them, so Snakemake cannot rewrite one.
 
-from cachecliff.studies.residency.design import ANCHORS, Plan
+from cachecliff.cliff.anchors import ANCHORS
+from cachecliff.cliff.verdict import set_aside
+from cachecliff.receipts import store
+from cachecliff.studies.residency.design import Plan
+from cachecliff.studies.residency.folders import collect
 
 PLAN = Plan(config["residency"], config.get("cluster"))
+try:
+    PLAN.collected, FAILURES = collect(RUN, PLAN.config.measured, PLAN.tests)
+    SET_ASIDE = set_aside(ledger.read(RUN), PLAN.attempted, lambda digest: store.get_json(RUN, digest))
+except CachecliffError as error:
+    launch.stop_planning(RUN, error)
+TIMESTAMP_URL = config.get("receipts", {}).get("timestamp_url")
 MEASUREMENTS |= {subject: (PLAN.job(name), PLAN.protocol(name)) for subject, name in PLAN.live.items()}
 
 
@@ -41,7 +51,7 @@ rule measure_training:
 
 rule fit:
     input:
-        anchors=lambda w: [resource(PLAN.anchors)] if ANCHORS in w.training.split("+") else [],
+        anchors=lambda w: [resource(PLAN.config.anchors)] if ANCHORS in w.training.split("+") else [],
         measurements=lambda w: expand(rules.measure_training.output, campaign=PLAN.measured(w.training)),
     output:
         fit=result("residency/fits/{training}.json"),
@@ -60,6 +70,7 @@ rule predict:
     input:
         fit=lambda w: rules.fit.output.fit.format(training=PLAN.training(w.test)),
         published_laws=resource("resources/reported/laws.yaml"),
+        frozen_steps=lambda w: [resource(name) for name in PLAN.frozen_steps([w.test])],
     output:
         prediction=result("residency/tests/{test}/prediction.json"),
     log:
@@ -68,13 +79,7 @@ rule predict:
     conda:
         ANALYSIS_ENV
     params:
-        call=call(
-            "prediction:predict",
-            test=lambda w: w.test,
-            protocol=lambda w: PLAN.protocol(PLAN.held_out(w.test)),
-            laws=lambda w: PLAN.tests[w.test]["laws"],
-            band_share=lambda w: PLAN.tests[w.test]["band"],
-        ),
+        call=lambda w: call("prediction:predict", **PLAN.design(w.test))(w),
         files=named_files,
     shell:
         STEP
@@ -91,20 +96,65 @@ rule seal:
     conda:
         ANALYSIS_ENV
     params:
-        call=call("prereg:seal_prediction", timestamp_url=config.get("receipts", {}).get("timestamp_url")),
+        call=call("prereg:seal_prediction", timestamp_url=TIMESTAMP_URL, failures=FAILURES),
         files=named_files,
         decisions=DECISIONS,
     shell:
         STEP
 
 
+if PLAN.sealed_ahead:
+
+    ruleorder: predict_ahead > predict
+    ruleorder: seal_ahead > seal
+
+    rule predict_ahead:
+        input:
+            fit=rules.fit.output.fit.format(training=ANCHORS),
+            published_laws=rules.predict.input.published_laws,
+            frozen_steps=[resource(name) for name in PLAN.frozen_steps(PLAN.sealed_ahead)],
+        output:
+            predictions=expand(rules.predict.output, test=PLAN.sealed_ahead),
+        log:
+            log_file("predict-ahead"),
+        localrule: True
+        conda:
+            ANALYSIS_ENV
+        params:
+            call=call("prediction:predict_each", tests=[PLAN.design(test) for test in PLAN.sealed_ahead]),
+            files=named_files,
+        shell:
+            STEP
+
+    rule seal_ahead:
+        input:
+            predictions=rules.predict_ahead.output.predictions,
+        output:
+            seals=expand(rules.seal.output, test=PLAN.sealed_ahead),
+        log:
+            log_file("seal-ahead"),
+        localrule: True
+        conda:
+            ANALYSIS_ENV
+        params:
+            call=call("prereg:seal_each", timestamp_url=TIMESTAMP_URL, failures=FAILURES),
+            files=named_files,
+            decisions=DECISIONS,
+        shell:
+            STEP
+
+
+MEASUREMENT = result("residency/tests/{test}/measurement.json")
+
+
 rule measure_held_out:
     input:
+        lambda w: expand(MEASUREMENT, test=PLAN.sharing_before(w.test)),
         seal=rules.seal.output.seal,
-        imported=lambda w: [resource(name) for name in PLAN.imported(PLAN.held_out(w.test))],
+        imported=lambda w: [resource(name) for name in PLAN.files_of(w.test)],
         reported=lambda w: [resource(name) for name in PLAN.reported(PLAN.held_out(w.test))],
     output:
-        measurement=result("residency/tests/{test}/measurement.json"),
+        measurement=MEASUREMENT,
     log:
         log_file("measure/{test}"),
     localrule: True
@@ -117,6 +167,7 @@ rule measure_held_out:
             mark=lambda w: "exact" if PLAN.reported(PLAN.held_out(w.test)) else "machine",
             test=lambda w: w.test,
             job=lambda w: PLAN.job(PLAN.held_out(w.test)),
+            go_on=lambda w: bool(PLAN.asked_of(PLAN.held_out(w.test))) and not config["strict"],
         ),
         files=named_files,
         decisions=DECISIONS,
@@ -142,18 +193,19 @@ rule verdict:
         STEP
 
 
-rule replay:
+rule post_hoc:
     input:
         fit=rules.fit.output.fit.format(training=ANCHORS),
-        seal=rules.seal.output.seal.format(test=PLAN.replay),
-        measurement=rules.measure_held_out.output.measurement.format(test=PLAN.replay),
+        seal=rules.seal.output.seal.format(test=PLAN.config.replay),
+        measurement=rules.measure_held_out.output.measurement.format(test=PLAN.config.replay),
         published_laws=rules.predict.input.published_laws,
     output:
         analysis=result("residency/replay.json"),
+        mechanisms=result("residency/mechanisms.json"),
         fit_figure=figure("residency/anchor-fit"),
         laws_figure=figure("residency/half-survival"),
     log:
-        log_file("replay"),
+        log_file("post-hoc"),
     conda:
         ANALYSIS_ENV
     params:
@@ -184,13 +236,35 @@ rule draw_test:
         STEP
 
 
+rule draw_experiment:
+    input:
+        seal=rules.seal.output.seal,
+        measurement=rules.measure_held_out.output.measurement,
+    output:
+        result_figure=figure("residency/tests/{test}/result"),
+    log:
+        log_file("draw/{test}"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call("residency:draw_experiment"),
+        files=named_files,
+    shell:
+        STEP
+
+
 rule residency_summary:
     input:
         published=resource("resources/reported/residency.yaml"),
-        fit=rules.replay.input.fit,
-        analysis=rules.replay.output.analysis,
+        fit=rules.post_hoc.input.fit,
+        analysis=rules.post_hoc.output.analysis,
         seals=expand(rules.seal.output, test=PLAN.tests),
         verdicts=expand(rules.verdict.output, test=PLAN.attempted),
+        mechanisms=rules.post_hoc.output.mechanisms,
+        measurements=expand(
+            MEASUREMENT, test=[*PLAN.probed(with_curves=True), *PLAN.probed(with_curves=False)]
+        ),
+        set_aside=[str(store.path_of(RUN, digest)) for digest in SET_ASIDE],
     output:
         summary=result("residency/summary.json"),
     log:
@@ -199,7 +273,12 @@ rule residency_summary:
     conda:
         ANALYSIS_ENV
     params:
-        call=call("residency_claims:summarise", replay=PLAN.replay),
+        call=call(
+            "residency_claims:summarise",
+            replay=PLAN.config.replay,
+            set_aside_evidence=list(SET_ASIDE.values()),
+            run_name=RUN.name,
+        ),
         files=named_files,
     shell:
         STEP
@@ -211,7 +290,8 @@ RESULTS += [
     *expand(rules.fit.output, training=PLAN.fits),
     *expand([*rules.predict.output, *rules.seal.output], test=PLAN.tests),
     *expand([*rules.measure_held_out.output, *rules.verdict.output], test=PLAN.attempted),
-    *expand(rules.draw_test.output, test=PLAN.probed),
-    *rules.replay.output,
+    *expand(rules.draw_test.output, test=PLAN.probed(with_curves=True)),
+    *expand(rules.draw_experiment.output, test=PLAN.probed(with_curves=False)),
+    *rules.post_hoc.output,
     *rules.residency_summary.output,
 ]

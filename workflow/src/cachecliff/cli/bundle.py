@@ -23,11 +23,12 @@ def bundle(
       cachecliff bundle --name local -o local.zip
     """
     from cachecliff import InputError
+    from cachecliff.cliff.audit import CHECKS
     from cachecliff.files import sha256_file
     from cachecliff.receipts.bundle import write_bundle
     from cachecliff.receipts.verify import verified
 
-    with verified(folder, name) as history:
+    with verified(folder, name, CHECKS) as history:
         output = output or Path(f"{history.files.run}.zip")
         if output.suffix.lower() != ".zip":
             raise InputError(f"{output}: a bundle's name ends in .zip.")

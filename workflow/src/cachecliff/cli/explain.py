@@ -26,6 +26,7 @@ def explain(
     import re
 
     from cachecliff import CachecliffError
+    from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts.checks import MALFORMED
     from cachecliff.receipts.layout import NAME_PATTERN
     from cachecliff.receipts.verify import verified
@@ -34,7 +35,7 @@ def explain(
 
     if not name and (within := re.match(f"(.*/)?results/({NAME_PATTERN})/", subject)):
         name, place = within[2], Path(within[1] or "") if place == Path() else place
-    with verified(place, name) as history:
+    with verified(place, name, CHECKS) as history:
         try:
             found = chain.explain(history, subject)
             print(json.dumps(encode(found), indent=1) if as_json else chain.as_text(found))

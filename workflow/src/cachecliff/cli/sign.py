@@ -23,6 +23,7 @@ def sign(
       cachecliff sign --name local --key ~/.ssh/id_ed25519
     """
     from cachecliff import CachecliffError, InputError
+    from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts import signature
     from cachecliff.receipts.layout import Run
     from cachecliff.receipts.manifest import MANIFEST
@@ -30,7 +31,7 @@ def sign(
 
     if folder.is_file():
         raise InputError(f"{folder} is not a folder. Sign the run in its study's folder, then bundle it.")
-    with verified(folder, name) as history:
+    with verified(folder, name, CHECKS) as history:
         files, run = history.files, Run(folder, history.files.run)
         if history.entries != history.covered:
             raise CachecliffError(f"{run.ledger} has grown past the manifest. Finish a run, then sign.")

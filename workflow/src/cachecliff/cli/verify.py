@@ -37,10 +37,11 @@ def verify(
     """
     import json
     import zipfile
-    from dataclasses import asdict
 
     from cachecliff import InputError
+    from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts import verify as checking
+    from cachecliff.records import encode
     from cachecliff.runner.home import HOME, code_digest
 
     if file and file.is_dir():
@@ -60,6 +61,7 @@ def verify(
     found = checking.verify(
         place,
         name,
+        checks=CHECKS,
         file=file,
         keys=key or (),
         timestamp_roots=timestamp_root or (),
@@ -68,5 +70,5 @@ def verify(
     )
     if recompute and not any(check.id == "recompute" for check in found.checks):
         found.begin("recompute").unknown.append("Not rerun, because another check failed.")
-    print(json.dumps(found.to_json(), indent=1, default=asdict) if as_json else found.text())
+    print(json.dumps(encode(found.report()), indent=1) if as_json else found.text())
     raise typer.Exit(0 if found.ok else 1)

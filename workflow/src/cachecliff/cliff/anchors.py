@@ -9,6 +9,8 @@ from cachecliff.evidence import Evidence
 
 # The publication's "MB" are taken as written. Our own sizes are bytes.
 MB = 1e6
+# The name of the table among a test's training inputs.
+ANCHORS = "anchors"
 _COLUMNS = ("device", "l2_mb", "blob_mb", "pollution_share", "survival", "evidence")
 _TABLE_CLASSES = (Evidence.REPORTED, Evidence.RECONSTRUCTED, Evidence.SYNTHETIC)
 _MAX_POLLUTION_SHARE = 16

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts import ledger
-from cachecliff.receipts.formats import document
-from cachecliff.receipts.ledger import Entry
+from cachecliff.receipts.entries import AmendmentEntry, AttemptEntry, Entry, News
+from cachecliff.records import Document
 
 Status = Literal["passed", "failed", "not established"]
 _LABELS: dict[Status, str] = {"passed": "ok", "failed": "FAILED", "not established": "unknown"}
@@ -25,6 +25,16 @@ def count(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """A name or a reason from someone else's run must not drive the terminal, or forge a line of the report."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    id: str
+    status: Status
+    summary: str
+    failures: list[str]
+    not_established: list[str]
+    notes: list[str]
 
 
 @dataclass
@@ -57,15 +67,9 @@ class Check:
         except MALFORMED as error:
             self.failures.append(f"{file}: malformed, or names something that is ({error!r:.120}).")
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "status": self.status,
-            "summary": "" if self.failures else self.summary,
-            "failures": list(dict.fromkeys(self.failures)),
-            "not_established": self.unknown,
-            "notes": self.notes,
-        }
+    def result(self) -> CheckResult:
+        summary, failures = "" if self.failures else self.summary, list(dict.fromkeys(self.failures))
+        return CheckResult(self.id, self.status, summary, failures, self.unknown, self.notes)
 
     def lines(self) -> list[str]:
         details = list(dict.fromkeys(self.failures)) or ([self.summary] if self.summary else [])
@@ -88,20 +92,38 @@ class Attempt:
     reason: str | None
 
 
+@dataclass(frozen=True)
+class Amendment:
+    test: str
+    time: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report(Document):
+    KIND = "verification"
+    run: str | None
+    ok: bool
+    manifest_sha256: str | None
+    checks: list[CheckResult]
+    attempts: list[Attempt]
+    amendments: list[Amendment]
+
+
 def _attempts(entries: list[Entry]) -> list[Attempt]:
-    found: dict[tuple[str, int], list[Entry]] = {}
+    found: dict[tuple[str, int], list[News]] = {}
     for entry in entries:
         # Leave to retry is no outcome. The next attempt shows it.
-        if entry["kind"] in ("attempt", "measurement") and entry.fields.get("state") != "retry":
-            found.setdefault((entry["request"], entry["attempt"]), []).append(entry)
+        if isinstance(entry, News) and entry.state != "retry":
+            found.setdefault((entry.request, entry.attempt), []).append(entry)
     return [
         Attempt(
-            steps[0]["subject"],
+            steps[0].subject,
             number,
-            bool(steps[0].fields.get("seal")),
-            steps[0]["time"],
-            steps[-1].fields.get("state", "measured"),
-            next((str(step["reason"]) for step in steps if step.fields.get("reason")), None),
+            bool(steps[0].seal),
+            steps[0].time,
+            steps[-1].state,
+            next((step.reason for step in ledger.select(steps, AttemptEntry) if step.reason), None),
         )
         for (_, number), steps in found.items()
     ]
@@ -124,24 +146,17 @@ class Verification:
         self.checks.append(Check(check_id))
         return self.checks[-1]
 
-    def to_json(self) -> dict[str, Any]:
-        return document(
-            "verification",
-            run=self.run,
-            ok=self.ok,
-            manifest_sha256=self.manifest_sha256,
-            checks=[check.to_json() for check in self.checks],
-            attempts=_attempts(self.entries),
-            amendments=[
-                {"test": entry["subject"], "time": entry["time"], "reason": entry["reason"]}
-                for entry in ledger.select(self.entries, "amendment")
-            ],
-        )
+    def report(self) -> Report:
+        amended = [
+            Amendment(e.subject, e.time, e.reason) for e in ledger.select(self.entries, AmendmentEntry)
+        ]
+        checks = [check.result() for check in self.checks]
+        return Report(self.run, self.ok, self.manifest_sha256, checks, _attempts(self.entries), amended)
 
     def text(self) -> str:
         lines = [line for check in self.checks for line in check.lines()]
         if self.entries:
-            tried, amended = _attempts(self.entries), ledger.select(self.entries, "amendment")
+            tried, amended = _attempts(self.entries), ledger.select(self.entries, AmendmentEntry)
             lines += ["", f"Attempts: {len(tried) or 'none'}"]
             for one in tried:
                 role, why = (
@@ -152,7 +167,7 @@ class Verification:
                     f"  {one.started}  {one.subject}, {role}, attempt {one.number}: {one.state}{why}"
                 )
             lines.append(f"Amendments: {len(amended) or 'none'}")
-            lines += [f"  {entry['time']}  {entry['subject']}: {entry['reason']}" for entry in amended]
+            lines += [f"  {entry.time}  {entry.subject}: {entry.reason}" for entry in amended]
         failed = [check.id for check in self.checks if check.failures]
         unknown = [check.id for check in self.checks if check.status == "not established"]
         subject = f"Run {self.run}" if self.run else "The bundle"

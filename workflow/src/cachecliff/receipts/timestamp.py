@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.entries import AttemptEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
 from cachecliff.receipts.layout import Run
-from cachecliff.receipts.ledger import Entry
+from cachecliff.records import Digest
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -75,14 +76,14 @@ def _ask(url: str, sealed: bytes, digest: str) -> bytes:
     return token
 
 
-def stamp(run: Run, test: str, digest: str, url: str) -> None:
+def stamp(run: Run, test: str, digest: Digest, url: str) -> None:
     """Enter a token for a seal, unless it has one, or has been attempted and a token would come too late."""
     entries = ledger.read(run)
-    if ledger.select(entries, "timestamp", seal=digest) or ledger.select(entries, "attempt", seal=digest):
+    if any(isinstance(entry, TimestampEntry | AttemptEntry) and entry.seal == digest for entry in entries):
         return
     token = _ask(url, store.get(run, digest), digest)
     with ledger.writing(run) as book:
-        book.append("timestamp", test, seal=digest, token=store.put(run, token))
+        book.add(TimestampEntry(subject=test, seal=digest, token=store.put(run, token)))
 
 
 def read_roots(paths: Sequence[Path]) -> "list[Certificate]":
@@ -99,29 +100,29 @@ def read_roots(paths: Sequence[Path]) -> "list[Certificate]":
     return roots
 
 
-def _attested_time(history: History, entry: Entry, roots: "list[Certificate]") -> datetime:
+def _attested_time(history: History, entry: TimestampEntry, roots: "list[Certificate]") -> datetime:
     """The library checks the certificates as of the token's own time, so a token outlives them."""
     from rfc3161_client import VerificationError, VerifierBuilder, decode_timestamp_response
 
-    name = history.files.require(history.files.stored(entry["token"]), entry["token"])
+    name = history.files.require(history.files.stored(entry.token), entry.token)
     try:
         response = decode_timestamp_response(_in_der_order(history.files.read(name)))
-        VerifierBuilder(roots=roots).build().verify(response, bytes.fromhex(entry["seal"]))
+        VerifierBuilder(roots=roots).build().verify(response, bytes.fromhex(entry.seal))
     except (VerificationError, ValueError) as error:
         raise CachecliffError(
-            f"{name}: not a timestamp on the seal of {entry['subject']!r} from a root that you trust ({error})."
+            f"{name}: not a timestamp on the seal of {entry.subject!r} from a root that you trust ({error})."
         ) from error
     return response.tst_info.gen_time
 
 
 def check_timestamps(check: Check, history: History, roots: "list[Certificate]") -> None:
     """A seal needs a token if it is a test's current one or was ever used. One replaced unused does not."""
-    seals = ledger.select(history.entries, "seal")
-    current = {entry["subject"]: entry["seal"] for entry in seals}
-    used = {entry.fields.get("seal") for entry in history.entries if entry["kind"] in ("attempt", "verdict")}
-    wanted = {entry["seal"]: entry for entry in seals if entry["seal"] in used | set(current.values())}
+    seals = ledger.select(history.entries, SealEntry)
+    current = {entry.subject: entry.seal for entry in seals}
+    used = {entry.seal for entry in history.entries if entry.kind in ("attempt", "verdict")}
+    wanted = {entry.seal: entry for entry in seals if entry.seal in used | set(current.values())}
     if not roots:
-        stamped = wanted.keys() & {entry["seal"] for entry in ledger.select(history.entries, "timestamp")}
+        stamped = wanted.keys() & {entry.seal for entry in ledger.select(history.entries, TimestampEntry)}
         check.unknown.append(
             f"Tokens are stored for {len(stamped)} of {count(len(wanted), 'seal')}. --timestamp-root checks them."
             if stamped
@@ -130,16 +131,16 @@ def check_timestamps(check: Check, history: History, roots: "list[Certificate]")
         return
     check.require(wanted, history.files.receipt("ledger"), "it holds no seal to timestamp")
     for digest, sealing in wanted.items():
-        test = sealing["subject"]
-        tokens = ledger.select(history.by_subject[test], "timestamp", seal=digest)
+        test = sealing.subject
+        tokens = ledger.select(history.by_subject[test], TimestampEntry, seal=digest)
         if not tokens:
             check.failures.append(f"{history.place(sealing)}: the seal of {test!r} has no timestamp.")
             continue
         with check.reading(place := history.place(tokens[0])):
             attested = _attested_time(history, tokens[0], roots)
-            for attempt in ledger.select(history.by_subject[test], "attempt", seal=digest)[:1]:
-                started = datetime.fromisoformat(attempt["time"])
-                in_time = tokens[0]["index"] < attempt["index"] and attested <= started + CLOCK_SLACK
+            for attempt in ledger.select(history.by_subject[test], AttemptEntry, seal=digest)[:1]:
+                started = datetime.fromisoformat(attempt.time)
+                in_time = tokens[0]["index"] < attempt.index and attested <= started + CLOCK_SLACK
                 check.require(in_time, place, f"the seal of {test!r} was timestamped after its attempt")
             check.notes.append(f"{test}: the seal {digest[:12]} existed by {attested.isoformat()}.")
     check.summary = (

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import sha256_file
-from cachecliff.receipts import history, integrity
+from cachecliff.receipts import integrity
 from cachecliff.receipts.bundle import check_bundle
 from cachecliff.receipts.checks import Check, Verification, printable
-from cachecliff.receipts.history import History
+from cachecliff.receipts.history import Checks, History, check_order
 from cachecliff.receipts.manifest import MANIFEST, Manifest, load
 from cachecliff.receipts.signature import check_signature, read_trusted_keys
 from cachecliff.receipts.snapshot import Snapshot, opened
@@ -77,6 +77,7 @@ def _check_file(check: Check, files: Snapshot, manifest: Manifest, path: Path) -
 
 def _check_run(
     files: Snapshot,
+    checks: Checks,
     file: Path | None,
     allowed_signers: str | None,
     roots: "list[Certificate]",
@@ -101,11 +102,7 @@ def _check_run(
         integrity.check_objects(found.begin("objects"), files, manifest, entries or [])
         if entries is not None:
             found.entries, past = entries, History(files, manifest, entries)
-        on_history: dict[str, Callable[[Check, History], None]] = {"seals": history.check_order}
-        if not file:
-            on_history["copies"] = history.check_copies
-            on_history["held-out"] = history.check_ancestry
-            on_history["verdicts"] = history.check_verdicts
+        on_history = {"seals": check_order, **({} if file else checks)}
         on_history["timestamps"] = partial(check_timestamps, roots=roots)
         for check_id, run_check in on_history.items():
             check = found.begin(check_id)
@@ -122,6 +119,7 @@ def verify(
     place: Path,
     name: str | None = None,
     *,
+    checks: Checks,
     file: Path | None = None,
     keys: Sequence[Path] = (),
     timestamp_roots: Sequence[Path] = (),
@@ -130,8 +128,8 @@ def verify(
 ) -> Verification:
     """Check the run `name` in a study's folder or a bundle. With `file`, check that file in place of the results.
 
-    Giving keys requires a signature by one of them, and giving roots requires timestamps. `then` adds checks on a
-    run that has passed these.
+    Giving keys requires a signature by one of them, and giving roots requires timestamps. `checks` are the
+    study's own, and `then` adds more on a run that has passed all of these.
     """
     allowed_signers = read_trusted_keys(keys) if keys else None
     roots = read_roots(timestamp_roots) if timestamp_roots else []
@@ -142,17 +140,17 @@ def verify(
             raise
         except CachecliffError as error:
             return Verification(name, [Check("files", failures=[str(error)])])
-        found, past = _check_run(files, file, allowed_signers, roots, installed)
+        found, past = _check_run(files, checks, file, allowed_signers, roots, installed)
         if then and past and found.ok:
             then(found, past)
         return found
 
 
 @contextmanager
-def verified(place: Path, name: str | None) -> Iterator[History]:
+def verified(place: Path, name: str | None, checks: Checks) -> Iterator[History]:
     """Open a run for a command that must not lend its word to a damaged one."""
     with opened(place, name) as files:
-        found, past = _check_run(files, None, None, [], None)
+        found, past = _check_run(files, checks, None, None, [], None)
         failures = [failure for check in found.checks for failure in check.failures]
         if failures or not past:
             raise CachecliffError(

@@ -2,20 +2,32 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from cachecliff.cliff.fit import survival
+from cachecliff.cliff import rule
+from cachecliff.cliff.fit import Fit, survival
 from cachecliff.cliff.laws import LAWS
 from cachecliff.cliff.posthoc import CapacityFit
+from cachecliff.cliff.rule import Observation
+from cachecliff.cliff.seal import Estimator, Seal
 from cachecliff.probe.measurement import Measurement
-from cachecliff.probe.protocol import UNPROTECTED
-from cachecliff.receipts import rule
+from cachecliff.records import Json
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
 
-Json = dict[str, Any]
+ARMS = {
+    "unprotected": "Plain reads",
+    "protected": "Protected blob",
+    "writes": "Writes",
+    "shared-reads": "Shared reads",
+    "evict-first": "Evict-first reads",
+}
+_ARM_DASHES = dict(zip(ARMS, ("-", "--", "--", "-.", ":"), strict=True))
+_ESTIMATORS = {"sampled": "Timed by sampled lines", "whole-read": "Timed by a whole read"}
 _DASHES = ("--", "-", "-.", (0, (3, 3)), "-", "-.")
+# More bands than this would shade the whole panel.
+_MOST_BANDS = 6
 
 
 def nothing(why: str) -> Picture:
@@ -25,13 +37,13 @@ def nothing(why: str) -> Picture:
         return picture(plot, [{"note": why}])
 
 
-def anchor_fit(fitted: Json, published_x_half: float) -> Picture:
-    anchors, fit = fitted["anchors"], fitted["fit"]
-    devices = list(dict.fromkeys(anchor["device"] for anchor in anchors))
-    shares = np.linspace(0, max(anchor["pollution_share"] for anchor in anchors), 101)
-    curve = survival(shares, fit["k"], fit["x_half"]).round(5)
+def anchor_fit(fitted: Fit, published_x_half: float) -> Picture:
+    anchors, (fit, evidence) = fitted.anchors, fitted.found()
+    devices = list(dict.fromkeys(anchor.device for anchor in anchors))
+    shares = np.linspace(0, max(anchor.pollution_share for anchor in anchors), 101)
+    curve = survival(shares, fit.k, fit.x_half).round(5)
     with axes() as (plot,):
-        plot.plot(shares, curve, color="black", label=f"Refit: k = {fit['k']:.2f}, x½ = {fit['x_half']:.3f}")
+        plot.plot(shares, curve, color="black", label=f"Refit: k = {fit.k:.2f}, x½ = {fit.x_half:.3f}")
         plot.axvline(
             published_x_half,
             color=GREY,
@@ -39,15 +51,15 @@ def anchor_fit(fitted: Json, published_x_half: float) -> Picture:
             label=f"Published x½ = {published_x_half:.2f} (reported)",
         )
         for index, (device, colour) in enumerate(zip(devices, cycle(PALETTE), strict=False)):
-            own = [anchor for anchor in anchors if anchor["device"] == device]
+            own = [anchor for anchor in anchors if anchor.device == device]
             plot.plot(
-                [anchor["pollution_share"] for anchor in own],
-                [anchor["survival"] for anchor in own],
+                [anchor.pollution_share for anchor in own],
+                [anchor.survival for anchor in own],
                 linestyle="none",
                 # Nested sizes keep coinciding points visible.
                 markersize=4 + 4 * (len(devices) - 1 - index),
-                label=f"{device} ({own[0]['evidence']})",
-                **point_style(own[0]["evidence"], colour),
+                label=f"{device} ({own[0].evidence})",
+                **point_style(own[0].evidence, colour),
             )
         plot.set(xlabel="Pollution (share of the L2)", ylabel="Survival (1 at no pollution)")
         plot.legend(labelspacing=0.9)
@@ -56,66 +68,72 @@ def anchor_fit(fitted: Json, published_x_half: float) -> Picture:
                 "device": "refit",
                 "pollution_share": float(x),
                 "survival": float(y),
-                "evidence": fitted["evidence"],
+                "evidence": evidence,
             }
             for x, y in zip(shares, curve, strict=True)
         ]
-        return picture(plot, [*anchors, *line])
+        return picture(plot, [*map(vars, anchors), *line])
 
 
-def half_survival(sealed: Json, measured: Json, post_hoc: CapacityFit | None = None) -> Picture:
-    unit, scale = ("KiB", 1024) if sealed["protocol"]["device"] == "cpu" else ("MB", 1e6)
-    blobs = np.array([blob["bytes"] for blob in sealed["blobs"]])
+def _draw_observed(plot: Axes, observed: Sequence[Observation], evidence: str, scale: float) -> None:
+    labelled = set()
+    for seen in observed:
+        if seen.half_survival_bytes is None:
+            continue
+        label = f"Held out ({evidence}{'' if seen.scored else ', not scored'})"
+        x, colour = seen.blob_bytes / scale, "black" if seen.scored else "#999999"
+        if seen.low_bytes is not None and seen.high_bytes is not None:
+            ends = [seen.low_bytes / scale, seen.high_bytes / scale]
+            plot.plot([x, x], ends, marker="_", markersize=12, color=colour)
+        style: Json = point_style(evidence, colour) | {"linestyle": "none"}
+        plot.plot(x, seen.half_survival_bytes / scale, label=None if label in labelled else label, **style)
+        labelled.add(label)
+
+
+def half_survival(sealed: Seal, measured: Json, post_hoc: CapacityFit | None = None) -> Picture:
+    """One panel for each estimator that a law is about."""
+    unit, scale = ("KiB", 1024) if sealed.protocol.device == "cpu" else ("MB", 1e6)
+    blobs, evidence = np.array([blob.bytes for blob in sealed.blobs]), measured["evidence"]
     # A law keeps its look from figure to figure, and its dashes show it where two laws coincide.
     looks = dict(zip(LAWS, zip(cycle(PALETTE), cycle(_DASHES)), strict=False))
-    series = [
-        (LAWS[law].title, values, sealed["evidence"][law], looks[law])
-        for law, values in sealed["predictions"].items()
-    ]
-    if post_hoc:
-        line = post_hoc.slope * (sealed["protocol"]["l2_bytes"] - blobs) + post_hoc.offset_bytes
-        series.append(("Post hoc line, no verdict", line.round().tolist(), measured["evidence"], (GREY, ":")))
+    estimators: list[Estimator] = sorted(set(map(sealed.estimator, sealed.predictions))) or ["sampled"]
     rows: list[Json] = []
-    with axes(height_in=5.2) as (plot,):
-        for title, values, evidence, (colour, dashes) in series:
-            plot.plot(blobs / scale, np.array(values) / scale, linestyle=dashes, color=colour, label=title)
-            if not post_hoc:
-                low, high = (np.array(values) + side * rule.band_bytes(sealed) for side in (-1, 1))
-                plot.fill_between(
-                    blobs / scale, low.clip(0) / scale, high / scale, color=colour, alpha=0.08, linewidth=0
-                )
-            rows += [
-                {"series": title, "blob_bytes": int(blob), "half_survival_bytes": value, "evidence": evidence}
-                for blob, value in zip(blobs, values, strict=True)
+    with axes(panels=len(estimators), height_in=5.2 * len(estimators)) as plots:
+        for plot, estimator in zip(plots, estimators, strict=True):
+            named = {"estimator": estimator} if sealed.estimators else {}
+            series = [
+                (LAWS[law].title, values, sealed.evidence[law], looks[law])
+                for law, values in sealed.predictions.items()
+                if sealed.estimator(law) == estimator
             ]
-        labelled = set()
-        for seen in rule.observations(sealed, measured):
-            rows.append({"series": "held out", **vars(seen), "evidence": measured["evidence"]})
-            if seen.half_survival_bytes is None:
-                continue
-            label = f"Held out ({measured['evidence']}{'' if seen.scored else ', not scored'})"
-            x, colour = seen.blob_bytes / scale, "black" if seen.scored else "#999999"
-            if seen.low_bytes is not None and seen.high_bytes is not None:
+            if post_hoc:
+                line = post_hoc.slope * (sealed.l2_bytes - blobs) + post_hoc.offset_bytes
+                series.append(("Post hoc line, no verdict", line.round().tolist(), evidence, (GREY, ":")))
+            for title, values, its_evidence, (colour, dashes) in series:
                 plot.plot(
-                    [x, x],
-                    [seen.low_bytes / scale, seen.high_bytes / scale],
-                    marker="_",
-                    markersize=12,
-                    color=colour,
+                    blobs / scale, np.array(values) / scale, linestyle=dashes, color=colour, label=title
                 )
-            style = point_style(measured["evidence"], colour)
-            plot.plot(
-                x,
-                seen.half_survival_bytes / scale,
-                linestyle="none",
-                label=None if label in labelled else label,
-                **style,
-            )
-            labelled.add(label)
-        plot.set(xlabel=f"Blob size ({unit})", ylabel=f"Pollution at half-survival ({unit})")
-        if rows:
-            plot.legend(loc="upper center", bbox_to_anchor=(0.45, -0.16), ncols=2)
-        return picture(plot, rows)
+                if not post_hoc and len(series) <= _MOST_BANDS:
+                    low, high = ((np.array(values) + side * sealed.band_bytes) / scale for side in (-1, 1))
+                    plot.fill_between(blobs / scale, low.clip(0), high, color=colour, alpha=0.08, linewidth=0)
+                rows += [
+                    {
+                        "series": title,
+                        "blob_bytes": int(blob),
+                        "half_survival_bytes": value,
+                        "evidence": its_evidence,
+                    }
+                    | named
+                    for blob, value in zip(blobs, values, strict=True)
+                ]
+            observed = rule.observations(sealed, measured, estimator)
+            rows += [{"series": "held out", **vars(seen), "evidence": evidence, **named} for seen in observed]
+            _draw_observed(plot, observed, evidence, scale)
+            plot.set(xlabel=f"Blob size ({unit})", ylabel=f"Pollution at half-survival ({unit})")
+            plot.set_title(_ESTIMATORS[estimator] if named else "")
+            if plot.get_legend_handles_labels()[0]:
+                plot.legend(loc="upper center", bbox_to_anchor=(0.45, -0.2), ncols=2)
+        return picture(plots[0], rows)
 
 
 def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
@@ -125,14 +143,14 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
         return nothing("No curve could be measured")
     colours = dict(zip(sorted({curve.blob for _, _, curve in curves}), cycle(PALETTE), strict=False))
     rows: list[Json] = []
-    with axes(panels=2, height_in=6.6) as plots:
+    with axes(panels=2, height_in=7.6) as plots:
         for role, made, curve in curves:
             assert curve.sampled and made.l2_bytes
             shares = np.array(curve.pollution_bytes) / made.l2_bytes
-            plain = curve.arm == UNPROTECTED
-            label = f"Blob {curve.blob:g} × L2, {role}{'' if plain else ', protected'} ({made.evidence})"
+            plain = curve.arm == "unprotected"
+            label = f"Blob {curve.blob:g} × L2, {role} ({made.evidence})" if plain else None
             style: Json = point_style(made.evidence, colours[curve.blob]) | {
-                "linestyle": "-" if plain else "--",
+                "linestyle": _ARM_DASHES[curve.arm],
                 "markersize": 4,
             }
             plots[0].plot(shares, curve.sampled.normalised, label=label, **style)
@@ -153,5 +171,10 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
         plots[0].axhline(0.5, color=GREY, linestyle=":")
         plots[0].set(ylabel="Survival (1 at no pollution)")
         plots[1].set(xlabel="Pollution (share of the L2)", ylabel="Survival (absolute)")
-        plots[0].legend()
+        arms = dict.fromkeys(curve.arm for _, _, curve in curves)
+        for arm in arms if len(arms) > 1 else ():
+            plots[0].plot([], [], color=GREY, linestyle=_ARM_DASHES[arm], label=ARMS[arm])
+        plots[1].legend(
+            *plots[0].get_legend_handles_labels(), loc="upper center", bbox_to_anchor=(0.45, -0.25), ncols=2
+        )
         return picture(plots[0], rows)

@@ -1,81 +1,206 @@
-"""What the residency tests found, in plain words."""
+"""What the residency tests found, in whole sentences."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from cachecliff.cliff.anchors import MB
+from cachecliff.cliff.fit import Fit
+from cachecliff.cliff.posthoc import Mechanisms, PostHoc, PublishedPoint
+from cachecliff.cliff.seal import Inconclusive
+from cachecliff.cliff.verdict import LawScore, ShownVerdict, Verdict
 from cachecliff.evidence import Claim, Evidence, weakest
 
-Json = dict[str, Any]
+_FIXED_SHARE = "a blob is half evicted by a fixed share of the cache"
+_FIXED_BYTES = "a blob is half evicted by a fixed number of bytes"
+_LRU = "the cache evicts its least recently used line"
+_LAWS = {
+    "ratio-published": f"the published law that {_FIXED_SHARE}",
+    "ratio": f"the fitted law that {_FIXED_SHARE}",
+    "bytes-published": f"the published law that {_FIXED_BYTES}",
+    "bytes": f"the fitted law that {_FIXED_BYTES}",
+    "capacity": "the law that a blob lasts until the rest of the cache is full",
+    "effective-capacity": "the law that a blob lasts until a fixed part of the cache is full",
+    "lru": f"the law that {_LRU}",
+    "lru-copied-reads": f"the law that {_LRU} and copies reads between its partitions",
+    "lru-copied": f"the law that {_LRU} and copies reads and writes between its partitions",
+}
+_LAWS |= {f"{law}-whole": f"the whole-read form of {_LAWS[law]}" for law in _LAWS if law.startswith("lru")}
+_OUTCOMES = {
+    "consistent": "passed",
+    "narrow": "passed, but only just",
+    "falsified": "failed",
+    "inconclusive": "could be neither passed nor failed",
+}
+# Past this many, a list of laws hides the one that passed.
+_MOST_NAMED = 2
+
+_POLLUTERS = {
+    "writes": "Writes",
+    "shared-reads": "Reads that several blocks share",
+    "evict-first": "Reads marked evict-first",
+}
+_AGAINST_READS = {
+    "same": "{} evicted a blob as fast as plain reads did.",
+    "gentler": "{} evicted a blob more slowly than plain reads did.",
+    "harsher": "{} evicted a blob faster than plain reads did.",
+    "inconclusive": "{} could not be shown to evict a blob at the pace of plain reads, nor at another.",
+}
+_OPINIONS = {
+    "protection": "The sealed rule",
+    "scatter": "A second opinion, from a scattered blob,",
+    "set-aside-steps": "A second opinion, from the sizes of set-aside that the GPU grants,",
+}
+_PROTECTION = {
+    "way-partition": "{} finds that protected lines get a fixed number of ways in each cache set.",
+    "global-quota": "{} finds that protected lines share one quota over the whole cache.",
+    "inconclusive": "{} cannot tell whether protection is a part of each cache set or one quota.",
+}
+_COMPARED = {
+    "whole-read": "The timed whole read and the profiler's count of bytes",
+    "prefill": "The predicted and the measured times of prefills",
+    "load": "The predicted and the measured times of prefills after a load from host memory",
+    "decode": "The predicted and the measured times of decode steps",
+}
+_AGREEMENT = {"agrees": "{} agree.", "disagrees": "{} disagree.", "inconclusive": "{} could not be compared."}
+_QUESTIONS = ((_POLLUTERS, _AGAINST_READS), (_OPINIONS, _PROTECTION), (_COMPARED, _AGREEMENT))
 
 
-def replay_findings(fitted: Json, analysis: Json, verdict: Json, claims: Sequence[Claim]) -> Iterator[Json]:
-    halves = [seen["half_survival_bytes"] / MB for seen in verdict["observations"]]
-    for law in verdict["laws"]:
-        if law["law"] == "ratio-published":
-            text = (
-                f"The published law that a blob is half evicted at a fixed share of the L2 is {law['outcome']} "
-                f"on the L40S: it predicts {law['predicted_bytes'][0] / MB:.1f} MB of pollution for every blob, "
-                f"against {min(halves):g} to {max(halves):g} MB (RMSE {law['rmse_bytes'] / MB:.1f} MB). This is "
-                f"{'an exploratory' if verdict['exploratory'] else 'a'} replay, not a blind test."
-            )
-            yield {"text": text, "evidence": law["evidence"]}
-    fit, sweep = fitted["fit"], analysis["sweep"]
-    falsified = sum(point["outcome"] == "falsified" for point in sweep)
+@dataclass(frozen=True)
+class Finding:
+    """`claims` are the ids of the claims that hold its numbers."""
+
+    text: str
+    evidence: Evidence
+    claims: tuple[str, ...] = ()
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def retry_command(test: str, run_name: str) -> str:
+    return f"cachecliff retry {test} --name {run_name}"
+
+
+def _why_exploratory(verdict: Verdict) -> str:
+    if verdict.first_seen:
+        return f"This verdict is exploratory, because its data had already been seen as {verdict.first_seen}."
+    return "This verdict is exploratory, because the prediction was changed after its data had been sought."
+
+
+def on_reported(
+    fitted: Fit, analysis: PostHoc, verdict: ShownVerdict, claims: Sequence[Claim]
+) -> Iterator[Finding]:
+    halves = [(seen.half_survival_bytes or 0) / MB for seen in verdict.observations]
+    for law in (law for law in verdict.laws if law.law == "ratio-published"):
+        text = (
+            "The publication's law says that data left in a GPU's L2 cache (a blob) is half evicted once other "
+            f"traffic reaches a fixed share of the cache. On the L40S that law {_OUTCOMES[law.outcome]}. It "
+            f"predicts {law.predicted_bytes[0] / MB:.1f} MB of traffic for every blob, where the publication "
+            f"reports {min(halves):g} to {max(halves):g} MB, which is a root-mean-square error of "
+            f"{(law.rmse_bytes or 0) / MB:.1f} MB. We knew those figures beforehand, so this test is not blind."
+        )
+        text += f" {_why_exploratory(verdict)}" * verdict.exploratory
+        yield Finding(text, law.evidence, ("residency.ratio_verdict", "residency.ratio_rmse"))
+    (fit, evidence), sweep = fitted.found(), analysis.sweep
     text = (
-        f"Our refit puts that share at x½ = {fit['x_half']:.3f}, with a sharpness of k = {fit['k']:.2f} and "
-        f"R² = {fit['r_squared']:.3f}. The publication's text allows any share from {sweep[0]['x_half']:g} to "
-        f"{sweep[-1]['x_half']:g}, and the law fails at {falsified} of the {len(sweep)} that we tried."
+        f"Our own fit puts that share at {fit.x_half:.3f} of the cache, with R² = {fit.r_squared:.3f}. The "
+        f"publication's text allows any share from {sweep[0].x_half:g} to {sweep[-1].x_half:g}, and the law "
+        f"fails at {sum(point.outcome == 'falsified' for point in sweep)} of the {len(sweep)} that we tried."
     )
-    yield {"text": text, "evidence": fitted["evidence"]}
+    yield Finding(text, evidence, ("residency.x_half", "residency.r_squared"))
     for claim in claims:
         if claim.id == "residency.laws_fitting_all" and claim.reproduced == 0:
             text = (
                 "Neither that law nor its rival, that a blob lasts until the rest of the cache is full, fits "
                 "all four GPUs."
             )
-            yield {"text": text, "evidence": claim.evidence}
+            yield Finding(text, claim.evidence, (claim.id,))
 
 
-def _law_in_words(law: Json, verdict: Json) -> str:
-    """The rule asks only that an interval overlap its band, so a pass can be a narrow one."""
-    outside = sum(
-        abs(seen["half_survival_bytes"] - predicted) > verdict["band_bytes"]
-        for predicted, seen in zip(law["predicted_bytes"], verdict["observations"], strict=False)
-        if seen["scored"] and seen["half_survival_bytes"] is not None
+def _largest_miss(points: Sequence[PublishedPoint], law: str) -> float:
+    return max((point.miss.get(law, 0) for point in points), default=0)
+
+
+def on_mechanisms(found: Mechanisms) -> Finding:
+    trained, held_out = (
+        listed(list(dict.fromkeys(p.device for p in part))) for part in (found.trained, found.held_out)
     )
-    return f"{law['law']}{' (narrowly)' if outside and law['outcome'] == 'consistent' else ''}"
+    copied, plain = (
+        _largest_miss(found.trained, "lru-copied-reads-whole"),
+        _largest_miss(found.held_out, "lru-whole"),
+    )
+    text = (
+        f"Suppose that {_LRU} (LRU), and that an L2 in two partitions copies reads between them. With no fitted "
+        f"constant, that misses the published ranges by at most {copied:.3f} of the cache on the {trained}. "
+        f"Without the copies it misses by at most {plain:.3f} on the {held_out}, which seems to have one partition. "
+        "We chose this explanation with the figures in view, so it is a hypothesis and has no verdict."
+    )
+    return Finding(text, found.evidence)
 
 
-def finding_of(verdict: Json) -> Json:
-    test = verdict["test"]
-    if verdict["inconclusive"]:
+def _is_narrow(law: LawScore, verdict: ShownVerdict) -> bool:
+    """The rule asks only that an interval overlap its band, so a law can pass with a point outside it."""
+    return law.outcome == "consistent" and any(
+        abs(seen.half_survival_bytes - predicted) > verdict.band_bytes
+        for predicted, seen in zip(law.predicted_bytes, verdict.observed(law), strict=False)
+        if seen.scored and seen.half_survival_bytes is not None
+    )
+
+
+def _sentences(outcomes: Mapping[str, str], judgements: Mapping[str, str], brief: bool) -> Iterator[str]:
+    for outcome, result in _OUTCOMES.items():
+        laws = [_LAWS.get(law, f"the law {law}") for law, its in outcomes.items() if its == outcome]
+        if brief and len(laws) > _MOST_NAMED and outcome in ("falsified", "inconclusive"):
+            yield f"{'All' if len(laws) == len(outcomes) else f'{len(laws)} of'} its {len(outcomes)} laws {result}."
+        else:
+            yield from (f"{law[0].upper()}{law[1:]} {result}." for law in laws)
+    for question, outcome in judgements.items():
+        subject, answers = next(((s[question], a) for s, a in _QUESTIONS if question in s), (question, {}))
+        yield answers.get(outcome, "The question {} was answered as " + f"{outcome}.").format(subject)
+
+
+def outcomes_in_words(verdict: ShownVerdict, brief: bool = False) -> Iterator[str]:
+    if verdict.inconclusive:
+        yield f"The measurement was inconclusive: {verdict.inconclusive.rstrip('.')}."
+        return
+    outcomes = {law.law: "narrow" if _is_narrow(law, verdict) else law.outcome for law in verdict.laws}
+    judgements = {"whole-read": verdict.byte_true} if verdict.byte_true else verdict.judgements
+    yield from _sentences(outcomes, judgements, brief)
+    if verdict.exploratory:
+        yield _why_exploratory(verdict)
+
+
+def on_test(verdict: ShownVerdict | Inconclusive, sealed: Collection[str], run_name: str) -> Finding:
+    retry = f"To measure again, run `{retry_command(verdict.test, run_name)}` and then the study."
+    if isinstance(verdict, Inconclusive):
+        why = verdict.inconclusive.rstrip(".")
+        if verdict.test in sealed:
+            return Finding(
+                f"The test {verdict.test} is sealed, but its job failed: {why}. {retry}", Evidence.MEASURED
+            )
         text = (
-            f"Test {test} is inconclusive: {verdict['inconclusive'].rstrip('.')}. To measure afresh, run with a "
-            "new --name."
+            f"The test {verdict.test} is inconclusive, because its training gave no prediction to seal ({why}). "
+            "To measure afresh, run with a new --name on an idle machine."
         )
-        return {"text": text, "evidence": verdict.get("evidence", Evidence.MEASURED)}
-    said = [f"The timed estimator {verdict['byte_true']}."] if "byte_true" in verdict else []
-    for outcome in ("falsified", "consistent", "inconclusive"):
-        if names := [_law_in_words(law, verdict) for law in verdict["laws"] if law["outcome"] == outcome]:
-            said.append(f"{outcome.capitalize()} laws: {', '.join(names)}.")
-    if "(narrowly)" in "".join(said):
-        said.append("In a narrow pass a point lies outside the band, and only its interval reaches in.")
-    protocol = verdict["protocol"]
-    where = (
-        "a CPU's L2, which says nothing of GPUs"
-        if protocol["device"] == "cpu"
-        else f"the {protocol['model']}"
+        return Finding(text, Evidence.MEASURED)
+    on_cpu = verdict.protocol.device == "cpu"
+    where = "a CPU's L2 cache, so it says nothing of GPUs" if on_cpu else f"the {verdict.protocol.model}"
+    start = f"The test {verdict.test} was sealed and then run on {where}."
+    if verdict.replay:
+        start = f"The test {verdict.test} judges figures reported for {where}, so it is not blind."
+    said = [start, *outcomes_in_words(verdict, brief=True), *[retry] * bool(verdict.inconclusive)]
+    predicted = (
+        [Evidence.MODELLED]
+        if verdict.protocol.kind == "step-times"
+        else [law.evidence for law in verdict.laws]
     )
-    start = f"{'An exploratory' if verdict['exploratory'] else 'A sealed'} test, {test}, on {where}."
-    return {
-        "text": " ".join([start, *said]),
-        "evidence": weakest([verdict["evidence"], *(law["evidence"] for law in verdict["laws"])]),
-    }
+    return Finding(" ".join(said), weakest([verdict.evidence, *predicted]))
 
 
-def waiting_note(test: str) -> str:
-    return (
-        f"Test {test} is not measured yet. On its device, run `cachecliff probe --seal SEAL -o FILE` with "
-        f"residency/tests/{test}/seal.json from the results, then name FILE as the campaign's `measurement`."
+def on_earlier(verdict: Verdict, evidence: Evidence) -> Finding:
+    kind = "exploratory" if verdict.exploratory else "pre-registered"
+    start = f"An earlier {kind} verdict of the test {verdict.test} still stands in the ledger."
+    return Finding(
+        " ".join([start, *_sentences(verdict.outcomes, verdict.judgements, brief=False)]), evidence
     )

@@ -1,20 +1,25 @@
 """The measuring steps. Each takes its measurement from the ledger, and makes it only if it is not there."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from cachecliff.cliff.reported import read_reported
+from cachecliff.cliff import rule
+from cachecliff.cliff.reported import Reported, ReportedDevice, read_reported
+from cachecliff.cliff.seal import Inconclusive, Seal, is_inconclusive
+from cachecliff.cliff.verdict import data_of
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json, sha256_file
 from cachecliff.probe.measurement import read_measurement
 from cachecliff.probe.protocol import Protocol
-from cachecliff.receipts import ledger, rule, store
-from cachecliff.receipts.attempts import Request, standing
-from cachecliff.receipts.formats import document
+from cachecliff.receipts import ledger, store
+from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry
 from cachecliff.receipts.layout import PUBLISHED, Run
-from cachecliff.receipts.seal import require
+from cachecliff.receipts.seal import load, require
+from cachecliff.records import Digest, Json, decode, encode
 from cachecliff.runner.dispatch import measure_once
 
 
@@ -23,24 +28,60 @@ def _refuse_synthetic(run: Run, data: bytes, place: object) -> None:
         raise CachecliffError(f"{place}: it is synthetic, so it cannot be published.")
 
 
-def _enter(run: Run, request: Request, data: bytes, source: Path) -> str:
+def _start(book: ledger.Writer, request: Request) -> AttemptEntry:
+    last = ledger.latest_news(book.entries).get(request.digest)
+    number = last.attempt + 1 if last else 1
+    return book.add(
+        AttemptEntry(
+            subject=request.subject,
+            seal=request.seal,
+            request=request.digest,
+            attempt=number,
+            state="started",
+        )
+    )
+
+
+def _enter(run: Run, request: Request, data: bytes, source: Path) -> Digest:
     """Record data that no job of ours produced: an imported file, or reported figures."""
     _refuse_synthetic(run, data, source)
     given = json.loads(data)
     with ledger.writing(run) as book:
-        now = standing(book.entries, request.digest)
-        if now.state == "done" and now.entry:
-            if store.get_json(run, now.entry["measurement"])["curves"] != given["curves"]:
+        if isinstance(last := ledger.latest_news(book.entries).get(request.digest), MeasurementEntry):
+            held = store.get_json(run, last.measurement)
+            if (held["curves"], data_of(held)) != (given["curves"], data_of(given)):
+                way_out = f"run `cachecliff retry {request.subject} --name {run.name}`"
                 raise CachecliffError(
                     f"{source}: test {request.subject!r} already has other held-out data, which cannot be "
-                    "swapped. Undo the change, or give the test a new id."
+                    f"swapped. Undo the change, or {way_out if held['inconclusive'] else 'give the test a new id'}."
                 )
-            return str(now.entry["measurement"])
-        details = {"request": request.digest, "attempt": now.attempt + 1, "seal": request.seal}
-        book.append("attempt", request.subject, state="started", **details)
-        digest = store.put(run, data)
-        book.append("measurement", request.subject, measurement=digest, evidence=given["evidence"], **details)
-        return digest
+            return last.measurement
+        started = _start(book, request)
+        return book.add(
+            MeasurementEntry(
+                subject=request.subject,
+                seal=request.seal,
+                request=request.digest,
+                attempt=started.attempt,
+                measurement=store.put(run, data),
+                evidence=given["evidence"],
+            )
+        ).measurement
+
+
+def enter_failures(run: Run, test: str, failures: Sequence[Json]) -> None:
+    """Each is entered once, under the seal that it names, unless the ledger already holds that test's data."""
+    for failure in (one for one in failures if one["test"] == test):
+        with ledger.writing(run) as book:
+            if not ledger.select(book.entries, SealEntry, subject=test, seal=failure["seal"]):
+                continue
+            request = Request(test, load(run, failure["seal"])["protocol"], failure["seal"])
+            last = ledger.latest_news(book.entries).get(request.digest)
+            known = ledger.select(book.entries, AttemptEntry, subject=test, reason=failure["reason"])
+            if not known and (last is None or last.state in ("failed", "retry")):
+                book.add(
+                    replace(_start(book, request), state="failed", reason=failure["reason"], resumable=True)
+                )
 
 
 def _copy_out(run: Run, digest: str, measurement: Path) -> None:
@@ -50,57 +91,46 @@ def _copy_out(run: Run, digest: str, measurement: Path) -> None:
 
 
 def measure_training(
-    *,
-    run: Run,
-    imported: list[Path],
-    campaign: str,
-    protocol: dict[str, Any],
-    job: dict[str, Any],
-    measurement: Path,
+    *, run: Run, imported: list[Path], campaign: str, protocol: Json, job: Json, measurement: Path
 ) -> None:
     if not imported:
         _copy_out(run, measure_once(run, Request(campaign, protocol), job), measurement)
         return
-    path, found = imported[0], read_measurement(imported[0])
-    if found.seal and ledger.select(ledger.read(run), "seal", seal=found.seal):
+    path, found, wanted = imported[0], read_measurement(imported[0]), Protocol.from_json(protocol)
+    if found.seal and ledger.select(ledger.read(run), SealEntry, seal=found.seal):
         raise InputError(f"{path}: this is held-out data of this run, so it cannot train a fit.")
-    if (found.protocol.device, found.protocol.kind) != (protocol["device"], protocol["kind"]):
-        raise InputError(f"{path}: campaign {campaign!r} needs a {protocol['device']} survival measurement.")
-    if (blobs := found.protocol.to_json()["blobs"]) != protocol["blobs"]:
+    if (found.protocol.device, found.protocol.kind) != (wanted.device, wanted.kind):
+        raise InputError(f"{path}: campaign {campaign!r} needs a {wanted.device} survival measurement.")
+    if (blobs := list(found.protocol.blobs)) != list(wanted.blobs):
         raise InputError(
-            f"{path}: it measured the blobs {blobs}, but campaign {campaign!r} has {protocol['blobs']}. A fit "
+            f"{path}: it measured the blobs {blobs}, but campaign {campaign!r} has {list(wanted.blobs)}. A fit "
             f"uses the whole file, so write `blobs: {blobs}` in the protocol, or measure only the campaign's."
         )
-    Protocol.from_json(protocol).require_device(found.name, found.l2_bytes)
+    wanted.require_device(found.name, found.l2_bytes)
     request = Request(campaign, {"imported": sha256_file(path)})
     _copy_out(run, _enter(run, request, path.read_bytes(), path), measurement)
 
 
-def _import_held_out(run: Run, request: Request, path: Path) -> str:
+def _import_held_out(run: Run, sealed: Seal, path: Path) -> Digest:
     found = read_measurement(path)
-    seals = [entry["seal"] for entry in ledger.select(ledger.read(run), "seal", subject=request.subject)]
-    if found.seal not in seals or found.protocol.to_json() != request.protocol:
+    seals = [entry.seal for entry in ledger.select(ledger.read(run), SealEntry, subject=sealed.test)]
+    if found.seal not in seals or found.protocol.to_json() != sealed.protocol.to_json():
         raise InputError(
-            f"{path}: it was not measured under the seal of test {request.subject!r}. Seal first, with "
+            f"{path}: it was not measured under the seal of test {sealed.test!r} in run {run.name!r}. Import it "
+            "into the run that made its seal, with that run's config and --name. Or seal first, with "
             f"`seal_only: true`, then measure with `cachecliff probe --seal {store.path_of(run, seals[-1])}`."
         )
-    return _enter(run, Request(request.subject, request.protocol, found.seal), path.read_bytes(), path)
+    return _enter(run, sealed.request(found.seal), path.read_bytes(), path)
 
 
-def _take_reported(run: Run, request: Request, sealed: dict[str, Any], path: Path) -> str:
-    figures = document(
-        "reported",
-        evidence=Evidence.REPORTED,
-        seal=request.seal,
-        device={"name": request.protocol["model"], "l2_bytes": request.protocol["l2_bytes"]},
-        inconclusive=None,
-        curves=read_reported(path),
-    )
+def _take_reported(run: Run, sealed: Seal, seal: Digest, path: Path) -> Digest:
+    device = ReportedDevice(sealed.protocol.model, sealed.l2_bytes)
+    figures = encode(Reported(Evidence.REPORTED, seal, device, None, read_reported(path)))
     try:
         rule.observations(sealed, figures)
     except CachecliffError as error:
         raise InputError(f"{path}: {error} Add a row for it.") from error
-    return _enter(run, request, json_bytes(figures), path)
+    return _enter(run, sealed.request(seal), json_bytes(figures), path)
 
 
 def measure_held_out(
@@ -110,20 +140,28 @@ def measure_held_out(
     imported: list[Path],
     reported: list[Path],
     test: str,
-    job: dict[str, Any],
+    job: Json,
     measurement: Path,
+    go_on: bool = False,
 ) -> None:
-    if read_json(seal).get("format") == "cachecliff.inconclusive":
-        # Training gave no prediction. Nothing is sealed, so nothing is measured.
+    """With `go_on`, a job that fails leaves its reason in place of a measurement, and the run finishes."""
+    if is_inconclusive(read_json(seal)):
         measurement.write_bytes(seal.read_bytes())
         return
     seal_sha256 = sha256_file(seal)
-    sealed = require(run, ledger.read(run), test, seal_sha256)
-    request = Request(test, sealed["protocol"], seal_sha256)
+    sealed = decode(Seal, require(run, ledger.read(run), test, seal_sha256), seal)
+    digest: str
     if reported:
-        digest = _take_reported(run, request, sealed, reported[0])
+        digest = _take_reported(run, sealed, seal_sha256, reported[0])
     elif imported:
-        digest = _import_held_out(run, request, imported[0])
+        digest = _import_held_out(run, sealed, imported[0])
     else:
-        digest = measure_once(run, request, job)
+        try:
+            digest = measure_once(run, sealed.request(seal_sha256), job)
+        except CachecliffError:
+            last = ledger.latest_news(ledger.read(run)).get(sealed.request().digest)
+            if not (go_on and isinstance(last, AttemptEntry) and last.reason and not last.resumable):
+                raise
+            measurement.write_bytes(json_bytes(encode(Inconclusive(test, last.reason))))
+            return
     _copy_out(run, digest, measurement)

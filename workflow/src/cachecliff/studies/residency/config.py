@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from cachecliff.runner.config import Id, JobSettings, about
-from cachecliff.sections import Section
+from cachecliff.errors import unknown_name
+from cachecliff.probe.protocol import KINDS
+from cachecliff.runner.config import Id, JobSettings, Positive, about
+from cachecliff.sections import Section, parsed_by
 
 
 def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -36,6 +38,36 @@ class SealedTest(Section):
         ("ratio", "bytes", "capacity", "effective-capacity"),
     )
     band: float = about("A prediction's half-width, as a share of the held-out cache.", 0.1, gt=0, le=0.5)
+    estimator: Literal["own", "sampled"] = about(
+        "Score each law with the estimator that it is about, or all of them by sampled lines.", "own"
+    )
+    steps_of: str | None = about("For the step-time experiment, this GPU's name in the `step_times` file.")
+
+
+def _kinds(given: Any) -> Any:
+    if isinstance(given, bool):
+        return KINDS if given else ()
+    named = [given] if isinstance(given, str) else given
+    for kind in named if isinstance(named, list | tuple | dict) else ():
+        if kind not in KINDS:
+            raise unknown_name("experiment", str(kind), KINDS)
+    return named
+
+
+class DeviceEntry(Section):
+    """A GPU for which each experiment is sealed, as a test with the id DEVICE-EXPERIMENT."""
+
+    model: str = Field(description="Its name, as `nvidia-smi --query-gpu=name --format=csv` prints it.")
+    l2_bytes: Positive = Field(description="The size of its L2.")
+    experiments: Annotated[dict[str, dict[str, Any]], parsed_by(_kinds)] = about(
+        "Each experiment, with the keys in which its protocol is not the default one.",
+        {kind: {} for kind in KINDS if kind != "step-times"},
+    )
+    steps_of: str | None = about("For the step-time experiment, this GPU's name in the `step_times` file.")
+    measure: Annotated[Names, parsed_by(_kinds)] = about(
+        "Run what is sealed for it, here or on Slurm: `true`, or a list of experiments.", ()
+    )
+    job: JobSettings | None = None
 
 
 class ResidencyConfig(Section):
@@ -43,3 +75,10 @@ class ResidencyConfig(Section):
     replay: str = Field(description="The test on the publication's reported figures, which is not blind.")
     campaigns: dict[Id, CampaignEntry]
     tests: dict[Id, SealedTest]
+    devices: dict[Id, DeviceEntry] = about("The GPUs for which every experiment is sealed.", {})
+    measured: Annotated[Names, parsed_by(lambda given: [given] if isinstance(given, str) else given)] = about(
+        "Folders written by `cachecliff probe --all`. Every result in them is imported.", ()
+    )
+    step_times: str = about(
+        "The frozen predictions of the step-time experiment.", "resources/serving/step-time-predictions.json"
+    )

@@ -1,19 +1,32 @@
 """The prediction step: everything that a seal will hold."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from cachecliff.cliff.anchors import MB
+from cachecliff.cliff.fit import Fit
 from cachecliff.cliff.laws import LAWS, Training
+from cachecliff.cliff.rule import case_of
+from cachecliff.cliff.seal import Blob, Estimator, Inconclusive, PredictedStep, Rule, Seal
 from cachecliff.documents import read_yaml
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, unknown_name
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json, sha256_file, six_digits
+from cachecliff.probe.experiments.step_times import cases
 from cachecliff.probe.protocol import Protocol
-from cachecliff.receipts.formats import document
+from cachecliff.records import Document, Json, decode, encode
 
 
-def training_of(fitted: dict[str, Any], published_laws: Path) -> Training:
+@dataclass(frozen=True)
+class FrozenStepTimes(Document):
+    """The serving model's predictions, as figures, so that a later model disturbs no seal."""
+
+    KIND = "step-time-predictions"
+    gpus: Mapping[str, tuple[PredictedStep, ...]]
+
+
+def training_of(fitted: Fit, published_laws: Path) -> Training:
     published = read_yaml(published_laws)
     try:
         x_half = published["ratio_prediction_mb"] / published["ratio_prediction_l2_mb"]
@@ -22,24 +35,38 @@ def training_of(fitted: dict[str, Any], published_laws: Path) -> Training:
         raise InputError(
             f"{published_laws}: needs ratio_prediction_mb, ratio_prediction_l2_mb and null_mb."
         ) from error
-    sizes = {(a["device"], a["l2_bytes"], a["blob_bytes"]) for a in fitted["anchors"]}
     return Training(
-        fitted["fit"]["x_half"], [(l2, blob) for _, l2, blob in sorted(sizes)], x_half, null_bytes
+        fitted.found()[0].x_half, [(l2, blob) for _, l2, blob in fitted.sizes], x_half, null_bytes
     )
 
 
-def _on_trained_device(test: str, protocol: dict[str, Any], devices: list[dict[str, Any]]) -> dict[str, Any]:
+def _on_trained_device(test: str, protocol: Protocol, fitted: Fit) -> Protocol:
     """A protocol that names no device is for the trained one. The machine that runs this step is never asked."""
-    if protocol["model"] and protocol["l2_bytes"]:
+    if protocol.model and protocol.l2_bytes:
         return protocol
-    alike = {(seen["model"], seen["l2_bytes"]) for seen in devices if seen["device"] == protocol["device"]}
+    alike = {seen for seen in fitted.devices if seen.device == protocol.device}
     if len(alike) != 1:
         raise InputError(
             f"test {test!r} trains on several devices. Give its held-out protocol `model` and `l2_bytes`."
         )
-    model, l2_bytes = alike.pop()
-    Protocol.from_json(protocol).require_device(model, l2_bytes)
-    return protocol | {"model": model, "l2_bytes": l2_bytes}
+    (trained,) = alike
+    protocol.require_device(trained.model, trained.l2_bytes)
+    return replace(protocol, model=trained.model, l2_bytes=trained.l2_bytes)
+
+
+def _estimator(law: str, fitted: Fit) -> Estimator:
+    """A measured training curve is one of sampled lines, and so is a law that was fitted to it."""
+    return "sampled" if LAWS[law].basis == "fit" and fitted.devices else LAWS[law].estimator
+
+
+def _frozen_steps(path: Path, gpu: str, protocol: Protocol) -> tuple[PredictedStep, ...]:
+    gpus = decode(FrozenStepTimes, read_json(path), path).gpus
+    if gpu not in gpus:
+        raise InputError(f"{path}: {unknown_name('GPU', gpu, gpus)}")
+    timed = set(map(case_of, cases(protocol)))
+    if not (steps := tuple(step for step in gpus[gpu] if case_of(step) in timed)):
+        raise InputError(f"{path}: it predicts none of the steps that the protocol times on {gpu!r}.")
+    return steps
 
 
 def predict(
@@ -47,39 +74,48 @@ def predict(
     fit: Path,
     published_laws: Path,
     test: str,
-    protocol: dict[str, Any],
+    protocol: Json,
     laws: list[str],
     band_share: float,
     prediction: Path,
+    name_estimators: bool = False,
+    frozen_steps: Sequence[Path] = (),
+    steps_of: str | None = None,
 ) -> None:
-    fitted = read_json(fit)
-    if fitted["inconclusive"]:
-        prediction.write_bytes(
-            json_bytes(document("inconclusive", test=test, inconclusive=fitted["inconclusive"]))
-        )
+    """`steps_of` is the GPU whose step times are taken from `frozen_steps`."""
+    fitted = decode(Fit, read_json(fit), fit)
+    if fitted.inconclusive:
+        prediction.write_bytes(json_bytes(encode(Inconclusive(test, fitted.inconclusive))))
         return
-    protocol = _on_trained_device(test, protocol, fitted["devices"])
-    l2_bytes, training = protocol["l2_bytes"], training_of(fitted, published_laws)
-    sizes = Protocol.from_json(protocol).blob_bytes(l2_bytes)
-    evidence = {"fit": fitted["evidence"], "publication": Evidence.REPORTED, "none": Evidence.MEASURED}
-    uses_publication = any(LAWS[law].basis == "publication" for law in laws)
-    proposed = document(
-        "seal",
-        test=test,
-        training=fitted["training"]
-        | ({"published laws": sha256_file(published_laws)} if uses_publication else {}),
-        protocol=protocol,
-        blobs=[
-            {"bytes": size, "low_confidence": share in protocol["low_confidence"]}
-            for share, size in zip(protocol["blobs"], sizes, strict=True)
-        ],
-        rule={"band_share": band_share},
+    sealed = _on_trained_device(test, Protocol.from_json(protocol), fitted)
+    l2_bytes, training = sealed.l2_bytes or 0, training_of(fitted, published_laws)
+    sizes, sources = sealed.blob_bytes(l2_bytes), dict(fitted.training)
+    if any(LAWS[law].basis == "publication" for law in laws):
+        sources["published laws"] = sha256_file(published_laws)
+    evidence = {"fit": fitted.found()[1], "publication": Evidence.REPORTED, "none": Evidence.MEASURED}
+    proposed = Seal(
+        test,
+        sources,
+        sealed,
+        tuple(
+            Blob(size, share in sealed.low_confidence)
+            for share, size in zip(sealed.blobs, sizes, strict=True)
+        ),
+        Rule(band_share),
         evidence={law: evidence[LAWS[law].basis] for law in laws},
         predictions={
-            law: [
-                round(six_digits(LAWS[law].half_survival_bytes(training, l2_bytes, size))) for size in sizes
-            ]
+            law: tuple(round(six_digits(LAWS[law].half_survival_bytes(training, l2_bytes, b))) for b in sizes)
             for law in laws
         },
+        estimators={law: _estimator(law, fitted) for law in laws if name_estimators},
+        step_times=_frozen_steps(frozen_steps[0], steps_of, sealed) if steps_of else (),
     )
-    prediction.write_bytes(json_bytes(proposed))
+    prediction.write_bytes(json_bytes(encode(proposed)))
+
+
+def predict_each(
+    *, fit: Path, published_laws: Path, frozen_steps: list[Path], tests: list[Json], predictions: list[Path]
+) -> None:
+    """One job for all the tests that wait for a device, since a job takes longer to start than to predict."""
+    for test, path in zip(tests, predictions, strict=True):
+        predict(fit=fit, published_laws=published_laws, frozen_steps=frozen_steps, prediction=path, **test)

@@ -1,82 +1,68 @@
 """The steps on either side of held-out data: the seal before it, and the verdict after."""
 
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-from cachecliff.cliff.laws import LAWS, rmse
+from cachecliff.cliff.seal import Inconclusive, Seal, changed_parts, is_inconclusive, seal_of
+from cachecliff.cliff.verdict import give, latest_measurement, show
 from cachecliff.errors import CachecliffError
-from cachecliff.evidence import weakest
 from cachecliff.files import json_bytes, read_json, sha256_file
-from cachecliff.receipts import ledger, rule, store
-from cachecliff.receipts.history import bare_verdict, latest_measurement
+from cachecliff.receipts import ledger, store
+from cachecliff.receipts.entries import VerdictEntry
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.seal import register, require, require_free
 from cachecliff.receipts.timestamp import stamp
+from cachecliff.records import Json, decode, encode
+from cachecliff.studies.residency.campaigns import enter_failures
 
 
-def seal_prediction(*, run: Run, prediction: Path, timestamp_url: str | None, seal: Path) -> None:
-    """The held-out step needs this step's output, so it also waits for the timestamp."""
-    proposed = read_json(prediction)
-    if "inconclusive" in proposed:
+def _changes(sealed: Json, proposed: Json) -> list[str]:
+    return changed_parts(decode(Seal, sealed, "the ledger's seal"), decode(Seal, proposed, "the prediction"))
+
+
+def seal_prediction(
+    *, run: Run, prediction: Path, timestamp_url: str | None, seal: Path, failures: Sequence[Json] = ()
+) -> None:
+    """The held-out step needs this step's output, so it also waits for the timestamp.
+
+    `failures` are the attempts that `probe --all` made elsewhere, and that gave no measurement.
+    """
+    proposed = seal_of(read_json(prediction), prediction)
+    if isinstance(proposed, Inconclusive):
         # Or worse training data would be a way to make a verdict vanish.
-        require_free(run, ledger.read(run), proposed["test"], "its training gives no prediction")
+        require_free(run, ledger.read(run), proposed.test, "its training gives no prediction")
         seal.write_bytes(prediction.read_bytes())
         return
-    digest = register(run, proposed)
+    digest = register(run, encode(proposed), _changes)
     if timestamp_url:
-        stamp(run, proposed["test"], digest, timestamp_url)
+        stamp(run, proposed.test, digest, timestamp_url)
+    enter_failures(run, proposed.test, failures)
     seal.write_bytes(store.get(run, digest))
 
 
-def verdict_figures(sealed: dict[str, Any], measurement: Path) -> dict[str, Any]:
-    """The part of a verdict's result that follows from the seal and the measurement alone."""
-    measured = read_json(measurement)
-    observed, outcomes = rule.observations(sealed, measured), rule.outcomes(sealed, measured)
-    halves = [seen.half_survival_bytes for seen in observed]
-    figures = {
-        "evidence": measured["evidence"],
-        "replay": measured["format"] == "cachecliff.reported",
-        "inconclusive": measured["inconclusive"],
-        "protocol": sealed["protocol"],
-        "band_bytes": round(rule.band_bytes(sealed)),
-        "observations": observed,
-        "laws": [
-            {
-                "law": law,
-                "title": LAWS[law].title,
-                "predicted_bytes": predicted,
-                "rmse_bytes": None if (error := rmse(predicted, halves)) is None else round(error),
-                "outcome": outcomes[law],
-                "evidence": weakest([sealed["evidence"][law], measured["evidence"]]),
-            }
-            for law, predicted in sealed["predictions"].items()
-        ],
-    }
-    if sealed["protocol"]["kind"] == "byte-true":
-        from cachecliff.probe.measurement import read_measurement
-
-        figures["byte_true"] = read_measurement(measurement).byte_true_verdict
-    return figures
+def seal_each(
+    *, run: Run, predictions: list[Path], timestamp_url: str | None, failures: list[Json], seals: list[Path]
+) -> None:
+    for prediction, seal in zip(predictions, seals, strict=True):
+        seal_prediction(
+            run=run, prediction=prediction, timestamp_url=timestamp_url, seal=seal, failures=failures
+        )
 
 
 def give_verdict(*, run: Run, seal: Path, measurement: Path, verdict: Path) -> None:
     """The ledger keeps the bare verdict. The result adds what a reader needs beside it."""
-    sealed = read_json(seal)
-    if "inconclusive" in sealed:
-        verdict.write_bytes(seal.read_bytes())
+    if is_inconclusive(read_json(measurement)):
+        verdict.write_bytes(measurement.read_bytes())
         return
-    test, links = sealed["test"], {"seal": sha256_file(seal), "measurement": sha256_file(measurement)}
+    sealed = decode(Seal, read_json(seal), seal)
+    of_seal, of_data, load = sha256_file(seal), sha256_file(measurement), cache(partial(store.get_json, run))
     with ledger.writing(run) as book:
-        require(run, book.entries, test, links["seal"])
-        if latest_measurement(book.entries, sealed) != links["measurement"]:
-            raise CachecliffError(f"{measurement} is not the ledger's measurement of test {test!r}.")
-        bare = bare_verdict(book.entries, links["seal"], sealed, links["measurement"], read_json(measurement))
-        digest = store.put(run, json_bytes(bare))
-        if not ledger.select(book.entries, "verdict", verdict=digest):
-            book.append("verdict", test, **links, verdict=digest)
-    verdicts = [entry["verdict"] for entry in ledger.select(book.entries, "verdict", subject=test)]
-    history = {
-        "amendments": [entry["reason"] for entry in ledger.select(book.entries, "amendment", subject=test)],
-        "other_verdicts": [store.get_json(run, other) for other in verdicts if other != digest],
-    }
-    verdict.write_bytes(json_bytes(bare | verdict_figures(sealed, measurement) | history))
+        require(run, book.entries, sealed.test, of_seal)
+        if latest_measurement(book.entries, sealed) != of_data:
+            raise CachecliffError(f"{measurement} is not the ledger's measurement of test {sealed.test!r}.")
+        given = give(book.entries, of_seal, of_data, load)
+        digest = store.put(run, json_bytes(encode(given)))
+        if not ledger.select(book.entries, VerdictEntry, verdict=digest):
+            book.add(VerdictEntry(subject=sealed.test, seal=of_seal, measurement=of_data, verdict=digest))
+    verdict.write_bytes(json_bytes(encode(show(given, book.entries, load))))

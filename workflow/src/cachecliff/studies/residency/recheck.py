@@ -1,54 +1,36 @@
-"""`verify --recompute` for this study: each summary and verdict follows from its raw data."""
+"""`verify --recompute` for this study: each stored summary follows from its raw data."""
 
-import json
 import tempfile
 from pathlib import Path
-from typing import Any
 
+from cachecliff.cliff.audit import is_ledger_copy, tests_in
 from cachecliff.cliff.reported import read_reported
+from cachecliff.cliff.rule import is_reported
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.files import json_bytes
 from cachecliff.probe.measurement import parse_measurement
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check, Verification, count
-from cachecliff.receipts.history import History, is_ledger_copy
-from cachecliff.runner.compare import close
+from cachecliff.receipts.entries import MeasurementEntry
+from cachecliff.receipts.history import History
+from cachecliff.records import encode
 from cachecliff.runner.recompute import check_by_recomputing, copy_checked
-from cachecliff.studies.residency.prereg import verdict_figures
 
 
-def _as_json(value: Any) -> Any:
-    return json.loads(json_bytes(value))
-
-
-def _check_test(check: Check, history: History, names: dict[str, str], scratch: Path) -> None:
-    files, sealed = history.files, history.result(names["seal"])
-    measured = history.result(names["measurement"])
-    if measured["format"] == "cachecliff.reported":
-        (table,) = [file for file in history.manifest.makers[names["measurement"]].inputs if file.is_stored]
-        curves = read_reported(
-            copy_checked(history, files.stored(table.sha256), table.sha256, scratch / "reported.csv")
+def _check_reported(check: Check, history: History, name: str, scratch: Path) -> None:
+    if is_reported(measured := history.result(name)):
+        (table,) = [file for file in history.manifest.makers[name].inputs if file.is_stored]
+        copy = copy_checked(
+            history, history.files.stored(table.sha256), table.sha256, scratch / "reported.csv"
         )
-        same = _as_json(curves) == measured["curves"]
-        check.require(same, files.result(names["measurement"]), f"its figures are not those of {table.name}")
-    if "verdict" in names:
-        digest, shown = history.digest(names["measurement"]), history.result(names["verdict"])
-        due = verdict_figures(
-            sealed, copy_checked(history, files.stored(digest), digest, scratch / "measurement.json")
-        )
-        # Titles are wording, which later code may change.
-        for law in [*due["laws"], *shown["laws"]]:
-            law.pop("title")
-        wrong = [key for key, value in _as_json(due).items() if not close(value, shown.get(key))]
-        check.require(not wrong, files.result(names["verdict"]), f"different in {', '.join(wrong)}")
+        same = encode(read_reported(copy)) == measured["curves"]
+        check.require(same, history.files.result(name), f"its figures are not those of {table.name}")
 
 
 def _check_measurements(check: Check, history: History, scratch: Path) -> None:
     raw = 0
-    for entry in ledger.select(history.entries, "measurement"):
-        with check.reading(name := history.files.stored(entry["measurement"])):
-            measured = history.files.stored_json(entry["measurement"])
-            if measured["format"] == "cachecliff.reported":
+    for entry in ledger.select(history.entries, MeasurementEntry):
+        with check.reading(name := history.files.stored(entry.measurement)):
+            if is_reported(measured := history.stored(entry.measurement)):
                 check.require(
                     measured["evidence"] == "reported", name, "reported figures are called otherwise"
                 )
@@ -57,12 +39,11 @@ def _check_measurements(check: Check, history: History, scratch: Path) -> None:
             try:
                 parse_measurement(measured)
             except InputError as error:
-                raise CachecliffError(f"{name}, the measurement of {entry['subject']!r}: {error}") from error
-    for names in history.tests.values():
+                raise CachecliffError(f"{name}, the measurement of {entry.subject!r}: {error}") from error
+    for names in tests_in(history).values():
         if "measurement" in names:
             with check.reading(history.files.result(names["measurement"])):
-                if not history.is_inconclusive(names["seal"]):
-                    _check_test(check, history, names, scratch)
+                _check_reported(check, history, names["measurement"], scratch)
     check.summary = f"The summary of each of {count(raw, 'raw measurement')} follows from its cells."
 
 
