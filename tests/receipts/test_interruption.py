@@ -36,7 +36,7 @@ os.fsync = fsync
 
 
 class Study:
-    """The replay, and a short live test on this CPU. It trains on the anchors, so noise cannot unseal it."""
+    """The reported L40S, and a short test on this CPU. That trains on the anchors, so noise cannot unseal it."""
 
     def __init__(self, root, scratch, receipts=None, setup=()):
         cpu = max(os.sched_getaffinity(0))

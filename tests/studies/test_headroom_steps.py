@@ -80,6 +80,7 @@ def test_the_claims_from_the_real_traces(study, real_file, tmp_path):
         )
     assert (summary["shown"], summary["not_run"]) == (["mooncake", "wildchat", "weka"], [])
     assert all(figure in section for figure in ("13.368", "32.542", "26.644", "0.801", "86.983"))
+    assert "not what a server of this size would gain" in summary["findings"][-1]["text"]
     sweep = {
         row["setting"]: row["flat_pp"]
         for row in read_json(traces[1])["controls"]

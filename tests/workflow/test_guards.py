@@ -1,4 +1,4 @@
-"""Real runs of a small study: the replay alone, which needs no trace and measures nothing."""
+"""Real runs of a small study: the test on reported figures, which needs no trace and measures nothing."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def contents(root, *folders):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     """Made by plain Snakemake, so every test below also shows that `cachecliff run` takes over from it."""
-    root = tmp_path_factory.mktemp("replay")
+    root = tmp_path_factory.mktemp("reported")
     (root / "config").mkdir()
     (root / "config" / "config.yaml").write_text(json.dumps(only("l40s-reported")))
     (root / "resources").mkdir()

@@ -52,5 +52,5 @@ class Run:
 
     @property
     def staged(self) -> "Run":
-        """Where steps write. Snakemake deletes a job's outputs first, so it is kept away from the results."""
+        """Where steps write, so that a failed run leaves the earlier results as they were."""
         return Run(self.work, self.name)

@@ -7,6 +7,7 @@ from pathlib import Path
 from cachecliff.errors import InputError
 from cachecliff.evidence import Claim, Evidence, status_of
 from cachecliff.records import Document, Json
+from cachecliff.reuse.sweeps import ControlPoint, CurvePoint
 
 _SUMMARY = "headroom/summary.json"
 STREAMS = {"mooncake": ("Mooncake", Evidence.MEASURED), "wildchat": ("WildChat", Evidence.RECONSTRUCTED)}
@@ -35,8 +36,8 @@ class TraceCounts(TraceResult):
     gpu_tokens: int
     answer: Json
     cases: dict[str, Json]
-    controls: list[Json]
-    curve: list[Json]
+    controls: list[ControlPoint]
+    curve: list[CurvePoint]
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,18 @@ def claims(both: Comparison) -> Iterator[Claim]:
     yield both.control("wildchat", "time-order", "WildChat in time order")
 
 
+def _too_long(answer: Json) -> str:
+    """A sentence to follow a trace's figure, if prompts that no engine could run are a real part of it."""
+    if not (over := answer["oversized"]) or over["token_share"] < 0.01:
+        return ""
+    meaning = ", so the figure shows how much the traffic repeats, not what a server of this size would gain"
+    return (
+        f" {over['requests']:,} of its {answer['requests']:,} prompts, with {over['token_share']:.0%} of its "
+        f"tokens, are longer than a {answer['gpu_blocks'] * answer['block_tokens']:,}-token cache. vLLM could "
+        f"not run them{meaning if over['token_share'] >= 0.25 else ''}."
+    )
+
+
 def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
     if "mooncake" in both.traces:
         sliced, whole = (both.traces["mooncake"].cases[case] for case in ("published", "whole"))
@@ -141,20 +154,21 @@ def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
             f"{both.ours('mooncake', 'true-blocks'):.3f}, and over the whole trace "
             f"{whole['flat']['headroom_pp']:.3f}."
         )
-        yield Finding(text, whole["evidence"])
+        yield Finding(text + _too_long(whole), whole["evidence"])
     if "wildchat" in both.traces:
         text = (
             f"On WildChat the headroom is {both.ours('wildchat', 'published'):.3f} points (published: "
             f"{both.published('wildchat.headroom')[0]}) if each conversation runs to its end before the next. "
             f"The same requests in their real order give {both.ours('wildchat', 'time-order'):.3f}."
         )
-        yield Finding(text, both.traces["wildchat"].answer["evidence"])
+        answer = both.traces["wildchat"].answer
+        yield Finding(text + _too_long(answer), answer["evidence"])
     for trace in shown:
         if trace not in both.traces.values():
             answer = trace.answer
             yield Finding(
                 f"On {trace.title} the headroom is {answer['flat']['headroom_pp']:.3f} points over "
                 f"{answer['requests']:,} requests, or {answer['engine']['headroom_pp']:.3f} as an engine "
-                "counts.",
+                f"counts.{_too_long(answer)}",
                 answer["evidence"],
             )

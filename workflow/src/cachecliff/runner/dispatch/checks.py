@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from cachecliff.errors import InputError, unknown_name
+from cachecliff.probe.experiments import experiment
 from cachecliff.probe.protocol import Protocol
 from cachecliff.runner.dispatch import slurm
 from cachecliff.runner.dispatch.job import Job
@@ -41,8 +42,8 @@ def _require_gpu(protocol: Protocol) -> None:
             "send the job to a cluster with `--profile slurm`, or set `seal_only: true`."
         ) from None
     protocol.require_device(card.name, card.l2_bytes)
-    if protocol.kind == "byte-true" and not shutil.which("ncu"):
-        raise InputError("the byte-true check needs ncu (Nsight Compute) on PATH.")
+    if lacking := experiment(protocol.kind).lacks():
+        raise InputError(f"the {protocol.kind} experiment needs {lacking}.")
 
 
 def require_tools() -> None:

@@ -1,6 +1,6 @@
 """The headroom steps: replay one trace, and draw them all."""
 
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 
 from cachecliff.documents import read_yaml
@@ -8,6 +8,7 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json
 from cachecliff.records import Json, decode, encode
+from cachecliff.report.headroom.text import explained
 from cachecliff.report.headroom_findings import TraceCounts, TraceResult
 from cachecliff.reuse import arrange, headroom
 from cachecliff.reuse.sweeps import control_points, curve_points
@@ -46,12 +47,12 @@ def _replayed(
     trace = arrange(
         whole, **{key: settings.get(key) for key in ("order", "interleave", "requests", "regroup")}
     )
-    answer = headroom(trace, gpu_tokens=gpu_tokens)
+    answer = explained(headroom(trace, gpu_tokens=gpu_tokens), trace)
     return TraceCounts(
         **vars(head),
         gpu_tokens=gpu_tokens,
         answer=answer.as_dict(),
-        cases={case: headroom(whole, **flags).as_dict() for case, flags in cases.items()},
+        cases={case: explained(headroom(whole, **flags), whole).as_dict() for case, flags in cases.items()},
         controls=control_points(trace, gpu_tokens),
         curve=curve_points(answer),
     )
@@ -91,7 +92,13 @@ def draw(*, traces: list[Path], by_trace: list[Path], curves: list[Path], contro
             for label, each in answers.items()
         ]
         series.append(
-            figures.Series(trace.title, trace.answer["evidence"], "flat", trace.curve, trace.controls)
+            figures.Series(
+                trace.title,
+                trace.answer["evidence"],
+                "flat",
+                list(map(asdict, trace.curve)),
+                list(map(asdict, trace.controls)),
+            )
         )
     figures.by_trace(bars).write(by_trace)
     figures.curves(series, shown[0].gpu_tokens).write(curves)
