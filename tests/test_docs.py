@@ -75,8 +75,8 @@ def test_each_commands_help_has_an_example(cli, command):
 
 
 def test_the_list_of_commands_cuts_no_summary_short(cli):
-    listed = cli("--help").out.partition("Commands:")[2]
-    assert "headroom" in listed and "..." not in listed
+    listed = cli("--help").out.partition("Understand a request log:")[2]
+    assert all(f"\n  {command} " in listed for command in COMMANDS) and "..." not in listed
 
 
 def test_help_loads_no_heavy_library():

@@ -1,4 +1,4 @@
-"""The three pages, in a real browser."""
+"""The study report and the pages of `size` and `plan`, in a real browser."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 from cachecliff.report.figures import axes, picture
 from cachecliff.runner.home import HOME
 from cachecliff.studies.overview import write_report
+from cachecliff.units import show_bytes, show_seconds
 
 HOSTILE = "<script>window.hacked=1<\\script><img src=x onerror='window.hacked=1'>$x^$"
 SERVER = ("--model", "llama-3.1-8b", "--gpu", "h100")
@@ -36,7 +37,7 @@ def opened(browser):
         page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
         page.goto(path.as_uri())
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth && image.width)")
-        assert len(widths) >= least_figures and min(widths) > 300
+        assert len(widths) >= least_figures and min(widths, default=301) > 300
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.evaluate("window.hacked") is None
         assert not {"None", "nan", "inf"} & set(page.inner_text("main").split())
@@ -57,12 +58,9 @@ def log(tmp_path):
     return shutil.copy(HOME / "resources" / "examples" / "chat.jsonl", tmp_path / f"{HOSTILE}.jsonl")
 
 
-def slide(page, *positions):
-    """Move the sliders. Gives their labels and the readouts."""
-    for slider, position in zip(page.locator(".explorer input").all(), positions, strict=True):
-        slider.fill(str(position))
+def readouts(page):
     names, values = (page.locator(f".explorer {tag}").all_inner_texts() for tag in ("dt", "dd"))
-    return page.locator(".explorer output").all_inner_texts(), dict(zip(names, values, strict=True))
+    return dict(zip(names, values, strict=True))
 
 
 def test_the_study_report(opened, study):
@@ -88,34 +86,66 @@ def test_a_traces_title_stays_text_in_the_study_report(opened, tmp_path):
     assert HOSTILE in opened(tmp_path / "page.html", least_figures=6).inner_text("main")
 
 
-def test_the_headroom_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
-    assert cli("headroom", log, "--report", tmp_path / "page.html").code == 0
-    page = opened(tmp_path / "page.html", least_figures=2)
-    assert HOSTILE in page.inner_text("main")
-    for positions in [(3, 5), (6, 7)]:
-        stops, shown = slide(page, *positions)
-        gpu, tier = (stop.split()[0].replace(",", "") for stop in stops)
-        answer = json.loads(cli("headroom", log, "--gpu-tokens", gpu, "--tier-tokens", tier, "--json").out)
-        assert shown["GPU hit rate"] == f"{answer['engine']['gpu_hit_rate']:.2%}"
-        assert shown["With the tier"] == f"{answer['engine']['tier_hit_rate']:.2%}"
-        assert shown["Headroom, points"] == f"{answer['engine']['headroom_pp']:.3f}"
-        assert shown["Flat headroom"] == f"{answer['flat']['headroom_pp']:.3f}"
-
-
 def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
     made = cli("size", "--trace", log, *SERVER, "--tier", "ddr=256GB", "--report", tmp_path / "page.html")
     assert made.code == 0
     page = opened(tmp_path / "page.html", least_figures=2)
-    assert HOSTILE in page.inner_text("main")
+    assert HOSTILE in page.inner_text("main") and str(tmp_path) not in page.content()
     rates = set()
-    for positions in [(1, 1), (2, 4)]:
-        (gpu, tier), shown = slide(page, *positions)
-        answer = json.loads(
-            cli("size", "--trace", log, *SERVER, "--gpu-cache", gpu, "--tier", f"ddr={tier}", "--json").out
-        )
-        assert shown["Hit rate"] == f"{answer['outcome']['reuse']:.1%}"
-        rates.add(shown["Hit rate"])
+    for positions in [(0, 3), (1, 7)]:
+        for name, position in zip(("GPU cache", "ddr"), positions, strict=True):
+            page.get_by_role("slider", name=name).fill(str(position))
+        gpu, tier = (stop.partition(" (")[0] for stop in page.locator(".explorer output").all_inner_texts())
+        given = ("--gpu-cache", gpu, "--tier", f"ddr={tier}")
+        outcome = json.loads(cli("size", "--trace", log, *SERVER, *given, "--json").out)["outcome"]
+        assert readouts(page)["Hit rate"] == f"{outcome['reuse']:.1%}"
+        assert readouts(page)["p99 TTFT"] == show_seconds(outcome["ttft_p99_s"])
+        rates.add(readouts(page)["Hit rate"])
     assert len(rates) == 2
+
+
+def test_no_position_on_the_size_page_beats_the_recommendation(opened, cli, tmp_path):
+    chat = HOME / "resources/scenarios/chat.yaml"
+    answer = json.loads(cli("size", chat, "--report", tmp_path / "page.html", "--json").out)
+    page, cost = opened(tmp_path / "page.html", least_figures=2), round(answer["recommended"]["cost"])
+    assert (readouts(page)["Target"], readouts(page)["Cost"]) == ("met", f"{cost:,}")
+    cheapest = page.evaluate("""() => {
+        const [gpu, ddr, storage] = document.querySelectorAll("[type=range]");
+        const [cost, target] = document.querySelectorAll(".explorer dd");
+        const positions = (slider) => Array.from({length: +slider.max + 1}, (_, at) => at);
+        const met = [];
+        for (const a of positions(gpu)) for (const b of positions(ddr)) for (const c of positions(storage)) {
+            [gpu.value, ddr.value, storage.value] = [a, b, c];
+            gpu.dispatchEvent(new Event("input", {bubbles: true}));
+            if (target.textContent === "met") met.push(+cost.textContent.replaceAll(",", ""));
+        }
+        return Math.min(...met);
+    }""")
+    assert cheapest == cost
+    page.get_by_role("spinbutton", name="GPU cache").fill("500")
+    assert (
+        page.locator(".explorer output")
+        .first.inner_text()
+        .startswith(show_bytes(answer["tiers"][0]["capacity_bytes"]))
+    )
+    page.get_by_role("spinbutton", name="ddr").fill("0")
+    page.get_by_role("spinbutton", name="storage").fill("333")
+    assert page.get_by_role("slider", name="storage").get_attribute("aria-valuetext") == "333 GB"
+    typed = ("--tier=ddr=0", "--tier=storage=333GB,bandwidth=28GB/s", "--json")
+    low, high = (float(share.strip("%")) for share in readouts(page)["Hit rate"].split(" to "))
+    assert low <= 100 * json.loads(cli("size", chat, *typed).out)["outcome"]["reuse"] <= high
+    assert (readouts(page)["Target"], readouts(page)["Cost"]) == ("not met", "33")
+
+
+def test_the_plan_page_shows_the_deciding_columns_on_a_phone(opened, cli, log, tmp_path):
+    offers = ("--gpu", "l4=0.8/h", "--gpu", "h100=2.5/h", "--tier", "ddr=256GB,price=4/GB", "--tp", 1)
+    asked = ("plan", log, "--model", "llama-3.1-8b", *offers, "--rate-scale", 20, "--target-p99", "8s")
+    answer = json.loads(cli(*asked, "--report", tmp_path / "page.html", "--json").out)
+    page = opened(tmp_path / "page.html", least_figures=1)
+    assert answer["answer"][0] in page.inner_text("main") and str(tmp_path) not in page.content()
+    for heading in ("Fleet", "Cost/h", "p99 TTFT", "TPOT"):
+        box = page.get_by_role("columnheader", name=heading, exact=True).bounding_box()
+        assert box["x"] + box["width"] <= 390
 
 
 def test_a_figure_is_the_same_bytes_each_time_and_its_table_holds_no_formula():

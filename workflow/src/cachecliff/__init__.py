@@ -9,37 +9,55 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 
 if TYPE_CHECKING:
-    from cachecliff.api.sizing import size, sweep_ttft
-    from cachecliff.reuse import Headroom, headroom
-    from cachecliff.serving.analytic.request import predict_ttft
-    from cachecliff.serving.scenario import load_scenario
+    from cachecliff.api.diagnosis import diagnose, headroom
+    from cachecliff.api.planning import Plan, plan
+    from cachecliff.api.sizing import Sizing, size, sweep_ttft
+    from cachecliff.reuse import Headroom
+    from cachecliff.reuse.diagnosis.answer import Diagnosis
+    from cachecliff.serving.analytic.request import FirstToken, predict_ttft
+    from cachecliff.serving.scenario import Scenario, load_scenario
     from cachecliff.traces import Conversion, Trace, convert, read_trace
 
 __version__ = "0.1.0"
 __all__ = [
     "CachecliffError",
     "Conversion",
+    "Diagnosis",
+    "FirstToken",
     "Headroom",
     "InputError",
+    "Plan",
+    "Scenario",
+    "Sizing",
     "Trace",
     "convert",
+    "diagnose",
     "headroom",
     "load_scenario",
+    "plan",
     "predict_ttft",
     "read_trace",
     "size",
     "sweep_ttft",
 ]
-_MODULES = {
-    **dict.fromkeys(("Conversion", "Trace", "convert", "read_trace"), "traces"),
-    **dict.fromkeys(("Headroom", "headroom"), "reuse"),
-    **dict.fromkeys(("size", "sweep_ttft"), "api.sizing"),
-    "load_scenario": "serving.scenario",
-    "predict_ttft": "serving.analytic.request",
+_NAMES = {
+    "api.diagnosis": ("diagnose", "headroom"),
+    "api.planning": ("Plan", "plan"),
+    "api.sizing": ("Sizing", "size", "sweep_ttft"),
+    "reuse": ("Headroom",),
+    "reuse.diagnosis.answer": ("Diagnosis",),
+    "serving.analytic.request": ("FirstToken", "predict_ttft"),
+    "serving.scenario": ("Scenario", "load_scenario"),
+    "traces": ("Conversion", "Trace", "convert", "read_trace"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'cachecliff' has no attribute {name!r}")
-    return getattr(import_module(f"cachecliff.{_MODULES[name]}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(f"cachecliff.{module}"), name)
+    raise AttributeError(f"module 'cachecliff' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -3,15 +3,32 @@
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from cachecliff import CachecliffError, __version__
 
+GROUPS = {
+    "Understand a request log": ("headroom", "diagnose", "convert"),
+    "Decide what to buy": ("ttft", "size", "simulate", "plan", "calibrate"),
+    "Run a study, or measure a device": ("run", "init", "probe", "status", "retry", "amend"),
+    "Audit a study": ("verify", "explain", "sign", "bundle"),
+}
 COMMANDS = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class _Grouped(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, names in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(name, self.commands[name].short_help) for name in names if name in COMMANDS]
+                )
+
+
+app = typer.Typer(cls=_Grouped, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _name in COMMANDS:
     _command = getattr(import_module(f"cachecliff.cli.{_name}"), _name)
     # Left to itself, the list of commands cuts a summary short instead of wrapping it.

@@ -116,7 +116,7 @@ def assumptions_of(demand: Demand) -> tuple[str, ...]:
             "The TTFT of a closed batch is the time until all of it has a first token.": not demand.requests_per_s,
         }
         return _that_hold(notes)
-    from cachecliff.reuse.controls import order_in_words
+    from cachecliff.report.headroom.replay import order_in_words
 
     notes = {
         order_in_words(trace): True,

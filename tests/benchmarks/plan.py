@@ -1,0 +1,45 @@
+"""Time `cachecliff plan` on the Mooncake hour, over two GPU types and two tiers, as a whole process.
+
+The ratio is to one `simulate` process for the fleet that it finds. The target is under a minute on two cores.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ASKED = (
+    "--model llama-3.1-70b --gpu h100=2.50/h --gpu h200=3.50/h --tier ddr=2TB,price=4/GB "
+    "--tier storage=16TB,price=100/TB --target-p99 10s --target-tpot 60ms"
+)
+
+
+def timed(*arguments):
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-m", "cachecliff", *arguments, "--json"], capture_output=True, check=True
+    )
+    return time.perf_counter() - start, json.loads(done.stdout)
+
+
+def main():
+    mirrors = os.environ.get("CACHECLIFF_MIRROR", "").split(os.pathsep)
+    logs = [
+        path for mirror in mirrors if (path := Path(mirror, "mooncake/conversation_trace.jsonl")).exists()
+    ]
+    if not logs:
+        sys.exit("This needs mooncake/conversation_trace.jsonl in a folder named by CACHECLIFF_MIRROR.")
+    timed("plan", logs[0], "--requests", "100", *ASKED.split())  # Compiles what the first run would.
+    plan_s, answer = timed("plan", logs[0], *ASKED.split())
+    simulate_s, again = timed(*answer["plan"]["simulate"])
+    assert again["ttft_s"]["p99"] <= 10 and again["tpot_s"]["mean"] <= 0.06
+    print(
+        f"plan: {plan_s:.1f} s for {len(answer['candidates'])} fleets on {len(os.sched_getaffinity(0))} cores, "
+        f"{plan_s / simulate_s:.1f} times one simulate process ({simulate_s:.2f} s)"
+    )
+
+
+if __name__ == "__main__":
+    main()

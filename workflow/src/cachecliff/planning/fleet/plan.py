@@ -1,0 +1,123 @@
+"""From a search to a decision: the fleet, its rivals, its room to grow, and what binds if there is none."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import takewhile
+
+from cachecliff.evidence import Evidence, weakest
+from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Limits, Shape, Trial
+from cachecliff.planning.fleet.question import Question
+from cachecliff.planning.fleet.search import Progress, Search, cheapest, in_parallel
+from cachecliff.planning.fleet.space import Line, Space
+from cachecliff.serving.accuracy import ExpectedError, error_of
+from cachecliff.serving.simulation import workload_of
+from cachecliff.traces import Trace
+
+GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
+RUNNERS_UP = 3
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Every fleet here was simulated. `best` is None if none met the target."""
+
+    best: Trial | None
+    without_tier: Trial | None
+    runners_up: tuple[Trial, ...]
+    """The cheapest that was found for each of the next best shapes."""
+    holds_traffic: float | None
+    """The largest multiple of the traffic, among `GROWTH`, up to which the best fleet keeps the target."""
+    for_twice: Trial | None
+    """The cheapest fleet of the same shape and router for twice the traffic."""
+    closest: Trial | None
+    """If nothing met the target: the lowest p99 among the largest fleets."""
+    limits: Limits
+    error: ExpectedError
+    excluded: tuple[Exclusion, ...]
+    trials: tuple[Trial, ...]
+    requests: int
+    past_context: int
+    evidence: Evidence
+
+
+def space_of(question: Question, trace: Trace) -> Space:
+    load = (
+        question.rate_scale,
+        question.concurrency,
+        question.sessions,
+        question.ties,
+        question.output_tokens,
+    )
+    return Space(question, workload_of(trace, *load, question.repeat))
+
+
+def _best_of_each_shape(trials: Iterable[Trial]) -> list[Trial]:
+    met = sorted((trial for trial in trials if trial.meets), key=lambda trial: trial.fleet.cost_per_hour)
+    firsts: dict[Shape, Trial] = {}
+    for trial in met:
+        firsts.setdefault(trial.fleet.shape, trial)
+    return list(firsts.values())
+
+
+def _like(lines: list[Line], fleet: Fleet) -> list[Line]:
+    """The lines with this fleet's router, and with its tiers or none."""
+    kinds = [(tier.kind, tier.shared) for tier in fleet.tiers]
+    return [
+        line
+        for line in lines
+        if line.routing == fleet.routing
+        and [(tier.kind, tier.shared) for tier in line.largest] in ([], kinds)
+    ]
+
+
+def _for_twice(space: Space, fleet: Fleet) -> Trial | None:
+    keys = {"tp": (fleet.tp,), "dp": (fleet.dp,), "routing": (fleet.routing,)}
+    keys |= {"gpus": (space.question.gpus[list(space.gpus).index(fleet.gpu)],)}
+    return cheapest(Search(Space(space.question.model_copy(update=keys), space.workload.scaled(2))).run())
+
+
+def _closest(space: Space) -> Trial | None:
+    """Each shape's largest fleet, with every tier and with none."""
+    lines = [line for line in space.lines() if line.routing == space.routings[0]]
+    most = max((len(line.largest) for line in lines), default=0)
+    fleets = [
+        line.fleet(line.replicas.stop - 1, line.largest) for line in lines if len(line.largest) in (0, most)
+    ]
+    trials = in_parallel(lambda fleet: space.evaluate(fleet, to_the_end=True), fleets)
+    ranked = [
+        (trial.rejected, trial.latency.ttft_p99_s, n) for n, trial in enumerate(trials) if trial.latency
+    ]
+    return trials[min(ranked)[-1]] if ranked else None
+
+
+def decide(space: Space, known: Iterable[Trial] = (), progress: Progress | None = None) -> Decision:
+    """`known` are the trials of earlier searches over parts of this space."""
+    search = Search(space, known, progress)
+    holds_traffic = for_twice = closest = None
+    if best := cheapest(search.run()):
+        # The runners-up were searched with no tier, so the nearest two are given the winner's tiers too.
+        near = {trial.fleet.shape for trial in _best_of_each_shape(search.trials)[1:3]}
+        lines = [line for line in _like(space.lines(), best.fleet) if line.shape in near]
+        search.explore(lines, lambda line, fleet: fleet.shape == line.shape)
+        best = cheapest(search.trials) or best
+        grown = in_parallel(space.evaluate, [best.fleet] * len(GROWTH), GROWTH)
+        holds_traffic = (1.0, *GROWTH)[len(list(takewhile(lambda trial: trial.meets, grown)))]
+        for_twice = _for_twice(space, best.fleet)
+    else:
+        closest = _closest(space)
+    shape = shown.fleet.shape if (shown := best or closest) else list(space.servers)[-1]
+    return Decision(
+        best=best,
+        without_tier=cheapest(trial for trial in search.trials if not trial.fleet.tiers),
+        runners_up=tuple(_best_of_each_shape(search.trials)[1 : 1 + RUNNERS_UP]),
+        holds_traffic=holds_traffic,
+        for_twice=for_twice,
+        closest=closest,
+        limits=space.limits(shape),
+        error=error_of(space.servers[shape]),
+        excluded=tuple(space.excluded.values()),
+        trials=tuple(search.trials),
+        requests=space.workload.requests,
+        past_context=space.past_context * space.workload.repeat,
+        evidence=weakest([space.workload.trace.evidence, Evidence.MODELLED]),
+    )

@@ -1,0 +1,1 @@
+"""A plan in words, in the settings that deploy it, and as a figure and a page."""

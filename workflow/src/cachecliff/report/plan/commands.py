@@ -1,0 +1,135 @@
+"""The commands that reproduce a fleet and that deploy it.
+
+The settings were checked against vLLM's source and offloading guide, and LMCache's source, at the versions below.
+"""
+
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from cachecliff.planning.fleet.candidates import Fleet
+from cachecliff.planning.fleet.offers import HOST_MEMORY
+from cachecliff.planning.fleet.space import Space
+from cachecliff.serving.simulation import Workload
+from cachecliff.units import typed_bytes
+
+VLLM_VERSION, LMCACHE_VERSION = "0.35.0", "0.5.7"
+STAGING_GIB = 32
+GIB = 2**30
+_ROUTERS = {
+    "kv-aware": "a router that weighs each replica's cached prefix against its queue, as llm-d and Dynamo do",
+    "prefix-affinity": "a router that sends a prefix to the replica that last served it",
+    "least-load": "a load balancer that picks the least loaded",
+    "round-robin": "a round-robin load balancer",
+}
+
+
+def _flags(**values: object) -> list[str]:
+    return [
+        word for key, value in values.items() if value for word in (f"--{key.replace('_', '-')}", str(value))
+    ]
+
+
+def log_arguments(files: Sequence[object], **options: Any) -> list[str]:
+    """The files, and the flags for these options of `read_trace`."""
+    words = [f"./{file}" if str(file).startswith("-") and str(file) != "-" else str(file) for file in files]
+    for role, name in options.get("columns", {}).items():
+        words += ["--column", f"{role}={name}"]
+    if (day_first := options.get("day_first")) is not None:
+        words.append("--day-first" if day_first else "--month-first")
+    valued = ("format", "block_tokens", "tokenizer", "time_unit", "ids", "requests")
+    words += _flags(**{key: options.get(key) for key in valued})
+    return words + ["--cache-generated"] * bool(options.get("cache_generated"))
+
+
+def simulate_arguments(space: Space, fleet: Fleet, log: Sequence[str], workload: Workload) -> list[str]:
+    """`log` is the files, and the flags that read them."""
+    keys = space.question
+    words = [
+        "simulate",
+        *log,
+        *_flags(model=keys.model, gpu=fleet.gpu, tp=fleet.tp, dp=fleet.dp > 1 and fleet.dp),
+    ]
+    words += _flags(dtype=keys.dtype, kv_dtype=keys.kv_dtype, engine=keys.engine != "vllm" and keys.engine)
+    words += _flags(calibration=keys.calibration, replicas=fleet.replicas, routing=fleet.routing)
+    for tier in fleet.tiers:
+        size = f"{tier.kind}={typed_bytes(tier.capacity_bytes)}"
+        words += ["--tier", ",".join([size, *space.tiers[tier.kind].figures, *["shared"] * tier.shared])]
+    return words + _flags(
+        rate_scale=workload.rate_scale != 1 and workload.rate_scale,
+        concurrency=workload.concurrency,
+        sessions=workload.sessions,
+        repeat=workload.repeat > 1 and workload.repeat,
+        ties=workload.ties != "spread" and workload.ties,
+        output_tokens=keys.output_tokens,
+    )
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _offloading(fleet: Fleet) -> tuple[list[str], list[str]]:
+    """The lines that come before `vllm serve`, and its flags. vLLM's own file tier never evicts, so LMCache has it."""
+    in_memory = [tier for tier in fleet.tiers if tier.kind != "storage"]
+    memory_bytes = max((tier.capacity_bytes for tier in in_memory), default=0)
+    lines = [
+        f"# Expose the {tier.kind} tier to each host as memory."
+        for tier in in_memory
+        if tier.kind not in HOST_MEMORY
+    ]
+    if any(tier.shared for tier in in_memory):
+        return [
+            "# A memory tier that all replicas share needs a remote store, whose settings are not given here."
+        ], []
+    if not (disk := next((tier for tier in fleet.tiers if tier.kind == "storage"), None)):
+        # vLLM gives this many GiB to each data-parallel rank.
+        return lines, _flags(kv_offloading_size=memory_bytes and f"{memory_bytes / fleet.dp / GIB:.4g}")
+    adapter = {
+        "type": "fs_native",
+        "base_path": "/mnt/kv",
+        "max_capacity_gb": round(disk.capacity_bytes / GIB, 1),
+        "eviction": {"eviction_policy": "LRU"},
+    }
+    if disk.shared:
+        lines.append("# Every replica mounts the same file system at /mnt/kv.")
+    if not memory_bytes:
+        lines.append(
+            f"# LMCache stages each transfer in host memory. These {STAGING_GIB} GiB are not priced."
+        )
+    server = ["--l1-size-gb", f"{memory_bytes / GIB or STAGING_GIB:.4g}", "--eviction-policy", "LRU"]
+    lines.append(shlex.join(["lmcache", "server", *server, "--l2-adapter", _compact(adapter)]))
+    return lines, [
+        "--kv-transfer-config",
+        _compact({"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"}),
+    ]
+
+
+def settings(space: Space, fleet: Fleet, model: str) -> list[str]:
+    """Shell lines for one replica. Only the commands hold text that a user typed, and there it is quoted."""
+    deployment, server = space.deployment(fleet), space.servers[fleet.shape]
+    if server.engine != "vllm":
+        return [f"# Settings are given for vLLM only, and this plan is for --engine {server.engine}."]
+    before, offloading = _offloading(fleet)
+    checkpoint = str(PurePath(model).parent) if PurePath(model).name == "config.json" else model
+    words = ["vllm", "serve", f"./{checkpoint}" if checkpoint.startswith("-") else checkpoint]
+    words += _flags(tensor_parallel_size=fleet.tp, data_parallel_size=fleet.dp > 1 and fleet.dp)
+    words += ["--enable-expert-parallel"] * (fleet.dp > 1) + ["--enable-prefix-caching"]
+    words += _flags(
+        kv_cache_dtype=server.kv_dtype == "fp8" and "fp8",
+        gpu_memory_utilization=deployment.gpu_memory_share,
+        max_num_batched_tokens=deployment.max_num_batched_tokens,
+        max_num_seqs=deployment.max_num_seqs,
+    )
+    versions = f"vLLM {VLLM_VERSION}" + f" and LMCache {LMCACHE_VERSION}" * any(
+        "lmcache" in line for line in before
+    )
+    router = f", behind {_ROUTERS.get(fleet.routing, 'a router')}" if fleet.replicas > 1 else ""
+    return [
+        f"# For {versions}. Name the model's {server.dtype} checkpoint after `vllm serve`.",
+        f"# Run {fleet.replicas} of these{router}.",
+        *before,
+        shlex.join([*words, *offloading]),
+    ]

@@ -1,0 +1,169 @@
+"""A decision in plain words: what to buy, what it saves, how sure that is, and what binds if nothing will do."""
+
+from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Trial
+from cachecliff.planning.fleet.plan import GROWTH, Decision
+from cachecliff.planning.fleet.space import Space
+from cachecliff.report.terminal import Table
+from cachecliff.serving.simulation import starts_together
+from cachecliff.units import show_bytes, show_seconds
+
+
+def _split(tp: int, dp: int) -> str:
+    return f"TP {tp}" + (f", DP {dp}" if dp > 1 else "")
+
+
+def _tiers(fleet: Fleet) -> str:
+    return " and ".join(
+        f"{show_bytes(tier.capacity_bytes)} of {tier.kind}"
+        + ("" if fleet.replicas == 1 else " shared by all" if tier.shared else " for each")
+        for tier in fleet.tiers
+    )
+
+
+def fleet_in_words(fleet: Fleet) -> str:
+    replicas = f"{fleet.replicas} replica{'s' * (fleet.replicas > 1)} at {_split(fleet.tp, fleet.dp)}"
+    routing = f" and {fleet.routing} routing" if fleet.replicas * fleet.dp > 1 else ""
+    return f"{fleet.gpus} × {fleet.gpu} as {replicas}, with {_tiers(fleet) or 'no tier'}{routing}"
+
+
+def _latency(trial: Trial) -> str:
+    assert trial.latency
+    tpot = f" and a mean TPOT of {show_seconds(trial.latency.tpot_s)}" if trial.latency.tpot_s else ""
+    return f"a p99 TTFT of {show_seconds(trial.latency.ttft_p99_s)}{tpot}"
+
+
+def _target(space: Space) -> str:
+    keys = space.question
+    tpot = f" and a mean TPOT of {show_seconds(keys.target_tpot)}" if keys.target_tpot else ""
+    return f"a p99 TTFT of {show_seconds(keys.target_p99)}{tpot}"
+
+
+def saving_per_hour(decision: Decision) -> float | None:
+    if not (decision.best and decision.without_tier):
+        return None
+    return round(decision.without_tier.fleet.cost_per_hour - decision.best.fleet.cost_per_hour, 6)
+
+
+def tier_verdict(decision: Decision, space: Space) -> str:
+    """Whether a tier pays. Empty if none was on offer, or if there is no plan."""
+    if not (space.tiers and decision.best):
+        return ""
+    if not decision.best.fleet.tiers:
+        return "No tier pays: none of those on offer makes the fleet cheaper."
+    if not decision.without_tier:
+        return f"The tier is needed: no fleet of up to {space.question.max_gpus} GPUs meets the target without one."
+    other, saving = decision.without_tier.fleet, saving_per_hour(decision) or 0
+    return (
+        f"The tier pays: it saves {saving:,.2f} an hour ({saving / other.cost_per_hour:.0%}) against the best fleet "
+        f"with no tier, which is {other.gpus} × {other.gpu} at {_split(other.tp, other.dp)}."
+    )
+
+
+def _excluded(one: Exclusion, space: Space) -> str:
+    where = f"{one.shape.gpu} at {_split(one.shape.tp, one.shape.dp)}"
+    idle = show_seconds(one.idle_s or 0)
+    return {
+        "weights": f"The weights of {space.model.name} do not fit on {where}.",
+        "memory": f"The longest request, of {one.prompt_tokens or 0:,} tokens, does not fit beside the weights "
+        f"on {where}.",
+        "ttft": f"A prompt of {one.prompt_tokens or 0:,} tokens takes {idle} on an idle {where}, with all that it can "
+        "reuse already cached, and 1% of the prompts are slower still. More replicas cannot help.",
+        "tpot": f"Each output token takes {idle} on an idle {where}. More replicas cannot help.",
+    }[one.binds]
+
+
+def _what_binds(decision: Decision, space: Space) -> str:
+    if closest := decision.closest:
+        rejects = f" It rejects {closest.rejected:,} requests for lack of memory." if closest.rejected else ""
+        return (
+            f"The closest within --max-gpus {space.question.max_gpus} is {fleet_in_words(closest.fleet)}. "
+            f"It gives {_latency(closest)}.{rejects}"
+        )
+    # The shape that came nearest says most: it passed the tests that the others failed.
+    order = ("tpot", "ttft", "memory", "weights")
+    nearest = min(decision.excluded, key=lambda one: (order.index(one.binds), one.idle_s or 0, -one.shape.tp))
+    return _excluded(nearest, space)
+
+
+def _margin(decision: Decision, space: Space) -> str:
+    limits, keys = decision.limits, space.question
+    tpot = f" and {limits.tpot_margin:.0%} on TPOT" if keys.target_tpot else ""
+    why = ", which is the model's validated error" if keys.margin is None else ""
+    return f"a margin of {limits.ttft_margin:.0%} on TTFT{tpot}{why}"
+
+
+def answer_in_words(decision: Decision, space: Space) -> list[str]:
+    if not (best := decision.best):
+        return [
+            f"No fleet meets {_target(space)} with {_margin(decision, space)}.",
+            _what_binds(decision, space),
+            "Try a looser target, a faster GPU, FP8 weights, or more GPUs in a replica with --tp.",
+        ]
+    return [
+        f"Buy {fleet_in_words(best.fleet)}. It costs {best.fleet.cost_per_hour:,.2f} an hour.",
+        f"Simulated on the log, it gives {_latency(best)} [{decision.evidence}]. "
+        f"That meets {_target(space)} with {_margin(decision, space)}.",
+        *filter(None, [tier_verdict(decision, space)]),
+    ]
+
+
+def growth_in_words(decision: Decision) -> str:
+    if (holds := decision.holds_traffic) is None:
+        return ""
+    room = (
+        f"It holds less than {GROWTH[0] - 1:.0%} more traffic."
+        if holds == 1
+        else f"It holds {'at least ' * (holds == GROWTH[-1])}{holds - 1:.0%} more traffic."
+    )
+    if not decision.for_twice:
+        return f"{room} No fleet of this kind within --max-gpus holds twice the traffic."
+    twice = decision.for_twice.fleet
+    return f"{room} Twice the traffic takes {fleet_in_words(twice)}, for {twice.cost_per_hour:,.2f} an hour."
+
+
+def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
+    keys, workload, error = space.question, space.workload, decision.error
+    notes: dict[str, object] = dict.fromkeys(workload.trace.warnings, True) | {
+        f"{decision.past_context:,} of the {decision.requests:,} requests are past {space.model.name}'s context of "
+        f"{space.model.context_tokens:,} tokens. A server refuses them, so no fleet here serves them.": (
+            decision.past_context
+        ),
+        "The log's conversations all start at once, so this sizes for one burst. Give --sessions N to keep N "
+        "of them running.": not workload.clients and starts_together(workload.trace),
+        f"The log has fewer than {workload.clients:,} clients' worth of work, so the load is lighter than asked. "
+        "Add copies with --repeat N.": workload.clients > len(workload.turns[0]) * workload.repeat,
+    }
+    if decision.best and (seen := decision.best.latency):
+        ttft_spare = keys.target_p99 / seen.ttft_p99_s - 1
+        tpot_spare = keys.target_tpot / seen.tpot_s - 1 if keys.target_tpot and seen.tpot_s else error.tpot
+        notes |= {
+            f"The margin is thin: the TTFT has {ttft_spare:.0%} to spare, and the model's error is {error.ttft:.0%}.": (
+                ttft_spare < error.ttft
+            ),
+            f"The margin is thin: the TPOT has {tpot_spare:.0%} to spare, and the model's error is {error.tpot:.0%}.": (
+                tpot_spare < error.tpot
+            ),
+            f"The room for traffic is thin: a server that is {error.tpot:.0%} slower than modelled, which is the "
+            "model's error, could miss the target.": (decision.holds_traffic or 1) - 1 < error.tpot,
+            "The queue grows through the log, so a longer one would miss the target.": seen.overloaded,
+            "No --target-tpot was given, so the fleet may stream its replies slowly.": not keys.target_tpot,
+        }
+    return tuple(note for note, holds in notes.items() if holds)
+
+
+def exclusions_in_words(decision: Decision, space: Space) -> list[str]:
+    return [_excluded(one, space) for one in decision.excluded]
+
+
+def fleet_table(trials: list[Trial]) -> Table:
+    """The columns that decide come first, so that a phone shows them."""
+    rows = [["Fleet", "Cost/h", "p99 TTFT", "TPOT", "Hit rate", "Routing", "Tiers"]]
+    for trial in trials:
+        fleet, seen = trial.fleet, trial.latency
+        assert seen
+        tiers = [f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers]
+        name = f"{fleet.gpus} × {fleet.gpu}, {_split(fleet.tp, fleet.dp)}"
+        times = [show_seconds(seen.ttft_p99_s), show_seconds(seen.tpot_s) if seen.tpot_s else "–"]
+        rows.append([name, f"{fleet.cost_per_hour:,.2f}", *times, f"{seen.hit_rate:.1%}", fleet.routing])
+        rows[-1].append(", ".join(tiers) or "none")
+    return rows
