@@ -18,15 +18,13 @@ Sessions = Annotated[
     int | None,
     count_option("Run N conversations at once. Each waits for its reply and keeps its think time."),
 ]
-Repeat = Annotated[
-    int, count_option("With --sessions or --concurrency: play N copies of the log that share no blocks.")
-]
-Ties = Annotated[
-    str,
-    typer.Option(
-        "--ties",
-        metavar="spread|keep",
-        help="Spread requests that a coarse clock gave one time over its tick.",
-    ),
-]
+REPEAT = count_option("With --sessions or --concurrency: play N copies of the log that share no blocks.")
+Repeat = Annotated[int, REPEAT]
+TIES = typer.Option(
+    "--ties",
+    metavar="spread|keep",
+    help="Spread requests that a coarse clock gave one time over its tick. [default: spread]",
+    show_default=False,
+)
+Ties = Annotated[str, TIES]
 OutputTokens = Annotated[int | None, count_option("Give every reply N tokens. [default: as logged]")]

@@ -64,6 +64,8 @@ class Run:
     stopped_early: bool
     hit_tokens: tuple[int, ...]
     """By depth."""
+    busy_shares: tuple[float, ...]
+    """By depth: the share of the run that a tier spent on loads and stores. It is 0 for HBM."""
     step_count: int
     steps: Floats
     """If recorded: each step's scheduler, start and time, and then its `SUMS`."""
@@ -150,6 +152,9 @@ def run_of(
     source = source[source >= workload.warmup]
     refusals = requests["refusal"][source]
 
+    copies = np.diff(memory.depths["first_cache"], append=len(memory.caches))
+    end_s = float(servers.engines["busy_until_s"].max()) or 1.0
+
     def whole(name: str) -> Ints:
         return np.asarray(requests[name][source], np.int64)
 
@@ -171,6 +176,7 @@ def run_of(
         past_context=int(np.sum(refusals == PAST_CONTEXT)),
         stopped_early=stopped_early,
         hit_tokens=tuple(memory.depths["hit_tokens"].tolist()),
+        busy_shares=tuple((memory.depths["worked_s"] / copies / end_s).tolist()),
         step_count=int(fleet["step_count"]),
         steps=servers.steps.reshape(-1, STEP_COLUMNS)[: fleet["step_count"]],
         samples=traffic.samples.reshape(-1, 4 + len(layout.depths))[: fleet["sample_count"]],

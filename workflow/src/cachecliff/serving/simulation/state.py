@@ -28,7 +28,7 @@ FLEET = _record(
 )
 LANE = _record("hbm_bytes tier_bytes link_bytes reach_tokens recurrent")
 """The bytes are of one block. `reach_tokens` is how far back the layers look, and 0 if to the start."""
-DEPTH = _record("first_cache stride hit_tokens", "bytes_per_s delay_s")
+DEPTH = _record("first_cache stride hit_tokens", "bytes_per_s delay_s worked_s")
 """Engine `e` uses cache `first_cache + e · stride`, so a shared tier has stride 0."""
 CACHE = _record("capacity empty idle", "busy_until_s")
 """In bytes. `idle` is cached and used by no request."""

@@ -18,6 +18,7 @@ def _pass_through(memory: Memory, engine: Record, depth: int, lane: int, now_s: 
     took_s = memory.lanes[lane].tier_bytes / memory.depths[depth].bytes_per_s
     done_s: float = max(cache.busy_until_s, now_s) + took_s
     cache.busy_until_s = done_s
+    memory.depths[depth].worked_s += took_s
     return done_s
 
 

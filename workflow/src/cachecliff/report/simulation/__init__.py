@@ -1,0 +1,1 @@
+"""The answer of `simulate`: its record, its words and its page."""

@@ -1,0 +1,148 @@
+"""The sentences that go with a simulation: what was run, what changes its meaning, and what it assumes."""
+
+import math
+
+from cachecliff.serving.simulation import Run, starts_together
+from cachecliff.serving.simulation.layout import Depth
+from cachecliff.units import show_bytes, show_number, show_seconds
+
+BUSY_SHARE = 0.7
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def headline(run: Run) -> str:
+    if not run.served.any():
+        return "No request was served."
+    tpot = "" if math.isnan(run.tpot_s.mean) else f"the mean TPOT is {show_seconds(run.tpot_s.mean)}, "
+    return (
+        f"{'The servers are overloaded. ' * run.overloaded}TTFT is {show_seconds(run.ttft_s.p50)} at the median "
+        f"and {show_seconds(run.ttft_s.p99)} at p99, {tpot}and {run.hit_rate:.1%} of prompt tokens hit."
+    )
+
+
+def tier_size(run: Run, depth: Depth) -> str:
+    if depth.shared:
+        return f"{show_bytes(depth.capacity_bytes)}, shared"
+    return f"{show_bytes(depth.capacity_bytes * run.deployment.ranks)} a replica"
+
+
+def setting(run: Run) -> str:
+    deployment, workload = run.deployment, run.workload
+    server = f" of {deployment.server.title}" if deployment.server else ""
+    router = f", {deployment.routing} routing" if deployment.replicas * deployment.ranks > 1 else ""
+    span_s = float(run.arrival_s[-1] - run.arrival_s[0])
+    if workload.clients:
+        load = f"from {counted(len(workload.starts_s), 'session' if workload.sessions else 'client')} at a time"
+    elif span_s:
+        scale = f" ({workload.rate_scale:g} times the rate given)" * (workload.rate_scale != 1)
+        load = f"at {show_number((run.requests - 1) / span_s)} a second{scale}"
+    else:
+        load = "all at once"
+    return (
+        f"{counted(run.requests, 'request')} {load}, on {counted(deployment.replicas, 'replica')}{server}, with "
+        f"vLLM's {deployment.scheduling} scheduler{router}."
+    )
+
+
+def _load_warnings(run: Run) -> dict[str, object]:
+    workload, trace = run.workload, run.workload.trace
+    available = len(workload.turns[0]) * workload.repeat
+    copies = math.ceil(workload.clients / len(workload.turns[0]))
+    return {
+        "The backlog grows for as long as requests arrive, so these latencies depend on the length of the run. "
+        "Add replicas, or let `cachecliff plan` find how many.": run.overloaded,
+        "Every conversation in this log starts at the same moment, which is one burst and no steady load. Use "
+        "--sessions N to run N of them at a time.": not workload.clients and starts_together(trace),
+        f"The log has only {counted(available, 'conversation' if workload.sessions else 'request')}, so no more "
+        f"ran at once. --repeat {copies} would play enough copies for {workload.clients:,}.": (
+            workload.clients > available
+        ),
+        "The log has lengths alone, so no request hits. A server that finds shared prefixes would do better.": (
+            not trace.block_count and not trace.warnings
+        ),
+    }
+
+
+def warnings(run: Run) -> tuple[str, ...]:
+    deployment, layout, server = run.deployment, run.layout, run.deployment.server
+    left_out = "They are left out of every figure."
+    said = {
+        f"Rejected: {run.rejected:,} of {run.requests:,} requests cannot fit in a replica's KV cache even alone. "
+        f"{left_out} Use a higher --tp, an FP8 --kv-dtype or more --gpu-blocks.": run.rejected,
+        f"Refused: {run.past_context:,} of {run.requests:,} requests pass the context of "
+        f"{deployment.context_tokens:,} tokens. {left_out} If you extend the context, give --max-model-len.": (
+            run.past_context
+        ),
+        **_load_warnings(run),
+        "The KV cache has no limit. Give one with --gpu-blocks, or with --model and --gpu.": (
+            layout.gpu_cache_tokens is None
+        ),
+        f"The scheduler and the eviction are vLLM's. --engine {server and server.engine} sets only the size of "
+        "what is stored.": server and server.engine != "vllm",
+    }
+    in_hbm = layout.depths[0].capacity_bytes / layout.lanes[0].hbm_bytes * layout.lanes[0].tier_bytes
+    for depth, busy in list(zip(layout.depths, run.busy_shares, strict=True))[1:]:
+        schedulers = deployment.replicas * deployment.ranks if depth.shared else 1
+        said[
+            f"The {depth.name} tier was busy {min(busy, 1):.0%} of the time, so loads queued behind stores. It needs "
+            "more bandwidth."
+        ] = busy > BUSY_SHARE
+        said[
+            f"The {depth.name} tier is smaller than the HBM above it ({show_bytes(in_hbm * schedulers)} of KV) and "
+            "holds a copy of that, so it adds little. Make it larger, or use --placement add."
+        ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
+    return (*(note for note, holds in said.items() if holds), *run.workload.trace.warnings)
+
+
+def assumptions(run: Run) -> tuple[str, ...]:
+    deployment, workload, layout = run.deployment, run.workload, run.layout
+    trace, server, size = workload.trace, deployment.server, layout.block_tokens
+    reused = bool(trace.block_count)
+    timed = trace.think_s is not None or trace.durations_s is not None
+    said = {
+        f"A step has at most {deployment.max_num_batched_tokens:,} tokens and {deployment.max_num_seqs:,} "
+        f"requests, and a block has {counted(size, 'token')}.": True,
+        "Caches start empty.": not workload.warmup,
+        f"The first {workload.warmup:,} requests warm the caches and are not counted.": workload.warmup,
+        f"The block is the log's. The engine's own is {counted(server.storage.block_tokens if server else 0, 'token')}, "
+        "but the log cannot show where prompts part inside a block. --block-size sets another.": (
+            server and reused and size == trace.block_tokens > server.storage.block_tokens
+        ),
+        "The log cannot show where prompts part inside one of its blocks, so hits may be a little too low.": (
+            reused and size % trace.block_tokens
+        ),
+        "As in vLLM, window and recurrent layers are kept for reuse only at the end of a prompt and where "
+        "requests have parted before.": len(layout.lanes) > 1,
+        "Every layer has a window, and is counted as if it kept the whole context. More requests may fit.": (
+            server and all(group.kind == "window" for group in server.model.attention)
+        ),
+        f"The log's clock ticks every {trace.tick_s:g} s. Requests with one time arrive evenly over the tick, "
+        "unless you give --ties keep.": not workload.clients and workload.ties == "spread" and trace.tick_s,
+        "A higher rate brings the same requests closer together. More users would also need more cache.": (
+            workload.rate_scale > 1
+        ),
+        "A conversation sends one request at a time, its sub-agents' included, and then waits for the logged "
+        "think time.": workload.sessions and timed,
+        "The think time is the gap between a conversation's requests, which includes the logged server's own "
+        "time.": workload.sessions and not timed and workload.times_s is not None,
+        "The log has no times, so each conversation answers a reply at once.": (
+            workload.sessions and workload.times_s is None and trace.sources
+        ),
+        "Throughput is the mean over the whole run, including the end, when few clients are left.": workload.clients,
+        "Each data-parallel rank schedules on its own, with an equal part of its replica's tiers.": (
+            deployment.ranks > 1
+        ),
+        "A request always loads what a tier holds, as vLLM does, even if computing it would be faster.": (
+            deployment.tiers
+        ),
+        "A shared tier is reached as fast as its bandwidth and each GPU's host link allow. Give the network's "
+        "figure as bandwidth= if that is lower.": any(depth.shared for depth in layout.depths),
+    }
+    return (
+        *(note for note, holds in said.items() if holds),
+        *(server.caveats() if server else ()),
+        *(note for note in trace.assumptions if note not in trace.warnings),
+    )
