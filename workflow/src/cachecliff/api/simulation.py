@@ -50,7 +50,15 @@ def deployment_of(scenario: "Scenario | None", flags: Mapping[str, Any]) -> Depl
     keys = {name: getattr(scenario, name) for name in scenario.model_fields_set} if scenario else {}
     typed = dict(flags)
     typed["block_tokens"] = _count("block_size", typed.pop("block_size"))
-    for name in ("tp", "dp", "replicas", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs", "max_model_len"):
+    for name in (
+        "tp",
+        "dp",
+        "replicas",
+        "gpu_blocks",
+        "max_num_batched_tokens",
+        "max_num_seqs",
+        "max_model_len",
+    ):
         typed[name] = _count(name, flags[name])
     typed["ttl_s"] = _parsed("ttl", units.duration_s, flags["ttl"])
     typed["gpu_memory_share"] = _parsed("gpu_memory_share", units.share, flags["gpu_memory_share"])
@@ -76,7 +84,9 @@ def _assumed(scenario: "Scenario", deployment: Deployment, load: dict[str, Any])
     if not (scenario.workload and deployment.server):
         raise InputError("the scenario has no `workload`. Add one, or give a request log as well.")
     for name in load.keys() - {"requests", "rate_scale"}:
-        raise InputError(f"--{name.replace('_', '-')} is for a log. A scenario's `workload` sets its own load.")
+        raise InputError(
+            f"--{name.replace('_', '-')} is for a log. A scenario's `workload` sets its own load."
+        )
     assumed = scenario.workload
     if (scale := load.get("rate_scale")) is not None:
         if not assumed.requests_per_s or not 1e-6 <= scale <= 1e6:
@@ -89,7 +99,9 @@ def simulation_of(
     deployment: Deployment, scenario: "Scenario | None", trace: Trace | None, flags: Mapping[str, Any]
 ) -> Simulation:
     counts = ("requests", "concurrency", "sessions", "repeat", "output_tokens", "warmup")
-    load = _given({name: _count(name, flags[name]) for name in counts} | {n: flags[n] for n in ("rate_scale", "ties")})
+    load = _given(
+        {name: _count(name, flags[name]) for name in counts} | {n: flags[n] for n in ("rate_scale", "ties")}
+    )
     if trace is None:
         assert scenario is not None
         workload = _assumed(scenario, deployment, load)
@@ -97,7 +109,9 @@ def simulation_of(
         workload = simulation.workload_of(first_requests(trace, load.pop("requests", trace.requests)), **load)
     answer = Simulation.of(simulation.simulate(deployment, workload))
     if scenario and scenario.gpu_cache_bytes is not None:
-        note = "The scenario's gpu_cache is not used: here running requests and cached prefixes share one pool."
+        note = (
+            "The scenario's gpu_cache is not used: here running requests and cached prefixes share one pool."
+        )
         answer = replace(answer, warnings=(*answer.warnings, note))
     return answer
 
@@ -147,5 +161,7 @@ def simulate(
 
     scenario, trace = (source, trace) if isinstance(source, Scenario) else (None, trace or source)
     if not isinstance(trace, Trace | None) or (not scenario and trace is not source):
-        raise InputError("simulate takes a Trace, a Scenario, or a Scenario and a Trace. Use read_trace(path).")
+        raise InputError(
+            "simulate takes a Trace, a Scenario, or a Scenario and a Trace. Use read_trace(path)."
+        )
     return simulation_of(deployment_of(scenario, flags), scenario, trace, flags)

@@ -28,10 +28,13 @@ def simulate(
     kv_dtype: Annotated[str | None, server.KV_DTYPE] = None,
     engine: Annotated[str | None, server.ENGINE] = None,
     calibration: server.Calibration = None,
-    step_time: Annotated[Path | None, _choice("FILE", "Your own step times, in place of the model's.")] = None,
+    step_time: Annotated[
+        Path | None, _choice("FILE", "Your own step times, in place of the model's.")
+    ] = None,
     replicas: Annotated[int | None, count_option("Copies of the server. [default: 1]")] = None,
     routing: Annotated[
-        str | None, _choice("NAME", "round-robin, least-load, prefix-affinity, random or kv-aware. [default: kv-aware]")
+        str | None,
+        _choice("NAME", "round-robin, least-load, prefix-affinity, random or kv-aware. [default: kv-aware]"),
     ] = None,
     tiers: Annotated[
         list[str] | None,
@@ -53,14 +56,19 @@ def simulate(
     ties: Annotated[str | None, load.TIES] = None,
     output_tokens: load.OutputTokens = None,
     requests: Annotated[int | None, count_option("Simulate only the first N requests.")] = None,
-    warmup: Annotated[int | None, count_option("Let the first N requests fill the caches, uncounted.")] = None,
+    warmup: Annotated[
+        int | None, count_option("Let the first N requests fill the caches, uncounted.")
+    ] = None,
     gpu_blocks: Annotated[
-        int | None, count_option("A replica's KV blocks, with the null block. [default: what the weights leave]")
+        int | None,
+        count_option("A replica's KV blocks, with the null block. [default: what the weights leave]"),
     ] = None,
     block_size: Annotated[
         int | None, count_option("Tokens in the engine's block. [default: its own, or the log's if larger]")
     ] = None,
-    gpu_memory_share: Annotated[str | None, _choice("SHARE", "The HBM that the engine takes. [default: 90%]")] = None,
+    gpu_memory_share: Annotated[
+        str | None, _choice("SHARE", "The HBM that the engine takes. [default: 90%]")
+    ] = None,
     max_num_batched_tokens: Annotated[int | None, count_option("Tokens in a step. [default: 8192]")] = None,
     max_num_seqs: Annotated[int | None, count_option("Running requests. [default: 1024]")] = None,
     max_model_len: Annotated[
@@ -79,7 +87,9 @@ def simulate(
     cache_generated: log.CacheGenerated = False,
     ids: log.Ids = None,
     per_request: Annotated[Path | None, _choice("F.csv", "Write each request's times and hits.")] = None,
-    report: Annotated[Path | None, _choice("F.html", "Write a page with latency, queue and cache over time.")] = None,
+    report: Annotated[
+        Path | None, _choice("F.html", "Write a page with latency, queue and cache over time.")
+    ] = None,
     json: server.Json = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Also print the assumptions.")] = False,
 ) -> None:
@@ -109,12 +119,21 @@ def simulate(
             scenario = load_scenario(path)
         deployment = deployment_of(scenario, flags)
         layout_of(deployment, None)  # Refuses a model that does not fit before a long log is read.
-        named = (model, gpu, calibration, step_time, scenario and scenario.model, scenario and scenario.calibration)
+        named = (
+            model,
+            gpu,
+            calibration,
+            step_time,
+            scenario and scenario.model,
+            scenario and scenario.calibration,
+        )
         outputs = [path for path in (per_request, report) if path]
         if len({path.resolve() for path in outputs}) < len(outputs):
             raise InputError(f"{report}: is given for both --report and --per-request. Name two files.")
         for path in outputs:
-            refuse_overwrite(path, [*files, *(Path(str(name)) for name in named if name and Path(str(name)).exists())])
+            refuse_overwrite(
+                path, [*files, *(Path(str(name)) for name in named if name and Path(str(name)).exists())]
+            )
         trace = read_trace(logs, **options, lengths_only=True) if logs else None
         answer = simulation_of(deployment, scenario, trace, flags)
         if per_request:

@@ -68,15 +68,27 @@ class Simulation:
         )
 
     def __repr__(self) -> str:
-        return "\n".join((f"<Simulation: {notes.headline(self._run)} [{self.evidence}]", *self.warnings)) + ">"
+        return (
+            "\n".join((f"<Simulation: {notes.headline(self._run)} [{self.evidence}]", *self.warnings)) + ">"
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints. A latency that no request has is None."""
         run, deployment, workload = self._run, self._run.deployment, self._run.workload
         figures = {name: value for name, value in vars(self).items() if name != "_run"}
         for name in ("ttft_s", "tpot_s", "e2e_s"):
-            figures[name] = {key: None if math.isnan(value) else value for key, value in vars(figures[name]).items()}
-        limits = ("replicas", "routing", "placement", "ttl_s", "scheduling", "max_num_batched_tokens", "max_num_seqs")
+            figures[name] = {
+                key: None if math.isnan(value) else value for key, value in vars(figures[name]).items()
+            }
+        limits = (
+            "replicas",
+            "routing",
+            "placement",
+            "ttl_s",
+            "scheduling",
+            "max_num_batched_tokens",
+            "max_num_seqs",
+        )
         load = ("rate_scale", "concurrency", "sessions", "repeat", "ties", "warmup")
         return {
             "format": "cachecliff.simulation",
@@ -95,8 +107,13 @@ class Simulation:
         }
 
     def _columns(self) -> dict[str, Any]:
-        names = "arrival_s first_token_s finish_s cached_tokens preemptions replica prompt_tokens output_tokens"
-        return {"request": np.arange(self.requests), **{name: getattr(self._run, name) for name in names.split()}}
+        names = (
+            "arrival_s first_token_s finish_s cached_tokens preemptions replica prompt_tokens output_tokens"
+        )
+        return {
+            "request": np.arange(self.requests),
+            **{name: getattr(self._run, name) for name in names.split()},
+        }
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each request, in order of arrival. One that was refused has no times, and replica −1."""

@@ -35,7 +35,9 @@ def setting(run: Run) -> str:
     router = f", {deployment.routing} routing" if deployment.replicas * deployment.ranks > 1 else ""
     span_s = float(run.arrival_s[-1] - run.arrival_s[0])
     if workload.clients:
-        load = f"from {counted(len(workload.starts_s), 'session' if workload.sessions else 'client')} at a time"
+        load = (
+            f"from {counted(len(workload.starts_s), 'session' if workload.sessions else 'client')} at a time"
+        )
     elif span_s:
         scale = f" ({workload.rate_scale:g} times the rate given)" * (workload.rate_scale != 1)
         load = f"at {show_number((run.requests - 1) / span_s)} a second{scale}"

@@ -37,7 +37,9 @@ def _latency(run: Run, groups: list[Ints], times_s: Floats) -> bytes:
     with axes(len(each), 2.7 * len(each)) as panels:
         for panel, (label, values) in zip(panels, each.items(), strict=True):
             known = [values[group][np.isfinite(values[group])] for group in groups]
-            marks = np.array([np.percentile(one, (50, 90, 99)) if len(one) else [np.nan] * 3 for one in known])
+            marks = np.array(
+                [np.percentile(one, (50, 90, 99)) if len(one) else [np.nan] * 3 for one in known]
+            )
             _draw(panel, times_s, dict(zip(("p50", "p90", "p99"), marks.T, strict=True)), label)
             if np.nanmax(marks) > 30 * np.nanmin(marks):
                 panel.set_yscale("log")
@@ -65,13 +67,20 @@ def _figures(run: Run) -> dict[str, bytes]:
     so_far = so_far / np.cumsum([run.prompt_tokens[group].sum() for group in groups])
     sampled_s, waiting, running, pinned, *filled = run.samples[run.samples[:, 0] >= run.arrival_s[0]].T
     schedulers = run.deployment.replicas * run.deployment.ranks
-    sizes = [float(depth.capacity_bytes) * (1 if depth.shared else schedulers) or 1.0 for depth in run.layout.depths]
+    sizes = [
+        float(depth.capacity_bytes) * (1 if depth.shared else schedulers) or 1.0
+        for depth in run.layout.depths
+    ]
     use = {"hbm in use": pinned / sizes[0]}
-    use |= {f"{name} filled": held / size for name, held, size in zip(run.hit_shares, filled, sizes, strict=True)}
+    use |= {
+        f"{name} filled": held / size for name, held, size in zip(run.hit_shares, filled, sizes, strict=True)
+    }
     figures = {
         "latency": _latency(run, groups, times_s),
         "queue": _over_time(sampled_s, {"running": running, "waiting": waiting}, "Requests", shares=False),
-        "hits": _over_time(times_s, {"each group": hits, "so far": so_far}, "Prompt tokens that hit", shares=True),
+        "hits": _over_time(
+            times_s, {"each group": hits, "so far": so_far}, "Prompt tokens that hit", shares=True
+        ),
     }
     if run.layout.gpu_cache_tokens is not None:
         figures["use"] = _over_time(sampled_s, use, "Share of the cache", shares=True)

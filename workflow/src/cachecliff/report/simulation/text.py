@@ -14,7 +14,13 @@ def latency_table(simulation: Simulation) -> Table:
     return [
         ["Latency", "Mean", "p50", "p90", "p99"],
         *(
-            [name, *("–" if math.isnan(seconds) else show_seconds(seconds) for seconds in vars(latency).values())]
+            [
+                name,
+                *(
+                    "–" if math.isnan(seconds) else show_seconds(seconds)
+                    for seconds in vars(latency).values()
+                ),
+            ]
             for name, latency in rows.items()
         ),
     ]
@@ -29,7 +35,10 @@ def cache_table(simulation: Simulation) -> Table:
     ]
     rows = zip(simulation.hit_shares.items(), sizes, run.busy_shares, strict=True)
     table = [["Cache", "Size", "Hits", "Busy"]]
-    table += [[name, size, f"{hits:.1%}", f"{min(busy, 1):.0%}" * (name != "hbm")] for (name, hits), size, busy in rows]
+    table += [
+        [name, size, f"{hits:.1%}", f"{min(busy, 1):.0%}" * (name != "hbm")]
+        for (name, hits), size, busy in rows
+    ]
     return table if len(sizes) > 1 else [row[:3] for row in table]
 
 
@@ -53,6 +62,12 @@ def in_words(simulation: Simulation, verbose: bool = False) -> str:
         paragraphs([notes.headline(run), *simulation.warnings]),
         columns(latency_table(simulation)),
         columns(cache_table(simulation)),
-        paragraphs([notes.setting(run), throughput(simulation), f"Evidence: {simulation.evidence}. {accuracy(simulation)}"]),
+        paragraphs(
+            [
+                notes.setting(run),
+                throughput(simulation),
+                f"Evidence: {simulation.evidence}. {accuracy(simulation)}",
+            ]
+        ),
         paragraphs([*simulation.assumptions, *sources] if verbose else ["-v gives the assumptions."]),
     )

@@ -86,7 +86,10 @@ def assumed_workload(
     gaps_s[:warmup] = np.maximum(gaps_s[:warmup], cold_s)
     prefixes = (
         (np.concatenate((np.arange(seeds), systems[conversations])), system_tokens),
-        (np.concatenate((-1 - np.arange(seeds), conversations)), system_tokens + (session.tokens if session else 0)),
+        (
+            np.concatenate((-1 - np.arange(seeds), conversations)),
+            system_tokens + (session.tokens if session else 0),
+        ),
     )
     workload = generated(lengths, outputs, np.cumsum(gaps_s), None, prefixes, block_tokens)
     if not clients:
