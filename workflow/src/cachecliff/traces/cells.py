@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
@@ -53,8 +52,8 @@ def exact_scientific(cell: Any, digits: int) -> int | None:
     """3.914E+03 as 3914, if a column that shows this many digits cannot have rounded it."""
     if not significant_digits(cell):
         return None
-    value = Decimal(cell.replace(",", "."))
-    return int(value) if value == int(value) and value < 10**digits else None
+    value = float(cell.replace(",", "."))
+    return int(value) if value.is_integer() and value < 10**digits else None
 
 
 def is_true(cell: Any) -> bool:

@@ -61,6 +61,9 @@ class Columns:
 
     def open_object(self, path: str) -> None:
         """Offer the keys of this object as columns too, whether it is nested or flattened to `path.key`."""
+        start = plain(path.partition(".")[0])
+        if f" {start}" not in " " + " ".join(self.names):
+            return
         outer, prefix = self._fetch, f"{path}.".casefold()
         sources: dict[str, Callable[[], Column]] = {}
         if found := self._locate(path):

@@ -8,7 +8,7 @@ from cachecliff.evidence import Evidence
 from cachecliff.traces.cells import is_blank
 from cachecliff.traces.clock import find_clock, unit_in
 from cachecliff.traces.dead_ends import refuse_other_table
-from cachecliff.traces.exports import EXPORTS
+from cachecliff.traces.exports import known_exports
 from cachecliff.traces.exports.export import Export, File
 from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.lengths import lengths_alone
@@ -59,8 +59,9 @@ def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator
 
 
 def _export_of(table: Table, reading: Reading) -> Export | None:
-    has_ids = table.has("hashes") or table.has("tokens")
-    export = None if has_ids else next((each for each in EXPORTS if each.matches(table)), None)
+    export = None
+    if not (table.has("hashes") or table.has("tokens") or table.has("requests", "block_size")):
+        export = next((each for each in known_exports() if each.matches(table)), None)
     reading.export = export.name if export else ""
     if export:
         reading.exports.add(export.name)

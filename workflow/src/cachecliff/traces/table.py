@@ -4,8 +4,8 @@ import json
 import re
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
-from itertools import chain
+from functools import lru_cache, reduce
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,16 @@ class NotALogError(InputError):
 
 def numbered(prefix: str, numbers: Sequence[int] | Ints) -> Place:
     return lambda row: f"{prefix} {numbers[row]}"
+
+
+@lru_cache(1 << 10)
+def _names_by_start(role: str) -> dict[str, list[tuple[int, str]]]:
+    """A role's usual names with their ranks, under each column that could be or hold one."""
+    names: dict[str, list[tuple[int, str]]] = {}
+    for rank, name in enumerate(COLUMN_NAMES[role].split() if role in COLUMN_NAMES else [role]):
+        for start in accumulate(map(plain, name.split("."))):
+            names.setdefault(start, []).append((rank, name))
+    return names
 
 
 class Table(Columns):
@@ -105,8 +115,11 @@ class Table(Columns):
             return self._offered[role][0]
         return next(map(self.spelling, self._usual(role)), None)
 
-    def _usual(self, role: str) -> Iterable[str]:
-        return filter(self.holds, COLUMN_NAMES[role].split() if role in COLUMN_NAMES else [role])
+    def _usual(self, role: str) -> list[str]:
+        # Every role is looked up in every table, so only the names that start with one of its columns are tried.
+        likely = _names_by_start(role)
+        found = sorted({each for key in likely.keys() & self.names.keys() for each in likely[key]})
+        return [name for _, name in found if self.holds(name)]
 
     def has(self, *roles: str) -> bool:
         return all(map(self.name_of, roles))

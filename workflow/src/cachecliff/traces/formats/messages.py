@@ -10,6 +10,7 @@ from cachecliff.traces.cells import decoded, label, shown
 from cachecliff.traces.columns import plain
 from cachecliff.traces.requests import Message, Reading
 
+_USUAL_ROLES = ("user", "assistant", "system", "tool")
 _ROLES = {
     "human": "user",
     **dict.fromkeys(("observation", "function"), "tool"),
@@ -48,14 +49,13 @@ class _Parts:
 def chat_messages(given: list[Message], place: str, reading: Reading) -> list[Message]:
     messages: list[Message] = []
     for each in given:
+        # A long conversation repeats its messages in every request, and most need nothing done.
+        if len(each) == 2 and type(each.get("content")) is str and each.get("role") in _USUAL_ROLES:
+            messages.append(dict(each))
+            continue
         message = {key.lower(): value for key, value in each.items() if value is not None}
         kind = plain(str(message.get("type", "")))
-        if (
-            "role" in message
-            or "from" in message
-            or not kind
-            or _ROLES.get(kind, kind) in ("user", "assistant", "system", "tool")
-        ):
+        if "role" in message or "from" in message or not kind or _ROLES.get(kind, kind) in _USUAL_ROLES:
             has_content = bool(
                 {"content", "value", "parts", "tool_calls", "function_call", "refusal"}
                 & set(map(str.lower, each))
@@ -113,7 +113,10 @@ def _is_part(item: Any) -> bool:
 
 
 def _first(part: dict[str, Any], *keys: str) -> Any:
-    return next((part[key] for key in keys if part.get(key) is not None), None)
+    for key in keys:
+        if (value := part.get(key)) is not None:
+            return value
+    return None
 
 
 def _add(messages: list[Message], new: list[Message], *, merges: bool) -> None:
