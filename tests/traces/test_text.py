@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
 from cachecliff import InputError
-from cachecliff.reuse import headroom
+from cachecliff.api.diagnosis import headroom
 from cachecliff.traces import convert, read_trace
 from cachecliff.traces.tokenizer import FILES, ChatTokenizer
 from traces.logs import blocks_of, content_of, write

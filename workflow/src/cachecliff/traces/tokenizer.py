@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +14,7 @@ from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 
 from cachecliff.errors import InputError
 from cachecliff.files import read_json, sha256_bytes
@@ -36,6 +37,8 @@ class ChatTokenizer:
             ) from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        if self._tokenizer.decoder is None:
+            _give_decoder(self._tokenizer)
         config: dict[str, Any] = {}
         for file in filter(Path.exists, (special_file, config_file)):
             if not isinstance(settings := read_json(file), dict):
@@ -131,6 +134,16 @@ class ChatTokenizer:
             self._known_characters += len(piece)
         for pieces in batch:
             yield np.concatenate(list(map(self._known.__getitem__, pieces)), dtype=np.uint64)
+
+
+def _give_decoder(tokenizer: Any) -> None:
+    """Without a decoder, tokens come back in the vocabulary's spelling and with a space between each two."""
+    probe = "it is 12:30"
+    for decoder in (decoders.Fuse(), decoders.ByteLevel(), decoders.Metaspace(), None):
+        tokenizer.decoder = decoder
+        with suppress(Exception):  # A small vocabulary may not hold the probe, and raises nothing narrower.
+            if tokenizer.decode(tokenizer.encode(probe, add_special_tokens=False).ids).strip() == probe:
+                return
 
 
 def _valid(text: str) -> str:
