@@ -60,6 +60,8 @@ class Recurrent:
     state_bytes: int
     """Of one sequence, whatever its length."""
     flop_per_token: int
+    sglang_state_bytes: int
+    """SGLang keeps the state in float32 unless the config names a type."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class Precision:
     method: str = ""
     source: str = ""
     kv_dtype: str = "bf16"
+    """Empty if it is one that we cannot size."""
     kv_source: str = ""
 
 
@@ -117,6 +120,10 @@ class Architecture:
     assumptions: tuple[str, ...] = ()
     context_tokens: int = 0
     """Zero if the config does not say."""
+    compressor_bytes: int = 0
+    """What compressed layers hold of a sequence's tokens that they have yet to pool."""
+    repository: str = ""
+    """The model's name on the Hugging Face hub, where we know it."""
 
     @property
     def heads(self) -> int:

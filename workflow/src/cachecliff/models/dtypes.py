@@ -54,18 +54,28 @@ def resolved_dtype(model: Architecture, dtype: str | None) -> str:
     return stored if dtype == "auto" else dtype
 
 
+def resolved_kv_dtype(model: Architecture, kv_dtype: str | None) -> str:
+    if (kv_dtype := kv_dtype_named(kv_dtype or "auto")) != "auto":
+        return kv_dtype
+    if not model.precision.kv_dtype:
+        raise InputError(
+            f"{model.name}: {model.precision.kv_source}, which cannot be sized. Set the KV dtype to bf16 or fp8."
+        )
+    return model.precision.kv_dtype
+
+
 def weights_at(model: Architecture, dtype: str) -> tuple[Weights, ...]:
     """The checkpoint's own type keeps its layout. Another converts the layers as quantisers usually do.
 
     The head, the embedding and a vision tower stay at 16 bits. At 4 bits, so does the attention of a mixture
-    of experts. Experts trained in MXFP4 stay in it at 8 and 16 bits, as they do under the engines' own flags.
+    of experts. The MXFP4 experts of gpt-oss stay so at 8 and 16 bits, as they do under the engines' own flags.
     """
     if dtype == model.precision.dtype:
         return model.weights
     four_bit = FORMATS[dtype][0] < 8
 
     def converted(weights: Weights) -> Weights:
-        if weights.part == "experts" and weights.dtype == "mxfp4" and not four_bit:
+        if weights.part == "experts" and model.precision.method == "mxfp4" and not four_bit:
             return weights
         in_layers = weights.part in ("attention", "mlp", "experts")
         kept = not in_layers or (weights.part == "attention" and four_bit and model.experts)
