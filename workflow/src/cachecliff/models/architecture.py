@@ -36,6 +36,8 @@ class Attention:
     tokens_per_entry: int = 1
     latent: bool = False
     """One cache serves all the heads, so every GPU holds it whole."""
+    chunked: bool = False
+    """The window restarts at each multiple of its length, as in Llama 4."""
     borrows: bool = False
     """These layers read an earlier layer's cache, and have none of their own."""
 

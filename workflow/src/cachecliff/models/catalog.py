@@ -48,7 +48,9 @@ def _preset(name: str) -> Architecture:
         precision = replace(precision, dtype=resolved_dtype(model, typed[2]), source="the model's name")
     hub = re.match(r"huggingface\.co/([\w./-]+) \(", presets("model")[key]["source"])
     repository = name.strip() if "/" in name else hub[1] if hub and alias == key and not typed else ""
-    return replace(model, weights=weights_at(model, precision.dtype), precision=precision, repository=repository)
+    return replace(
+        model, weights=weights_at(model, precision.dtype), precision=precision, repository=repository
+    )
 
 
 def find_model(name: str, folder: Path = Path()) -> Architecture:

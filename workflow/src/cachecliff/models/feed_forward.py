@@ -48,7 +48,9 @@ def feed_forward_of(layer: Layer) -> FeedForward:
     count, active = keys.number("num_experts"), keys.number("num_experts_per_tok")
     if active > count:
         keys.refuse(f"a token uses {active} of only {count} experts")
-    each = keys.number("moe_intermediate_size" if "moe_intermediate_size" in keys.values else "intermediate_size")
+    each = keys.number(
+        "moe_intermediate_size" if "moe_intermediate_size" in keys.values else "intermediate_size"
+    )
     shared = keys.number("shared_expert_intermediate_size", 0) or keys.number("n_shared_experts", 0) * each
     beside = _dense_width(layer) if keys.family.startswith("gemma4") else 0
     latent = keys.number("moe_latent_size", 0)

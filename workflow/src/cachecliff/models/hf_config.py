@@ -25,7 +25,9 @@ _UNKNOWN_CACHE = re.compile(
 _GENERATES_TEXT = re.compile("CausalLM|LMHead|ConditionalGeneration|ChatGLM|Chat|^..NemotronH_")
 _ENCODER = re.compile("bert|electra|mpnet|^vit|clip|wav2vec|^esm|^ernie$|big_bird|data2vec|roformer|xmod")
 # Their keys look ordinary, but their code gives them another meaning.
-_MISLEADING_FAMILY = re.compile("jetmoe|doge|lfm[23].*|qwen|qwen4.*|deepseek_v4[1-9].*|step5.*|inkling.*|hy_v4.*|minimax")
+_MISLEADING_FAMILY = re.compile(
+    "jetmoe|doge|lfm[23].*|qwen|qwen4.*|deepseek_v4[1-9].*|step5.*|inkling.*|hy_v4.*|minimax"
+)
 
 
 def _check_family(config: Mapping[str, Any], keys: Keys) -> None:
@@ -45,14 +47,18 @@ def _check_family(config: Mapping[str, Any], keys: Keys) -> None:
         keys.refuse("the sums do not cover attn_type_list")
     values = keys.values
     if keys.section("sparse_attention_config") and "sparse_attention_freq" not in values:
-        keys.refuse("its sparse_attention_config has no sparse_attention_freq, to say which layers are sparse")
+        keys.refuse(
+            "its sparse_attention_config has no sparse_attention_freq, to say which layers are sparse"
+        )
     if keys.family == "kimi_linear" and (key := keys.any_set(re.compile("^index_|^dsa_"))):
         keys.refuse(f"the sums do not cover {key} in the kimi_linear family")
     if keys.family.startswith("mimo_v2") and "swa_num_key_value_heads" not in values:
         keys.refuse("it has no swa_num_key_value_heads, and this family's window layers have their own count")
     if keys.family == "deepseek_v4" and not values.keys() & {"compress_ratios", "layer_types"}:
         keys.refuse("it has no compress_ratios")
-    if not values.keys() & {"num_experts", "block_configs"} and (key := keys.any_set(re.compile("expert|moe_|ffn_config"))):
+    if not values.keys() & {"num_experts", "block_configs"} and (
+        key := keys.any_set(re.compile("expert|moe_|ffn_config"))
+    ):
         keys.refuse(f"it has {key} but no count of experts")
 
 
@@ -73,7 +79,13 @@ def _vision_params(keys: Keys) -> int:
 
 def _part(matrix: str) -> Part:
     block = matrix.partition(".")[0]
-    return "experts" if block == "experts" else "mlp" if block in ("mlp", "shared_experts", "latent") else "attention"
+    return (
+        "experts"
+        if block == "experts"
+        else "mlp"
+        if block in ("mlp", "shared_experts", "latent")
+        else "attention"
+    )
 
 
 def _assumptions(keys: Keys) -> list[str]:
@@ -123,7 +135,9 @@ def architecture_from(
     head = keys.number("vocab_size", 0) * hidden
     per_layer = keys.number("vocab_size_per_layer_input", 0) * keys.number("hidden_size_per_layer_input", 0)
     params["head", quantisation.head] = head
-    params["embedding", PLAIN] = (0 if keys.values.get("tie_word_embeddings") else head) + per_layer * len(layers)
+    params["embedding", PLAIN] = (0 if keys.values.get("tie_word_embeddings") else head) + per_layer * len(
+        layers
+    )
     params["vision", PLAIN] = _vision_params(keys)
 
     # Where layers differ in their experts, the commonest kind stands for all in the times. The weights are exact.
@@ -138,7 +152,9 @@ def architecture_from(
         recurrent=next((replace(state, layers=count) for state, count in states.items()), None),
         experts=replace(routed.most_common(1)[0][0], layers=routed.total()) if routed else None,
         weights=tuple(Weights(part, size, *form) for (part, form), size in params.items() if size),
-        precision=Precision(dtype, quantisation.method, source, quantisation.kv_dtype, quantisation.kv_source),
+        precision=Precision(
+            dtype, quantisation.method, source, quantisation.kv_dtype, quantisation.kv_source
+        ),
         mlp_activations=sum(mlp.activations for mlp in mlps),
         assumptions=(*_assumptions(keys), *quantisation.notes),
         context_tokens=context if type(context := keys.values.get("max_position_embeddings")) is int else 0,

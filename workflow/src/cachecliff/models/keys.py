@@ -29,11 +29,22 @@ _OTHER_NAMES = {
     "sliding_window": ("attention_chunk_size", "sliding_window_size"),
     "sliding_window_pattern": ("_sliding_window_pattern", "no_rope_layer_interval"),
     "num_experts": ("num_local_experts", "n_routed_experts", "moe_num_experts"),
-    "num_experts_per_tok": ("experts_per_token", "num_experts_per_token", "top_k_experts", "moe_k", "moe_top_k"),
+    "num_experts_per_tok": (
+        "experts_per_token",
+        "num_experts_per_token",
+        "top_k_experts",
+        "moe_k",
+        "moe_top_k",
+    ),
     "n_shared_experts": ("num_shared_experts",),
     "moe_intermediate_size": ("expert_intermediate_size",),
     "moe_latent_size": ("routed_expert_hidden_size",),
-    "shared_expert_intermediate_size": ("moe_shared_expert_intermediate_size", "shared_intermediate_size", "share_expert_dim", "share_expert_dims"),
+    "shared_expert_intermediate_size": (
+        "moe_shared_expert_intermediate_size",
+        "shared_intermediate_size",
+        "share_expert_dim",
+        "share_expert_dims",
+    ),
     "dense_intermediate_size": ("intermediate_size_mlp",),
     "first_k_dense_replace": ("moe_layer_start_index",),
     "moe_layers": ("moe_layers_enum",),
@@ -76,7 +87,14 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen.*|smollm3": {"use_sliding_window": False},
 }
 
-_FROM_THE_WRAPPER = ("model_type", "tie_word_embeddings", "quantization_config", "quantization", "vision_config", "expert_dtype")
+_FROM_THE_WRAPPER = (
+    "model_type",
+    "tie_word_embeddings",
+    "quantization_config",
+    "quantization",
+    "vision_config",
+    "expert_dtype",
+)
 
 
 def _renamed(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -120,7 +120,11 @@ def _by_kind(keys: Keys, mixer: str) -> dict[str, Any]:
         return heads | changes | dict(keys.section("attention_other_setting"))
     shares = values.get("attention_k_eq_v")
     kv_heads = values.get("num_global_key_value_heads") if shares else None
-    return {"head_dim": values.get("global_head_dim"), "num_key_value_heads": kv_heads, "value_is_key": shares}
+    return {
+        "head_dim": values.get("global_head_dim"),
+        "num_key_value_heads": kv_heads,
+        "value_is_key": shares,
+    }
 
 
 def _searched(layer: Layer, block: object) -> Layer:
@@ -163,7 +167,10 @@ def layers_of(keys: Keys) -> list[Layer]:
     own = {str(index).lstrip("0"): keys.section(index, listed) for index in listed}
     widths = keys.values.get("intermediate_size")
     widths = widths * (count if len(widths) == 1 else 1) if isinstance(widths, list) else []
-    blocks, first_borrower = keys.for_layers("block_configs", count), count - keys.number("num_kv_shared_layers", 0)
+    blocks, first_borrower = (
+        keys.for_layers("block_configs", count),
+        count - keys.number("num_kv_shared_layers", 0),
+    )
     layers, next_width = [], iter(widths)
     for index, borrows_index in enumerate(_borrows_index(keys, count)):
         mixer, feed_forward = pairs[index]

@@ -49,8 +49,10 @@ def _grouped(layer: Layer, kind: Kind, span_tokens: int) -> Mixer:
         "o_proj": hidden * heads * value,
     }
     size, flop = kv_heads * (key + value), 2 * heads * (key + value)
-    cache = Attention(kind, 1, heads, kv_heads, 2 * size, size, flop, flop, span_tokens, borrows=layer.borrows_kv)
-    return Mixer(matrices, (cache,))
+    cache = Attention(
+        kind, 1, heads, kv_heads, 2 * size, size, flop, flop, span_tokens, borrows=layer.borrows_kv
+    )
+    return Mixer(matrices, (replace(cache, chunked=kind == "window" and keys.family.startswith("llama4")),))
 
 
 def _latent(keys: Keys, kind: Kind, span_tokens: int) -> Mixer:
@@ -71,7 +73,9 @@ def _latent(keys: Keys, kind: Kind, span_tokens: int) -> Mixer:
     prefill = absorbed if kind == "sparse" else 2 * heads * (plain + rope + value)
     # The sparse kernels' FP8 entry has a 4-byte scale for 128 elements, and keeps the rotary part at 16 bits.
     fp8 = latent + latent // 32 + 2 * rope if kind == "sparse" else latent + rope
-    cache = Attention(kind, 1, heads, 1, 2 * (latent + rope), fp8, prefill, absorbed, span_tokens, latent=True)
+    cache = Attention(
+        kind, 1, heads, 1, 2 * (latent + rope), fp8, prefill, absorbed, span_tokens, latent=True
+    )
     return Mixer(matrices, (cache,))
 
 
@@ -81,7 +85,10 @@ def _indexed(mixer: Mixer, keys: Keys, tokens_per_entry: int) -> Mixer:
     size = width + 4 * -(-width // 128) if mixer.caches[0].latent else 2 * width
     flop = 2 * heads * width
     index = Attention("indexer", 1, heads, 1, size, size, flop, flop, 0, tokens_per_entry, latent=True)
-    matrices = {"indexer.wq_b": (keys.number("q_lora_rank", 0) or hidden) * heads * width, "indexer.wk": hidden * width}
+    matrices = {
+        "indexer.wq_b": (keys.number("q_lora_rank", 0) or hidden) * heads * width,
+        "indexer.wk": hidden * width,
+    }
     return replace(mixer, matrices=mixer.matrices | matrices, caches=(*mixer.caches, index))
 
 
@@ -91,7 +98,9 @@ def _compressed(keys: Keys, ratio: int) -> Mixer:
     rope, rank, out_rank = map(keys.number, ("qk_rope_head_dim", "q_lora_rank", "o_lora_rank"))
     # At FP8 the rotary part stays at 16 bits, and there is a 1-byte scale for 64 elements and one of padding.
     fp8, flop = width + rope + (width - rope) // 64 + 1, 4 * heads * width
-    window = Attention("window", 1, heads, 1, 2 * width, fp8, flop, flop, keys.number("sliding_window"), latent=True)
+    window = Attention(
+        "window", 1, heads, 1, 2 * width, fp8, flop, flop, keys.number("sliding_window"), latent=True
+    )
     matrices = {
         "wq_a": hidden * rank,
         "wq_b": rank * heads * width,
@@ -107,7 +116,9 @@ def _compressed(keys: Keys, ratio: int) -> Mixer:
     # A compressor keeps a float32 value and score for each token not yet pooled. At ratio 4 its pools overlap.
     overlap, pooled_width = (2, width + keys.number("index_head_dim")) if indexed else (1, width)
     state = 2 * overlap * pooled_width
-    mixer = Mixer(matrices | {"compressor": hidden * state}, (window, pooled), None, 4 * state * overlap * ratio)
+    mixer = Mixer(
+        matrices | {"compressor": hidden * state}, (window, pooled), None, 4 * state * overlap * ratio
+    )
     return _indexed(mixer, keys, ratio) if indexed else mixer
 
 
@@ -116,7 +127,11 @@ def _recurrent(keys: Keys) -> Mixer:
     hidden, values = keys.number("hidden_size"), keys.values
     wide = values.get("mamba_ssm_dtype") == "float32"
     if (listed := keys.section("linear_attn_config")) or "linear_num_heads" in values:
-        names = {"num_heads": "linear_num_heads", "head_dim": "linear_head_dim", "short_conv_kernel_size": "linear_conv_kernel_dim"}
+        names = {
+            "num_heads": "linear_num_heads",
+            "head_dim": "linear_head_dim",
+            "short_conv_kernel_size": "linear_conv_kernel_dim",
+        }
         keys = keys.changed({name: listed.get(key) for key, name in names.items()})
         heads, depth, kernel = map(keys.number, names.values())
         inner, wide = heads * depth, True

@@ -50,7 +50,7 @@ def _described(bits: object, is_float: bool, group: object, activation_bits: obj
     group = group if isinstance(group, int) and group > 0 else 0
     if bits not in (4, 8) or (bits == 4 and is_float and group not in (16, 32)):
         raise _UnknownError(f"{bits} bits")
-    dtype = {(8, True): "fp8", (8, False): "int8", (4, False): "int4"}.get((bits, is_float))  # type: ignore[arg-type]
+    dtype = {(8, True): "fp8", (8, False): "int8", (4, False): "int4"}.get((bits, is_float))
     # A scale takes 8 bits beside a float and 16 beside an integer. One for a whole row or tile rounds to nothing.
     scale_bits = (8 if is_float else 16) / group if group else 0
     dtype = dtype or ("nvfp4" if group == 16 else "mxfp4")
@@ -76,8 +76,14 @@ class Quantisation:
         inside = keys.section("quantization", inside) or inside
         beside = keys.section("quantization", sidecar) or sidecar
         modelopt = {**beside, **inside} if inside.get("quant_algo") else beside
-        original = {} if str(inside.get("quant_method", "modelopt")).startswith("modelopt") and "quant_algo" in inside else inside
-        self.method = str(modelopt.get("quant_algo") or (original and original.get("quant_method", "unnamed")) or "")
+        original = (
+            {}
+            if str(inside.get("quant_method", "modelopt")).startswith("modelopt") and "quant_algo" in inside
+            else inside
+        )
+        self.method = str(
+            modelopt.get("quant_algo") or (original and original.get("quant_method", "unnamed")) or ""
+        )
         self.source = SIDECAR if beside.get("quant_algo") and not inside.get("quant_algo") else "config.json"
         self.known, self.notes = True, list[str]()
         try:
@@ -121,7 +127,12 @@ class Quantisation:
             if not (weights := section("weights", group)):
                 continue
             activation_bits = section("input_activations", group).get("num_bits")
-            form = _described(weights.get("num_bits"), weights.get("type") == "float", weights.get("group_size"), activation_bits)
+            form = _described(
+                weights.get("num_bits"),
+                weights.get("type") == "float",
+                weights.get("group_size"),
+                activation_bits,
+            )
             targets = group.get("targets") or ["Linear"]
             rules.append((self._modules(targets), form))
             rest = form if "Linear" in targets else rest
@@ -137,12 +148,17 @@ class Quantisation:
         if method == "w4afp8":
             return _Scheme([], left_out, _format("fp8"), Format("int4", 4.125, 8))
         if method in ("awq", "gptq", "auto-round"):
-            return _Scheme([], left_out, _described(config.get("bits"), False, config.get("group_size", 128), 16))
+            return _Scheme(
+                [], left_out, _described(config.get("bits"), False, config.get("group_size", 128), 16)
+            )
         if method == "quark" and not config.get("layer_quant_config"):
             weight = keys.section("weight", keys.section("global_quant_config", config))
             return _Scheme([], left_out, _named(str(weight.get("dtype")).partition("_")[0]))
         experts = (
-            config.get("moe_quant_algo") or config.get("expert_dtype") or config.get("store_dtype") or keys.values.get("expert_dtype")
+            config.get("moe_quant_algo")
+            or config.get("expert_dtype")
+            or config.get("store_dtype")
+            or keys.values.get("expert_dtype")
         )
         if keys.family == "deepseek_v4" and not experts:
             self.notes.append("The config has no expert_dtype, so the experts are taken to be FP8, not FP4.")
@@ -174,5 +190,10 @@ class Quantisation:
     @property
     def head(self) -> Format:
         """Quantisers leave the output head alone unless they name it."""
-        named = (rule for scheme in self._schemes for rule in scheme.rules if not scheme.left_out.covers(["lm_head"]))
+        named = (
+            rule
+            for scheme in self._schemes
+            for rule in scheme.rules
+            if not scheme.left_out.covers(["lm_head"])
+        )
         return next((form for modules, form in named if modules.covers(["lm_head", "model.lm_head"])), PLAIN)

@@ -69,7 +69,7 @@ class Workload(Section):
         return self
 
 
-class Target(Section):
+class TargetKeys(Section):
     """Every one given must be met. With none, the target is 95% of the reuse that an unlimited tier gives."""
 
     reuse: Share | None = None
@@ -124,7 +124,7 @@ class Scenario(Section):
     workload: Workload | None = None
     bound: Bound = "random"
     """The bound that the headline figures of a workload take."""
-    target: Target = Field(default_factory=lambda: Target.model_validate({}))
+    target: TargetKeys = Field(default_factory=lambda: TargetKeys.model_validate({}))
     ttl_s: Seconds | None = Field(None, alias="ttl", gt=0)
     """For a log: a block expires when unused for this long."""
     replicas: Count = Field(1, gt=0, le=MAX_REPLICAS)

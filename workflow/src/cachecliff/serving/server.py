@@ -10,7 +10,7 @@ from cachecliff.hardware.calibration import Calibration, Constants, read_calibra
 from cachecliff.hardware.specs import Arithmetic, Gpu, find_gpu
 from cachecliff.models.architecture import Architecture, Numbers, Weights
 from cachecliff.models.catalog import find_model
-from cachecliff.models.dtypes import kv_dtype_named, resolved_dtype, weights_at
+from cachecliff.models.dtypes import resolved_dtype, resolved_kv_dtype, weights_at
 from cachecliff.serving import step_time
 from cachecliff.serving.storage import Storage, copies_of, engine_named, storage_of
 from cachecliff.serving.work import Work, work_of
@@ -129,7 +129,7 @@ class Server:
     @property
     def kv_copies(self) -> int:
         """With more GPUs than key-value heads, several GPUs of a rank hold each head."""
-        return max(1, self.tp // self.model.kv_heads)
+        return self.storage.hbm_copies
 
     def kv_bytes(self, tokens: Numbers) -> Numbers:
         """One copy of a sequence's cache, with no padding. `storage` has what an engine keeps."""
@@ -149,10 +149,6 @@ class Server:
                 "Use a higher tp, a larger GPU, FP8 or a shorter prompt."
             )
         return usable - weights
-
-    def kv_capacity_tokens(self, memory_share: float) -> int:
-        """The cached tokens that fit in the HBM of one rank."""
-        return int(self.kv_room_bytes(1, memory_share) // self.storage.hbm_bytes_per_token)
 
     @cached_property
     def work(self) -> Work:
@@ -198,7 +194,6 @@ def build_server(
 ) -> Server:
     """Look up the names. A type that is left out is the checkpoint's."""
     architecture = find_model(model, folder)
-    kv_dtype = kv_dtype_named(kv_dtype or "auto")
     if isinstance(calibration, Path):
         calibration = read_calibration(folder / calibration)
     return Server(
@@ -206,7 +201,7 @@ def build_server(
         gpu=find_gpu(gpu, folder) if isinstance(gpu, str) else gpu,
         tp=tp,
         dtype=resolved_dtype(architecture, dtype),
-        kv_dtype=architecture.precision.kv_dtype if kv_dtype == "auto" else kv_dtype,
+        kv_dtype=resolved_kv_dtype(architecture, kv_dtype),
         calibration=calibration or shipped_calibration(),
         engine=engine_named(engine),
         dp=dp,

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
+from cachecliff.errors import InputError
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.analytic.retrieval import Hierarchy, level_of
 from cachecliff.serving.scenario import Scenario
@@ -32,12 +33,9 @@ class Outcomes:
         return self.held_shares[-1]
 
 
-Measures = Outcomes
-
-
 @dataclass(frozen=True)
 class Running:
-    """The requests that hold HBM while they decode, on one replica."""
+    """The requests that hold HBM while they decode, over all the ranks of one replica."""
 
     requests: float
     max_requests: int
@@ -46,7 +44,7 @@ class Running:
     free_bytes: float
     """Left for cached prefixes. Nothing is, while a request waits for room."""
     decode_s_per_token: float
-    """The GPUs' time for one output token when the batch is as large as fits."""
+    """A rank's time for one output token when the batch is as large as fits."""
 
 
 def running_requests(
@@ -64,7 +62,8 @@ def running_requests(
     """
     room = server.kv_room_bytes(prompt_tokens + output_tokens, memory_share)
     each = float(server.storage.running_bytes(prompt_tokens + output_tokens))
-    most = math.floor(room / each)
+    most, ranks = math.floor(room / each), server.dp
+    batch, requests_per_s = batch / ranks, requests_per_s / ranks
 
     def step_s(requests: float) -> float:
         return float(server.decode(requests, prompt_tokens + output_tokens / 2).total_s)
@@ -77,10 +76,17 @@ def running_requests(
             keeps_up = requests_per_s * output_tokens * step_s(middle) <= middle * decode_share
             low, high = (low, middle) if keeps_up else (middle, high)
         batch = high + 1
-    return Running(min(batch, most), most, each, room, max(0.0, room - batch * each), step_s(most) / most)
+    free = max(0.0, room - batch * each)
+    return Running(
+        ranks * min(batch, most), ranks * most, each, ranks * room, ranks * free, step_s(most) / most
+    )
 
 
 def hierarchy_of(scenario: Scenario, server: Server, running: Running) -> Hierarchy:
+    if scenario.replicas > 1 and any(tier.shared for tier in scenario.tiers):
+        raise InputError(
+            "`size` gives each replica its own tiers. For a tier that they share, run `cachecliff simulate`."
+        )
     gpu_cache = running.free_bytes if scenario.gpu_cache_bytes is None else scenario.gpu_cache_bytes
     levels = tuple(level_of(server, tier) for tier in scenario.tiers)
     return Hierarchy(float(gpu_cache), levels, scenario.placement, server.storage.tier_copies)
@@ -89,6 +95,7 @@ def hierarchy_of(scenario: Scenario, server: Server, running: Running) -> Hierar
 class Demand(Protocol):
     """Traffic that can say how any hierarchy would serve it."""
 
+    scenario: Scenario
     server: Server
     running: Running
     hierarchy: Hierarchy

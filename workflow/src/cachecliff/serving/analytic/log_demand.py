@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
+from cachecliff.serving.analytic.checkpoints import Checkpoints
 from cachecliff.serving.analytic.demand import Outcomes, hierarchy_of, running_requests
 from cachecliff.serving.analytic.replay import replay
 from cachecliff.serving.analytic.retrieval import Hierarchy, Prefix, serve
 from cachecliff.serving.scenario import Scenario
 from cachecliff.serving.server import Server
+from cachecliff.serving.simulation.workload import starts_together
 from cachecliff.traces import Trace
 
 Floats = NDArray[np.float64]
@@ -24,7 +26,10 @@ def has_clock(trace: Trace) -> bool:
 
 
 class LogDemand:
-    """Each replica has the whole hierarchy to itself, and every tier evicts the least recently used block."""
+    """Each replica has the whole hierarchy to itself, and every tier evicts the least recently used block.
+
+    A replica's data-parallel ranks divide its tiers evenly, and are routed to as if they were replicas.
+    """
 
     def __init__(self, scenario: Scenario, server: Server, trace: Trace) -> None:
         if scenario.ttl_s and not has_clock(trace):
@@ -34,7 +39,7 @@ class LogDemand:
         if not trace.prompt_tokens.any():
             raise InputError("every prompt in the log is empty, so there is nothing to size.")
         self.scenario, self.server, self.trace = scenario, server, trace
-        self.replay = replay(trace, scenario.replicas, scenario.routing, scenario.ttl_s)
+        self.replay = replay(trace, scenario.replicas * server.dp, scenario.routing, scenario.ttl_s)
         self._recent: dict[float, Prefix] = {}
         order = self.replay.requests
         self._prompts = np.maximum(trace.prompt_tokens[order], 1).astype(float)
@@ -42,13 +47,20 @@ class LogDemand:
         self._outputs = (
             np.zeros(len(order)) if trace.output_tokens is None else trace.output_tokens[order] * 1.0
         )
-        self._times_s = trace.times_s[order] if trace.times_s is not None and has_clock(trace) else None
+        times_s = trace.spread_times_s if has_clock(trace) and not starts_together(trace) else None
+        self._times_s = None if times_s is None else times_s[order]
         self._duration_s = 0.0 if self._times_s is None else float(self._times_s.max())
 
-        # With window or recurrent layers a token's KV depends on its prompt, so take the log's mean.
-        token_bytes = float(np.sum(server.kv_bytes(self._prompts)) / self._prompts.sum())
+        storage = server.storage
+        self._checkpoints = Checkpoints.of(trace, self.replay, storage) if storage.checkpoints else None
+        # An ideal engine keeps one window or state for a prompt, so a token's share of it is the log's mean.
+        token_bytes = float(np.sum(storage.cached_bytes(self._prompts)) / self._prompts.sum())
         self.block_bytes = token_bytes * trace.block_tokens
-        self.working_set_bytes = self.replay.distinct_blocks * self.block_bytes
+        self.working_set_bytes = server.dp * (
+            self._checkpoints.replay(np.inf)[1]
+            if self._checkpoints
+            else self.replay.distinct_blocks * self.block_bytes
+        )
         reachable = self._held_tokens(np.inf)
         self.workload_reuse = float(reachable.sum()) / self._total_tokens
         self.output_tokens = float(self._outputs.mean())
@@ -67,12 +79,16 @@ class LogDemand:
     @property
     def oversized_requests(self) -> int:
         """Those whose KV alone would overflow HBM."""
-        needs = self.server.kv_bytes(self._prompts + self._outputs) * self.server.kv_copies
-        return int(np.sum(needs > self.running.room_bytes))
+        needs = self.server.storage.running_bytes(self._prompts + self._outputs)
+        return int(np.sum(needs > self.running.room_bytes / self.server.dp))
 
     def _held_tokens(self, capacity_bytes: float) -> Floats:
-        blocks = np.floor(capacity_bytes / self.block_bytes + 1e-9)
-        return (self.replay.held_blocks(blocks) * self.trace.block_tokens).astype(float)
+        capacity_bytes /= self.server.dp
+        if self._checkpoints:
+            return (self._checkpoints.replay(capacity_bytes)[0] * self.trace.block_tokens).astype(float)
+        blocks = self.replay.held_blocks(np.floor(capacity_bytes / self.block_bytes + 1e-9))
+        tokens, step = blocks * self.trace.block_tokens, self.server.storage.hit_tokens
+        return (tokens // step * step).astype(float)
 
     def reuse_at(self, capacity_bytes: float) -> float:
         return float(self._held_tokens(capacity_bytes).sum()) / self._total_tokens
@@ -87,10 +103,16 @@ class LogDemand:
 
     def held(self, hierarchy: Hierarchy) -> list[Prefix]:
         """For each depth, the prefix of each request that is cached down to there."""
-        return [self._prefix(float(size)) for size in hierarchy.reach_bytes(self.server.kv_copies)]
+        held = [self._prefix(float(size)) for size in hierarchy.reach_bytes(self.server.kv_copies)]
+        for depth in range(1, len(held) if self._checkpoints else 0):
+            # A smaller cache can have left a checkpoint that a larger one had no need of.
+            if np.any(held[depth].tokens < held[depth - 1].tokens):
+                tokens = np.maximum(held[depth].tokens, held[depth - 1].tokens)
+                held[depth] = Prefix.of(self.server, self._prompts, tokens)
+        return held
 
     def _ttft_s(self, service_s: Floats) -> tuple[Floats | None, float]:
-        """Prefills take turns on each replica. No TTFT if the busiest has more work than the log has time."""
+        """Prefills take turns on each rank. No TTFT if the busiest has more work than the log has time."""
         work_s = service_s + self._outputs * self.running.decode_s_per_token
         spans = [slice(start, end) for start, end in pairwise(self.replay.bounds)]
         busiest_s = max(float(work_s[span].sum()) for span in spans)
@@ -114,11 +136,12 @@ class LogDemand:
         held = self.held(hierarchy)
         service = serve(held, hierarchy.levels)
         ttft_s, busiest_s = self._ttft_s(np.asarray(service.seconds))
+        p99_s = np.inf if ttft_s is None else float(np.percentile(ttft_s, 99))
         return Outcomes(
             held_shares=tuple(float(np.sum(prefix.tokens)) / self._total_tokens for prefix in held),
             reused_share=float(np.sum(service.reused_tokens)) / self._total_tokens,
             service_s=float(np.mean(service.seconds)),
             ttft_s=np.inf if ttft_s is None else float(ttft_s.mean()),
             max_requests_per_s=self.trace.requests / busiest_s,
-            ttft_p99_s=np.inf if ttft_s is None else float(np.percentile(ttft_s, 99)),
+            ttft_p99_s=None if self._times_s is None else p99_s,
         )

@@ -32,18 +32,24 @@ class AssumedDemand:
         self.requests_per_s, self.output_tokens = workload.requests_per_s, float(workload.output_tokens)
         self._prompt = float(workload.prompt_tokens)
         system, session = workload.system_prompt, workload.session
-        self._system_tokens, self._system_reuse = (system.tokens, system.reuse) if system else (0, 0.0)
+        self._system_tokens, self._system_reuse = (
+            (float(system.tokens), system.reuse) if system else (0.0, 0.0)
+        )
         self._session_tokens = self._system_tokens + (session.tokens if session else 0)
+        storage = server.storage
+        self._system_tokens, self._session_tokens = map(
+            storage.hit, (self._system_tokens, self._session_tokens)
+        )
         self._session_reuse = session.reuse if session else 0.0
         self.concurrency = (session.concurrency or workload.batch or 0) if session else 0
 
         prompts = max(1.0, (self.requests_per_s or 0) * (system.window_s or 0)) if system else 0.0
         self.system_bytes = float(
-            (system and system.working_set_bytes) or prompts * server.kv_bytes(self._system_tokens)
+            (system and system.working_set_bytes) or prompts * storage.cached_bytes(self._system_tokens)
         )
         self.session_bytes = float(
             (session and session.working_set_bytes)
-            or self.concurrency * server.kv_bytes(self._session_tokens)
+            or self.concurrency * storage.cached_bytes(self._session_tokens)
         )
         self.working_set_bytes = self.system_bytes + self.session_bytes
 
@@ -112,17 +118,18 @@ class AssumedDemand:
         )
 
     def _in_a_batch(self, service_s: Numbers) -> tuple[Numbers, Numbers]:
-        """Prefills run in a row. A batch too large for HBM runs in waves, each decoding before the next."""
+        """A rank's prefills run in a row. A batch too large for HBM runs in waves, each decoding before the next."""
         batch = self.workload.batch or 1
         waves = math.ceil(batch / self.running.max_requests)
-        step = self.server.decode(batch / waves, self._prompt + self.output_tokens / 2)
+        each = math.ceil(batch / self.server.dp)
+        step = self.server.decode(each / waves, self._prompt + self.output_tokens / 2)
         wave_s = self.output_tokens * step.total_s
-        ttft_s = batch * service_s + (waves - 1) * wave_s
+        ttft_s = each * service_s + (waves - 1) * wave_s
         return ttft_s, batch / (ttft_s + wave_s)
 
     def _arriving(self, service_s: Numbers, square_s: Numbers) -> tuple[Numbers, Numbers]:
         """Poisson arrivals queue for prefill (Pollaczek–Khinchine), and decoding gets the rest."""
-        rate = self.requests_per_s or 0.0
+        rate = (self.requests_per_s or 0.0) / self.server.dp
         most_per_s = 1 / (service_s + self.output_tokens * self.running.decode_s_per_token)
         wait_s = rate * square_s / (2 * np.maximum(1 - rate * service_s, 1e-300))
-        return np.where(rate < most_per_s, service_s + wait_s, np.inf), most_per_s
+        return np.where(rate < most_per_s, service_s + wait_s, np.inf), most_per_s * self.server.dp
