@@ -37,9 +37,11 @@ TOOLS = [tool(f"{word}_tool") for word in WORDS[30:36]]
 
 
 def write_tokenizer(folder, merges):
-    """With no merges, a token is a byte."""
+    """With no merges, a token is a byte, and the tokenizer has no decoder, as one made by hand often has not."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(False)
+    if merges:
+        tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=256 + merges,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),

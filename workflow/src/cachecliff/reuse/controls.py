@@ -33,21 +33,6 @@ def arrange(
     return trace if regroup is None else regrouped(trace, regroup)
 
 
-def order_in_words(trace: Trace) -> str:
-    if trace.order == "time":
-        order = "in time order, with ties in the order of the files"
-    elif trace.order != "file":
-        order = f"with {trace.order.split()[0]} conversations taking turns"
-    elif trace.conversations is None:
-        order = "in the order of the files"
-    else:
-        order = (
-            "in the order of the files. If that is one conversation after another, it flatters the GPU "
-            "cache: --interleave N runs N at once"
-        )
-    return f"Requests were replayed {order}."
-
-
 def first_requests(trace: Trace, requests: int) -> Trace:
     if requests < 1:
         raise InputError(f"--requests must be at least 1, not {requests}.")

@@ -221,4 +221,5 @@ def _unlikeness(new: Tokens, old: Tokens, counts: NDArray[np.int32]) -> float:
         if ours + theirs > 0:
             total += (ours - theirs) * (ours - theirs) / (ours + theirs)
             kinds += 1
-    return total / kinds
+    # With few kinds, as in bytes, chance alone can give a low figure.
+    return total / kinds * (2 if kinds < 40 else 1)

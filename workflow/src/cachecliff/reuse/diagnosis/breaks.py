@@ -178,7 +178,7 @@ def _is_costly(priced: _Priced, groups: Ints, block_tokens: int) -> bool:
     if not hurt.any():
         return False
     each, share = saved / hurt.sum(), saved / missed[hurt].sum()
-    if _is_vague(fault):
+    if _is_vague(fault) and fault.kind is not Kind.REORDERED_TEXT:
         is_long = any(edit.shape is Shape.LONG_TEXT for edit in fault.edits)
         matters = each >= LEAST_FIXED and share >= (0.25 if is_long else 0.05)
     else:

@@ -241,7 +241,8 @@ class _Search:
                 return [
                     part for half in halves for part in self._looks(request, half, tokens, branch, continues)
                 ]
-            shape, label = {"clock": Shape.CLOCK, "id": Shape.ID}.get(differs.fields[0], shape), differs.label
+            shape = {"clock": Shape.CLOCK, "id": Shape.ID}.get(differs.fields[0], shape)
+            label = differs.label if in_opening else ""
         elif continues and not in_opening and self._prompts.lost_messages(request, branch.nodes[-1]):
             shape = Shape.CUT
         elif gap.reordered:

@@ -165,7 +165,11 @@ class Examiner:
         ):
             return Kind.CHANGED_TOOLS, False, Part.TOOLS
         if is_field:
-            return Kind.CLOCK if shape is Shape.CLOCK else Kind.ID, True, (*part, edit.label)
+            return (
+                Kind.CLOCK if shape is Shape.CLOCK else Kind.ID,
+                True,
+                (*part, edit.label * _in_template(place)),
+            )
         if shape is Shape.REORDERED:
             kind = self._reordering(edit)
             return kind, kind is not Kind.REORDERED_TEXT, part
@@ -177,7 +181,8 @@ class Examiner:
         changes_again = len(fresh) >= 1.5 * len(
             {(each.owner, each.old_end // (2 * _NEAR_TOKENS)) for each in fresh}
         )
-        if _in_conversation(site) and not in_template and not (place.part is Part.PROMPT and changes_again):
+        is_field = place.part is Part.PROMPT and changes_again and not self._is_private(fresh)
+        if _in_conversation(site) and not in_template and not is_field:
             return Kind.EDITED_HISTORY, True, None
         if shape is Shape.FIELD:
             return Kind.CLOCK if self._ticks(site) else Kind.ID, False, site[0].old_start
@@ -191,7 +196,7 @@ class Examiner:
                 if each and field in each.fields and (each.alone or field != "number")
             ]
             if len(showing) > 0.7 * len(differences):
-                return kind, False, (*part, showing[0].label)
+                return kind, False, (*part, showing[0].label * in_template)
         return Kind.CHANGING_TEXT, False, part
 
     def _reordering(self, edit: Edit) -> Kind:
@@ -217,6 +222,12 @@ class Examiner:
             return len(changes) < len(values)
         near, far = (fmean(map(common_length, changes, changes[step:])) for step in (1, len(changes) // 2))
         return near > far + 0.3
+
+    def _is_private(self, edits: Sequence[Edit]) -> bool:
+        """Whether each conversation has the edits behind text of its own, and not behind a template that they share."""
+        owners = list({edit.owner for edit in edits})
+        peers = self._tree.sharing(edits[0].owner, max(edits[0].old_start - _NEAR_TOKENS, 0))
+        return not edits[0].in_opening or (len(owners) > 1 and peers[owners].sum() == 1)
 
     def _is_habit(self, site: Sequence[Edit]) -> bool:
         """Whether, of the requests that came the same way in those groups and at that time, enough have the edit."""

@@ -50,10 +50,12 @@ class FieldReader:
             twice = np.full(2, token, np.uint32)
             return decode(twice)[len(decode(twice[:1])) :]
 
-        self._piece = piece
+        self._piece, self._decode = piece, decode
 
     def _text(self, tokens: Tokens) -> str:
-        return "".join(map(self._piece, tokens.tolist()))
+        text = "".join(map(self._piece, tokens.tolist()))
+        # A token may hold only a part of a character.
+        return text if text.isascii() else self._decode(tokens)
 
     def difference(self, new: Tokens, start: int, end: int, old: Tokens) -> Difference:
         """Of `new[start:end]` from `old`, the tokens that stood there before."""
@@ -74,7 +76,7 @@ class FieldReader:
         return Difference(
             fields=tuple(dict.fromkeys(map(_kind, changed))),
             alone=masked == old_masked,
-            label=re.sub(r"\d", "0", (left + middle)[:first][-8:]),
+            label=re.sub(r"\d", "0", (left + middle)[:first][-8:].rpartition("\n")[2]),
             lead_characters=len(left) - first,
         )
 

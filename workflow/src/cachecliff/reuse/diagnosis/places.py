@@ -52,6 +52,8 @@ def place_of(prompts: Prompts, request: int, token: int, lead_characters: int = 
             before, calling = end, None
         if message.get("tool_calls"):
             calling = index
+    if before == 0 and after == len(text):  # The tokenizer does not give the text back as it was.
+        return Place(Part.PROMPT, token)
     names = [text.find(name, before, after) for name in map(_name, variables.get("tools") or ())]
     if calling is not None and after - at > _TOOL_OPENING // 4:
         return Place(Part.TOOL_CALLS, token, calling, messages[calling]["role"])
@@ -67,7 +69,7 @@ def _span(text: str, content: str, start: int) -> tuple[int, int]:
     """Where a message stands. A template may trim it, drop its reasoning or quote it, so its ends may do."""
     bare = content.strip()
     if (at := text.find(bare, start) if bare else -1) >= 0:
-        return max(at - (len(content) - len(content.lstrip())), start), at + len(bare)
+        return max(at - (len(content) - len(content.lstrip())), start), at + len(bare) + content[-1].isspace()
     head, tail = (text.find(end, start) if len(bare) > 20 else -1 for end in (bare[:20], bare[-20:]))
     return (-1, -1) if max(head, tail) < 0 else (head if head >= 0 else tail, max(head, tail) + 20)
 
