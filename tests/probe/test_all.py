@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -45,16 +45,13 @@ def seals(tmp_path):
 
 @pytest.fixture
 def run_all(driver_environment, seals, tmp_path):
-    bare = tmp_path / "bare"
-    bare.mkdir()
-    (bare / "cachecliff").symlink_to(Path(cachecliff.__file__).parent)
-    installed = Path(pytest.__file__).parents[1]
+    venv.create(bare := tmp_path / "bare", symlinks=True)
+    (packages,), installed = bare.glob("lib/*/site-packages"), Path(pytest.__file__).parents[1]
     for pattern in ("numpy*", "cuda*", "_cuda*", "nvidia*", "pynvml*"):
         for path in installed.glob(pattern):
-            (bare / path.name).symlink_to(path)
-    # The interpreter outside the virtual environment, which has the standard library alone.
-    python = Path(sys.executable).resolve()
-    cache = {"FAKE_CUDA_CACHE": "", "FAKE_CUDA_L2": str(L2), "PYTHONPATH": str(bare)}
+            (packages / path.name).symlink_to(path)
+    python, checkout = bare / "bin/python", Path(cachecliff.__file__).parents[1]
+    cache = {"FAKE_CUDA_CACHE": "", "FAKE_CUDA_L2": str(L2), "PYTHONPATH": str(checkout)}
 
     def run(*more, source=seals, **environment):
         command = [python, "-m", "cachecliff.probe", "--all", source, "-o", tmp_path / "out", *more]

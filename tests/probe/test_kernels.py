@@ -115,14 +115,11 @@ def test_every_kernel_keeps_its_memory_traffic(machine_code, gpu_driver, target)
     assert accesses("spin") == []
 
 
-def test_only_the_evict_first_reads_replace_the_launchs_own_cache_policy(machine_code):
-    """Hopper's loads name a descriptor. The launch's, which carries the window, is at 0x208 of the constants."""
-    for name, code in machine_code("9.0").items():
-        launchs = {one.text.split()[1].rstrip(",") for one in code if one.text.endswith("c[0x0][0x208]")}
-        used = {
-            found for one in code if "LDG" in one.text for found in re.findall(r"desc\[(\w+)\]", one.text)
-        }
-        assert (used <= launchs) == (name != "pollute_evict_first"), name
+def test_only_the_evict_first_reads_carry_a_policy_of_their_own(machine_code):
+    """0x12F0000000000000 is CUTLASS's constant for evict-first. Other loads take the launch's, with its window."""
+    kernels = {name: "\n".join(one.text for one in code) for name, code in machine_code("8.9").items()}
+    assert [name for name, text in kernels.items() if "desc[" in text] == ["pollute_evict_first"]
+    assert re.search(r"0x12f00000\nLDG\S* R\d+, desc\[", kernels["pollute_evict_first"])
 
 
 def test_a_card_older_than_the_set_aside_still_builds(gpu_driver):

@@ -33,7 +33,7 @@ class Rig:
         pool_bytes = self.pool_lines * LINE_BYTES
         sizes = {"list": PAGE_BYTES, "out": PAGE_BYTES, "cycles": PAGE_BYTES, "flush": self._flush_bytes}
         self._at = gpu.buffers(sizes | {"pool": pool_bytes + PAGE_BYTES})
-        self.window_lines = min(gpu.card.max_window_bytes, pool_bytes) // PAGE_BYTES * PAGE_LINES
+        self.window_lines = min(gpu.card.max_window_bytes - 1, pool_bytes) // PAGE_BYTES * PAGE_LINES
         gpu.upload(self._at["out"], np.zeros(2, np.uint32))
         # This warms the clocks too.
         self.flush(passes=500)
