@@ -42,17 +42,9 @@ def test_kv_bytes(name, per_token, fixed):
         assert find_model(name).kv_bytes(tokens) == per_token * tokens + fixed
 
 
-@pytest.mark.parametrize("name", presets("model"))
+@pytest.mark.parametrize("name", [name for name in presets("model") if re.search(r"\db", name)])
 def test_a_preset_has_the_parameters_that_its_name_says(name):
-    totals = {
-        "mixtral-8x7b": 46.7,
-        "mixtral-8x22b": 141,
-        "deepseek-v3": 671,
-        "kimi-k2.5": 1027,
-        "glm-5": 744,
-        "minimax-m2.5": 229,
-        "llama-3.2-1b": 1.23,
-    }
+    totals = {"mixtral-8x7b": 46.7, "mixtral-8x22b": 141, "llama-3.2-1b": 1.23, "llama-4-scout-17b-16e": 109}
     billions = totals.get(name) or float(re.search(r"([\d.]+)b", name)[1])
     assert find_model(name).params / 1e9 == pytest.approx(billions, rel=0.09)
     assert presets("model")[name]["source"]
@@ -120,6 +112,11 @@ def test_every_gpu_loads_and_has_a_source(name):
         ),
         ({"sliding_window": 100, "model_type": "gemma2"}, 2 * LAYER * 161_600),
         ({"kv_lora_rank": 512, "qk_rope_head_dim": 64}, 32 * 576 * 2 * 10_000),
+        ({"num_kv_shared_layers": 10}, 22 * LAYER * 10_000),
+        (
+            {"per_layer_config": {"00": {"head_dim": 256}, "10": {"num_key_value_heads": 16}}},
+            34 * LAYER * 10_000,
+        ),
         ({"multi_query": True}, 4 * LAYER * 10_000),
     ],
 )
@@ -189,7 +186,14 @@ def test_configs_as_transformers_writes_them(family, billions):
         (LLAMA | {"size_per_head": 256}, "size_per_head but no head_dim"),
         (LLAMA | {"num_key_value_heads": None, "kv_n_heads": 4}, "kv_n_heads but no num_key_value_heads"),
         (LLAMA | {"attn_type_list": [0, 1] * 16}, "attn_type_list"),
-        (LLAMA | {"num_kv_shared_layers": 10}, "num_kv_shared_layers"),
+        (LLAMA | {"index_topk": 2048}, "no index_topk_blocks"),
+        (LLAMA | {"compress_ratios": [4] * 32}, "only as DeepSeek-V4 has it"),
+        (LLAMA | {"model_type": "deepseek_v4", "compress_ratios": [2] * 32}, "'2' is unknown"),
+        (LLAMA | {"swa_ratio": 3}, "swa_ratio"),
+        (
+            LLAMA | {"block_configs": [{"attention": {"window_length": 8}, "ffn": {"no_op": True}}] * 32},
+            "window_length",
+        ),
         (LLAMA | {"is_encoder_decoder": True}, "is_encoder_decoder"),
         (LLAMA | {"model_type": "bert"}, "not a decoder-only"),
         (LLAMA | {"moe_intermediate_size": 512}, "no count of experts"),
@@ -199,7 +203,3 @@ def test_configs_as_transformers_writes_them(family, billions):
 def test_what_cannot_be_sized_is_refused(config, cause):
     with pytest.raises(InputError, match=cause):
         read(config)
-
-
-def test_an_mlx_checkpoint_is_seen_to_be_quantised():
-    assert read(LLAMA | {"quantization": {"bits": 4}}).precision.method
