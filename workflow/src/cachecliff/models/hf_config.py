@@ -18,7 +18,7 @@ from cachecliff.models.precision import PLAIN, Format, Quantisation
 _UNKNOWN_CACHE = re.compile(
     "is_encoder_decoder|encoder_layers|cross_attention_layers|add_cross_attention|kv_reuse|use_cla|kv_source"
     "|^(?!num_kv_shared_layers).*kv_shar|^(?!hybrid_layer_pattern).*layer_pattern|^(?!linear_attn_config).*attn_config"
-    "|^(?!sparse_attention_config).*sparse_attention|^swa_(?!.*(heads|head_dim|rope_theta)$)|^indexer_(?!types|rope)"
+    "|^(?!sparse_attention_(config|freq)$).*sparse_attention|^swa_(?!.*(heads|head_dim|rope_theta)$)|^indexer_(?!types|rope)"
     "|block_types|attention_types|attention_layers|blocksparse|heads_per_layer|num_kv_heads_per|full_attn_idxs"
     "|mamba_d_ssm|local_attention|attention_window|dense_attention_every|total_ut_steps|zero_expert|engram"
 )
