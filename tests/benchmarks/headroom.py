@@ -114,7 +114,7 @@ def text_logs(scale):
     for name in ("clean", "faulty"):
         rows = []
         for style, faults in apps.items():
-            conversations = scale * (500 if style == "few documents" else 100)
+            conversations = scale * (350 if style == "few documents" else 50)
             rows += planted.traffic(style, faults * (name == "faulty"), conversations, app=style)
         yield name, rows
 

@@ -137,6 +137,10 @@ STYLES = {
     "fresh documents": _retrieval(10**6),
     "few documents": _retrieval(12),
     "question first": _retrieval(12, question_first=True),
+    "a message for each document": lambda name, turn: [
+        {"role": "user", "content": part}
+        for part in _retrieval(12)(name, turn)[0]["content"].split("\n\n")[:-1]
+    ],
     "records": _record,
 }
 

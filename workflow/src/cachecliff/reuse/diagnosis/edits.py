@@ -120,15 +120,13 @@ class _Search:
         lists = ToolLists(prompts)
         for request, tokens in enumerate(prompts.tokens):
             tools = lists.undo(request)
-            self.edits += (
-                _with_tools(request, tools, self._mend(request, tools.tokens))
-                if tools
-                else self._mend(request, tokens)
-            )
+            edits = self._mend(request, tools.tokens if tools else tokens)
+            self.edits += _with_tools(request, tools, edits) if tools else edits
 
     def _candidates(self, request: int, tokens: Tokens, match: Match, last_turn: int) -> Iterator[int]:
         """The earlier requests that this one may repeat, likeliest first."""
-        if likest := self.tree.likest(request, tokens[match.length :]):
+        likest = self.tree.likest(request, tokens[match.length :])
+        if likest and not self._prompts.is_redacted(request):
             nearest = (self.tree.latest[match.node],) if match.extended else ()
             yield from (
                 node for node in dict.fromkeys((last_turn, *nearest, *likest[:2], match.node)) if node >= 0
@@ -143,11 +141,7 @@ class _Search:
         match = tree.match(request, tokens)
         # After a clock is undone, the prompt may turn out to continue another than the one that showed it.
         for rounds_left in reversed(range(_ROUNDS)):
-            if (
-                len(tokens) - match.length < LEAST_REPEAT
-                or tree.is_tip(match)
-                or self._prompts.is_redacted(request)
-            ):
+            if len(tokens) - match.length < LEAST_REPEAT or tree.is_tip(match):
                 break
             for node in self._candidates(request, tokens, match, last_turn):
                 branch = tree.branch(node)
@@ -164,10 +158,8 @@ class _Search:
                 look = self._seen.setdefault(key, look)
                 where = gap.start + shift, gap.end + shift, key[0], gap.old_start, gap.old_end
                 edits.append(Edit(request, *where, *look, fresh, gap.run + gap.reordered * gap.added))
-            tokens, settled = (
-                np.concatenate((branch.tokens[: last.old_end], tokens[last.end :])),
-                last.old_end,
-            )
+            tokens = np.concatenate((branch.tokens[: last.old_end], tokens[last.end :]))
+            settled = last.old_end
             match = tree.match(request, tokens)
         added = own[len(own) - len(tokens) + match.length :]
         tree.add(match, added if own is self._prompts.tokens[request] else added.copy())

@@ -25,7 +25,9 @@ _MOMENT = "|".join(
     )
 )
 _FIELD = re.compile(
-    rf"(?<![0-9A-Za-z])(?:(?P<clock>(?:{_MOMENT})(?:(?:,? |,? at |T)(?:{_MOMENT}))*)"
+    # Most words have neither a digit nor a capital, and are passed over at once.
+    r"(?<![0-9A-Za-z])(?=[a-z_-]*[\dA-Z])"
+    rf"(?:(?P<clock>(?:{_MOMENT})(?:(?:,? |,? at |T)(?:{_MOMENT}))*)"
     # A word with a digit in it, or one whose capitals come too often for a name.
     r"|(?P<id>[A-Za-z_-]*\d[0-9A-Za-z_-]*|(?:[a-z_-]*[A-Z]){5}[A-Za-z_-]*(?<=[A-Za-z]{12})))"
 )

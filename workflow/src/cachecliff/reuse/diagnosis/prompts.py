@@ -60,18 +60,29 @@ class Prompts:
 
     def continues(self, request: int, earlier: int) -> bool:
         """Whether the log itself shows that a request is a later turn of an earlier one's conversation."""
-        if self.conversations is not None and self.conversations[request] == self.conversations[earlier]:
-            return True
+        is_named = (
+            self.conversations is not None and self.conversations[request] == self.conversations[earlier]
+        )
         if self.chats is None:
-            return False
+            return bool(is_named)
         messages = self.chats[request][0]
+        replied = next(
+            (at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), 0
+        )
+        # One session may also ask many questions that each stand alone.
+        if is_named and replied:
+            return True
         # The last message may have been rewritten, as when retrieved documents are dropped from it.
-        for back, message in enumerate(self.chats[earlier][0][:-3:-1], 1):
+        for back, message in enumerate(self.chats[earlier][0][:-3:-1]):
             content = message.get("content") or ""
-            if len(content) >= _TELLING_CHARACTERS and message["role"] not in ("system", "developer"):
-                for later in messages[: -1 - back]:
-                    if later.get("content") == content:
-                        return True
+            is_telling = len(content) >= _TELLING_CHARACTERS and message["role"] not in (
+                "system",
+                "developer",
+            )
+            if is_telling and any(
+                later.get("content") == content for later in messages[: max(replied - back, 0)]
+            ):
+                return True
         return False
 
     def lost_messages(self, request: int, earlier: int) -> bool:
