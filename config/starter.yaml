@@ -17,11 +17,8 @@ tiers:
         model: llama-3.1-8b
         gpu: h100
 
-# To test the laws on your own GPU, give its name and L2 size, and remove the comment marks.
+# To seal every experiment for your own GPU, give its name and L2 size, and remove the comment marks.
+# With `measure: true` the run also measures them.
 # residency:
-#   campaigns:
-#     my-gpu:
-#       role: held-out
-#       protocol: {device: cuda, model: NVIDIA L4, l2_bytes: 50331648}
-#   tests:
-#     my-gpu: {training: [anchors], held_out: my-gpu}
+#   devices:
+#     my-gpu: {model: NVIDIA L4, l2_bytes: 50331648}

@@ -14,8 +14,8 @@ from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.entries import AttemptEntry, RequestEntry
-from cachecliff.receipts.formats import document
 from cachecliff.receipts.seal import register
+from cachecliff.records import document
 from cachecliff.runner.dispatch.job import Attempt
 from small_configs import SHORT_CPU, only
 

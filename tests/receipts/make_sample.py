@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.entries import AttemptEntry
 from cachecliff.receipts.seal import amend
 from receipts.authority import make_key, serving
 from receipts.small_study import SmallStudy
@@ -25,15 +27,13 @@ def main(version):
     with tempfile.TemporaryDirectory() as scratch, serving(Path(scratch, "authority")) as authority:
         study, key = SmallStudy(Path(scratch, "study"), authority.url).make(), make_key(Path(scratch, "key"))
         seal = study.seal("later")
-        details = {
-            "request": Request("later", store.get_json(study.run, seal)["protocol"]).digest,
-            "seal": seal,
-        }
+        request = Request("later", store.get_json(study.run, seal)["protocol"]).digest
+        attempt = partial(AttemptEntry, subject="later", seal=seal, request=request, attempt=1)
         with ledger.writing(study.run) as book:
-            book.append("attempt", "later", attempt=1, state="started", **details)
-            book.append("attempt", "later", attempt=1, state="submitted", job="1", **details)
-            book.append("attempt", "later", attempt=1, state="failed", reason="a sample failure", **details)
-            book.append("attempt", "later", attempt=1, state="retry", **details)
+            book.add(attempt(state="started"))
+            book.add(attempt(state="submitted", job="1"))
+            book.add(attempt(state="failed", reason="a sample failure"))
+            book.add(attempt(state="retry"))
         amend(study.run, "replay", "a sample amendment")
         study.seal("replay", band_share=0.2)
         study.judge("replay")

@@ -7,6 +7,7 @@ import pytest
 
 from cachecliff import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
+from cachecliff.receipts.entries import TimestampEntry
 from cachecliff.receipts.seal import amend
 from cachecliff.runner import receipt
 from cachecliff.studies.config import load_config
@@ -110,11 +111,11 @@ def stamped(tmp_path, authority):
 def test_each_seal_gets_one_token_before_its_attempt(stamped, authority, verify, tmp_path):
     stamped.seal("later")
     entries = ledger.read(stamped.run)
-    assert [e["kind"] for e in entries if e["subject"] == "cpu"][:3] == ["seal", "timestamp", "attempt"]
-    tokens = ledger.select(entries, "timestamp")
+    assert [e.kind for e in entries if e.subject == "cpu"][:3] == ["seal", "timestamp", "attempt"]
+    tokens = ledger.select(entries, TimestampEntry)
     assert len(tokens) == 3
     for entry in tokens:
-        token, sealed = (store.path_of(stamped.run, entry[name]) for name in ("token", "seal"))
+        token, sealed = (store.path_of(stamped.run, digest) for digest in (entry.token, entry.seal))
         subprocess.run(
             ["openssl", "ts", "-verify", "-data", sealed, "-in", token, "-CAfile", authority.root], check=True
         )
@@ -173,7 +174,7 @@ def test_without_a_token_the_held_out_step_has_nothing_to_start_from(tmp_path, a
     study = SmallStudy(tmp_path, authority.url)
     study.fit("anchors", [study.anchors])
     study.seal("later")
-    old_token = store.get(study.run, ledger.read(study.run)[-1]["token"])
+    old_token = store.get(study.run, ledger.read(study.run)[-1].token)
     authority.canned = old_token if answer == "an old token" else answer
     with pytest.raises(CachecliffError, match="gave no timestamp"):
         study.seal("replay")
@@ -181,7 +182,7 @@ def test_without_a_token_the_held_out_step_has_nothing_to_start_from(tmp_path, a
 
     authority.canned = None
     study.seal("replay")
-    assert [e["kind"] for e in ledger.read(study.run) if e["subject"] == "replay"] == ["seal", "timestamp"]
+    assert [e.kind for e in ledger.read(study.run) if e.subject == "replay"] == ["seal", "timestamp"]
 
 
 @pytest.mark.parametrize("url", ["file:///x", "https://user:secret@tsa.example/", "tsa.example"])

@@ -19,7 +19,7 @@ def test_init_starts_a_study_and_replaces_nothing(cli, tmp_path):
     config = tmp_path / "config" / "config.yaml"
     head, device = config.read_text().split("# residency:")
     config.write_text(edited := head + "residency:" + device.replace("\n# ", "\n"))
-    assert "my-gpu" in load_config(tmp_path, {})["residency"]["tests"]
+    assert "my-gpu" in load_config(tmp_path, {})["residency"]["devices"]
     assert cli("init", tmp_path).code == 2
     assert config.read_text() == edited
 

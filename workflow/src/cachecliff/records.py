@@ -42,6 +42,11 @@ def _default(one: Field[Any]) -> Any:
     return one.default if one.default_factory is MISSING else one.default_factory()
 
 
+def document(kind: str, /, **held: Any) -> Json:
+    """Version 1 of a document that has no record, because no code reads it back as one."""
+    return {"format": f"cachecliff.{kind}", "version": 1, **held}
+
+
 def encode(value: Any) -> Any:
     if is_dataclass(value):
         head: Json = {}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cachecliff.records import Digest, Document, RecordError, always, current, decode, encode
+from cachecliff.records import Digest, Document, RecordError, always, current, decode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +22,6 @@ class Entry(Document):
     def objects(self) -> tuple[Digest, ...]:
         """The stored objects that this entry brings into the run."""
         return ()
-
-    @property
-    def fields(self) -> Any:
-        return encode(self)
-
-    def __getitem__(self, key: str) -> Any:
-        return getattr(self, key)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar, overload
+from typing import TypeVar
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import json_bytes, sha256_bytes, write_whole
-from cachecliff.receipts.entries import KINDS, News, parse_entry
-from cachecliff.receipts.entries import Entry as Entry
+from cachecliff.receipts.entries import Entry, News, parse_entry
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.records import Digest, encode
@@ -46,12 +45,8 @@ def read(run: Run) -> list[Entry]:
     return list(_chain(run).values())
 
 
-@overload
-def select(entries: Iterable[Entry], kind: type[E], **wanted: Any) -> list[E]: ...
-@overload
-def select(entries: Iterable[Entry], kind: str, **wanted: Any) -> list[Entry]: ...
-def select(entries: Iterable[Entry], kind: Any, **wanted: Any) -> Any:
-    of_kind = (entry for entry in entries if isinstance(entry, KINDS.get(kind, kind)))
+def select(entries: Iterable[Entry], kind: type[E], **wanted: object) -> list[E]:
+    of_kind = (entry for entry in entries if isinstance(entry, kind))
     return [entry for entry in of_kind if all(getattr(entry, key) == value for key, value in wanted.items())]
 
 
@@ -75,9 +70,6 @@ class Writer:
         self.entries.append(entry)
         self.head = sha256_bytes(data)
         return entry
-
-    def append(self, kind: str, subject: str, **details: Any) -> Entry:
-        return self.add(KINDS[kind](subject=subject, **details))
 
 
 @contextmanager

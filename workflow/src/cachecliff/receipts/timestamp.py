@@ -140,7 +140,7 @@ def check_timestamps(check: Check, history: History, roots: "list[Certificate]")
             attested = _attested_time(history, tokens[0], roots)
             for attempt in ledger.select(history.by_subject[test], AttemptEntry, seal=digest)[:1]:
                 started = datetime.fromisoformat(attempt.time)
-                in_time = tokens[0]["index"] < attempt.index and attested <= started + CLOCK_SLACK
+                in_time = tokens[0].index < attempt.index and attested <= started + CLOCK_SLACK
                 check.require(in_time, place, f"the seal of {test!r} was timestamped after its attempt")
             check.notes.append(f"{test}: the seal {digest[:12]} existed by {attested.isoformat()}.")
     check.summary = (

@@ -90,8 +90,8 @@ def _start(run: Run, request: Request, job: Job, number: int) -> AttemptEntry:
         started = book.add(
             AttemptEntry(
                 subject=request.subject,
-                seal=Digest(request.seal) if request.seal else None,
-                request=Digest(request.digest),
+                seal=request.seal,
+                request=request.digest,
                 attempt=number,
                 executor=job.executor,
                 device=protocol.device,

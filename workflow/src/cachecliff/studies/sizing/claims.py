@@ -6,7 +6,7 @@ from typing import Any
 
 from cachecliff.evidence import Claim, Evidence, Status, status_of
 from cachecliff.files import json_bytes, read_json, six_digits
-from cachecliff.receipts.formats import document
+from cachecliff.records import document
 from cachecliff.runner.sources import how_to_supply, read_pins
 
 Json = dict[str, Any]

@@ -9,7 +9,7 @@ from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, six_digits
 from cachecliff.hardware.calibration import Constants
 from cachecliff.planning.sizing import demand_of
-from cachecliff.receipts.formats import document
+from cachecliff.records import document
 from cachecliff.report.sizing import text as tiers_text
 from cachecliff.report.sizing.result import sizing_of
 from cachecliff.serving.analytic.request import NEVER_VALIDATED
