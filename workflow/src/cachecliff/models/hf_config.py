@@ -56,9 +56,8 @@ def _check_family(config: Mapping[str, Any], keys: Keys) -> None:
         keys.refuse("it has no swa_num_key_value_heads, and this family's window layers have their own count")
     if keys.family == "deepseek_v4" and not values.keys() & {"compress_ratios", "layer_types"}:
         keys.refuse("it has no compress_ratios")
-    if not values.keys() & {"num_experts", "block_configs"} and (
-        key := keys.any_set(re.compile("expert|moe_|ffn_config"))
-    ):
+    counted = values.keys() & {"num_experts", "block_configs", "enable_moe_block"}
+    if not counted and (key := keys.any_set(re.compile("expert|moe_|ffn_config"))):
         keys.refuse(f"it has {key} but no count of experts")
 
 

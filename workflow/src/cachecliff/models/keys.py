@@ -113,6 +113,8 @@ class Keys:
             self.refuse("text_config is not an object")
         outer = {key: config[key] for key in _FROM_THE_WRAPPER if key in config} if inner else config
         self.given = {**outer, **{key: value for key, value in inner.items() if value is not None}}
+        if config.get("quantization_config"):  # A quantiser that wraps the model has the last word.
+            self.given["quantization_config"] = config["quantization_config"]
         self.family = str(self.given.get("model_type") or "")
         defaults = next((d for names, d in _FAMILY_DEFAULTS.items() if re.fullmatch(names, self.family)), {})
         self.values: dict[str, Any] = defaults | _renamed(self.given)
@@ -147,7 +149,8 @@ class Keys:
     def for_layers(self, key: str, layers: int) -> list[Any]:
         """One value a layer, or none. A list may go on to the draft layers, which we leave out."""
         values = self.listed(key)
-        if values and not layers <= len(values) <= layers + self.number("num_nextn_predict_layers", 0) * 3:
+        has_drafts = key == "compress_ratios" or self.values.get("num_nextn_predict_layers")
+        if values and (len(values) < layers or (len(values) > layers and not has_drafts)):
             self.refuse(f"it lists {len(values)} {key.replace('_', ' ')} for {layers} layers")
         return values[:layers]
 

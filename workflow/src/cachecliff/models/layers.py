@@ -133,7 +133,10 @@ def _searched(layer: Layer, block: object) -> Layer:
     block = keys.section("block_configs", {"block_configs": block})
     attention, ffn = keys.section("attention", block), keys.section("ffn", block)
     if not (attention and ffn):
-        return layer._replace(keys=keys.changed(block))
+        mixer = layer.mixer
+        if "sliding_window" in block and mixer in ("full", "window"):
+            mixer = "window" if block["sliding_window"] else "full"
+        return layer._replace(keys=keys.changed(block), mixer=mixer)
     parts = (*attention.items(), *ffn.items())
     odd = ("replace_with_linear", "window_length", "sparsify", "mamba", "moe")
     if key := next((key for key, value in parts if value and key in odd), None):

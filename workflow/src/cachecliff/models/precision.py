@@ -10,6 +10,7 @@ from cachecliff.models.module_names import Modules, blocks_of, spellings
 
 SIDECAR = "hf_quant_config.json"
 _LEFT_OUT = ("modules_to_not_convert", "ignored_layers", "ignore", "exclude_modules", "exclude")
+_MODELOPT_LISTS = ("ignore", "exclude_modules", "config_groups")
 
 
 class Format(NamedTuple):
@@ -47,14 +48,18 @@ def _named(name: object) -> Format:
 
 
 def _described(bits: object, is_float: bool, group: object, activation_bits: object) -> Format:
-    group = group if isinstance(group, int) and group > 0 else 0
-    if bits not in (4, 8) or (bits == 4 and is_float and group not in (16, 32)):
+    size = group if isinstance(group, int) and group > 0 else 0
+    names = {
+        "8 float": "fp8",
+        "8 int": "int8",
+        "4 int": "int4",
+        "4 float": {16: "nvfp4", 32: "mxfp4"}.get(size),
+    }
+    if not (dtype := names.get(f"{bits} {'float' if is_float else 'int'}")):
         raise _UnknownError(f"{bits} bits")
-    dtype = {(8, True): "fp8", (8, False): "int8", (4, False): "int4"}.get((bits, is_float))
     # A scale takes 8 bits beside a float and 16 beside an integer. One for a whole row or tile rounds to nothing.
-    scale_bits = (8 if is_float else 16) / group if group else 0
-    dtype = dtype or ("nvfp4" if group == 16 else "mxfp4")
-    return Format(dtype, (4 if bits == 4 else 8) + scale_bits, {4: 4, 8: 8}.get(activation_bits, 16))  # type: ignore[call-overload]
+    scale_bits = (8 if is_float else 16) / size if size else 0
+    return Format(dtype, int(dtype[-1]) + scale_bits, {"4": 4, "8": 8}.get(str(activation_bits), 16))
 
 
 class _Scheme(NamedTuple):
@@ -76,11 +81,11 @@ class Quantisation:
         inside = keys.section("quantization", inside) or inside
         beside = keys.section("quantization", sidecar) or sidecar
         modelopt = {**beside, **inside} if inside.get("quant_algo") else beside
-        original = (
-            {}
-            if str(inside.get("quant_method", "modelopt")).startswith("modelopt") and "quant_algo" in inside
-            else inside
-        )
+        original = inside
+        if inside.get("quant_algo"):
+            # ModelOpt may have written its own keys into the config of a checkpoint that was FP8 already.
+            was_fp8 = inside.get("quant_method") == "fp8"
+            original = {key: inside[key] for key in inside if was_fp8 and key not in _MODELOPT_LISTS}
         self.method = str(
             modelopt.get("quant_algo") or (original and original.get("quant_method", "unnamed")) or ""
         )

@@ -33,7 +33,9 @@ def _types(server: Server) -> str:
         weights = f"{server.dtype}, from {stored.source or 'config.json'}"
     else:
         weights = f"{server.dtype} as you asked, not the checkpoint's {stored.dtype or stored.method}"
-    others = sorted({w.dtype for w in server.weights if w.part in ("attention", "mlp", "experts")} - {server.dtype})
+    others = sorted(
+        {w.dtype for w in server.weights if w.part in ("attention", "mlp", "experts")} - {server.dtype}
+    )
     if others and server.dtype != "fp16":
         weights += f", with some layers at {' or '.join(others)}"
     if server.kv_dtype != stored.kv_dtype:
@@ -48,7 +50,9 @@ def _copies(server: Server) -> str:
     if storage.hbm_copies == 1:
         return ""
     in_a_tier = "one" if storage.tier_copies == 1 else storage.tier_copies
-    way_out = " Data-parallel attention (--dp in place of --tp) avoids the copies." * bool(server.model.experts)
+    way_out = " Data-parallel attention (--dp in place of --tp) avoids the copies." * bool(
+        server.model.experts
+    )
     return (
         f"With more GPUs than key-value heads, HBM holds {storage.hbm_copies} copies of the KV. "
         f"{ENGINE_NAMES[server.engine]} keeps {in_a_tier} in a tier.{way_out}"
