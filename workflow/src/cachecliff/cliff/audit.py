@@ -76,7 +76,7 @@ def _notes_on_gaps(history: History, tests: dict[str, Names]) -> Iterator[str]:
         yield f"{', '.join(waiting)}: sealed, and not measured yet."
     for test in attempted:
         if "verdict" not in tests.get(test, {}):
-            yield f"{test}: the ledger shows an attempt, but no current test in the results has its verdict."
+            yield f"{test}: the ledger shows an attempt, but the results show no verdict file for it."
 
 
 def check_copies(check: Check, history: History) -> None:

@@ -29,7 +29,7 @@ _OUTCOMES = {
     "consistent": "passed",
     "narrow": "passed, but only just",
     "falsified": "failed",
-    "inconclusive": "could be neither passed nor failed",
+    "inconclusive": "could not be decided",
 }
 # Past this many, a list of laws hides the one that passed.
 _MOST_NAMED = 2
@@ -126,14 +126,11 @@ def on_mechanisms(found: Mechanisms) -> Finding:
     trained, held_out = (
         listed(list(dict.fromkeys(p.device for p in part))) for part in (found.trained, found.held_out)
     )
-    copied, plain = (
-        _largest_miss(found.trained, "lru-copied-reads-whole"),
-        _largest_miss(found.held_out, "lru-whole"),
-    )
     text = (
-        f"Suppose that {_LRU} (LRU), and that an L2 in two partitions copies reads between them. With no fitted "
-        f"constant, that misses the published ranges by at most {copied:.3f} of the cache on the {trained}. "
-        f"Without the copies it misses by at most {plain:.3f} on the {held_out}, which seems to have one partition. "
+        f"Suppose instead that {_LRU}, which needs no fitted constant. That misses the published ranges by at "
+        f"most {_largest_miss(found.held_out, 'lru-whole'):.3f} of the cache on the {held_out}, and by "
+        f"{_largest_miss(found.trained, 'lru-whole'):.3f} on the {trained}. If those copy reads between the two "
+        f"partitions of their L2, their miss is {_largest_miss(found.trained, 'lru-copied-reads-whole'):.3f}. "
         "We chose this explanation with the figures in view, so it is a hypothesis and has no verdict."
     )
     return Finding(text, found.evidence)

@@ -195,7 +195,9 @@ def summarise(
         ),
         claims=claims,
         tests=tests,
-        not_run=experiments.waiting_note([seal for seal in waiting if seal.test not in judged], run_name),
+        not_run=experiments.waiting_note(
+            [seal for seal in waiting if seal.test not in {*judged, *(one.test for one in earlier)}], run_name
+        ),
         experiments=experiments.table(waiting, judged, earlier, run_name),
         said={test: tuple(findings.outcomes_in_words(verdict)) for test, verdict in shown.items()},
         advice={
