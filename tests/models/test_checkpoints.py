@@ -213,3 +213,36 @@ def test_an_unknown_type_is_refused_until_a_flag_names_one(tmp_path, quantizatio
 def test_a_broken_quantisation_config_is_refused(quantization, cause):
     with pytest.raises(InputError, match=cause):
         weight_bytes(LLAMA, quantization)
+
+
+LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "num_hidden_layers": 4}
+POOLED = {"head_dim": 512, "q_lora_rank": 256, "o_lora_rank": 256, "o_groups": 8, "sliding_window": 128}
+INDEXER = {"index_topk": 512, "index_head_dim": 128, "index_n_heads": 4}
+
+
+@pytest.mark.parametrize(
+    ("keys", "token_bytes"),
+    [
+        (LATENT | {"dsa_config": {"dsa_layers": [1, 4], "index_head_dim": 128}}, 4 * 1152 + 2 * 132),
+        (LATENT | INDEXER | {"index_topk_pattern": "FSSF"}, 4 * 1152 + 2 * 132),
+        (
+            POOLED
+            | INDEXER
+            | {"model_type": "deepseek_v41", "num_hidden_layers": 5, "compress_ratios": [0, 2, 2, 1, 1]}
+            | {"kv_source_layer_ids": [1, 3], "index_source_layer_ids": [1, 3, 4]},
+            (1024 + 132) * 1.5,
+        ),
+        (
+            {
+                "indexer_budget": 2048,
+                "indexer_compress_ratio": 4,
+                "indexer_head_dim": 128,
+                "indexer_n_heads": 4,
+            },
+            2 * (8 * 256 * 2 + 256 / 4),
+        ),
+    ],
+)
+def test_layers_that_share_or_pool_an_index(keys, token_bytes):
+    model = architecture_from(LLAMA | keys, "m", "config.json")
+    assert model.kv_bytes(20_001) - model.kv_bytes(20_000) == token_bytes

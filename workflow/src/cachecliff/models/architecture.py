@@ -38,6 +38,8 @@ class Attention:
     """One cache serves all the heads, so every GPU holds it whole."""
     chunked: bool = False
     """The window restarts at each multiple of its length, as in Llama 4."""
+    rebuilt: bool = False
+    """vLLM does not cache this window, but computes it again after a hit."""
     borrows: bool = False
     """These layers read an earlier layer's cache, and have none of their own."""
 

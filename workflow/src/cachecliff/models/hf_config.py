@@ -16,17 +16,17 @@ from cachecliff.models.precision import PLAIN, Format, Quantisation
 
 # Keys that change what is cached in a way that the sums do not follow.
 _UNKNOWN_CACHE = re.compile(
-    "is_encoder_decoder|encoder_layers|cross_attention_layers|add_cross_attention|kv_reuse|use_cla|kv_source"
+    "is_encoder_decoder|encoder_layers|cross_attention_layers|add_cross_attention|kv_reuse|use_cla"
     "|^(?!num_kv_shared_layers).*kv_shar|^(?!hybrid_layer_pattern).*layer_pattern|^(?!linear_attn_config).*attn_config"
-    "|^(?!sparse_attention_(config|freq)$).*sparse_attention|^swa_(?!.*(heads|head_dim|rope_theta)$)|^indexer_(?!types|rope)"
+    "|^(?!sparse_attention_(config|freq)$).*sparse_attention|^swa_(?!.*(heads|head_dim|rope_theta)$)"
     "|block_types|attention_types|attention_layers|blocksparse|heads_per_layer|num_kv_heads_per|full_attn_idxs"
-    "|mamba_d_ssm|local_attention|attention_window|dense_attention_every|total_ut_steps|zero_expert|engram"
+    "|mamba_d_ssm|local_attention|attention_window|dense_attention_every|total_ut_steps|zero_expert"
 )
 _GENERATES_TEXT = re.compile("CausalLM|LMHead|ConditionalGeneration|ChatGLM|Chat|^..NemotronH_")
 _ENCODER = re.compile("bert|electra|mpnet|^vit|clip|wav2vec|^esm|^ernie$|big_bird|data2vec|roformer|xmod")
 # Their keys look ordinary, but their code gives them another meaning.
 _MISLEADING_FAMILY = re.compile(
-    "jetmoe|doge|lfm[23].*|qwen|qwen4.*|deepseek_v4[1-9].*|step5.*|inkling.*|hy_v4.*|minimax"
+    "jetmoe|doge|lfm[23].*|qwen|qwen4(?!_exp).*|deepseek_v4[2-9].*|step5.*|inkling.*|hy_v4.*|minimax"
 )
 
 
@@ -50,11 +50,17 @@ def _check_family(config: Mapping[str, Any], keys: Keys) -> None:
         keys.refuse(
             "its sparse_attention_config has no sparse_attention_freq, to say which layers are sparse"
         )
-    if keys.family == "kimi_linear" and (key := keys.any_set(re.compile("^index_|^dsa_"))):
-        keys.refuse(f"the sums do not cover {key} in the kimi_linear family")
+    if "dsa_config" in values and "dsa_layers" not in values:
+        keys.refuse("its dsa_config has no dsa_layers, to say which layers are sparse")
+    if "index_topk" not in values and (key := keys.any_set(re.compile("^indexer_"))):
+        keys.refuse(f"it has {key} but no index_topk")
+    if keys.family.startswith("deepseek_v41") and not (
+        "kv_source_layer_ids" in values and "index_source_layer_ids" in values
+    ):
+        keys.refuse("it needs both kv_source_layer_ids and index_source_layer_ids")
     if keys.family.startswith("mimo_v2") and "swa_num_key_value_heads" not in values:
         keys.refuse("it has no swa_num_key_value_heads, and this family's window layers have their own count")
-    if keys.family == "deepseek_v4" and not values.keys() & {"compress_ratios", "layer_types"}:
+    if keys.family.startswith("deepseek_v4") and not values.keys() & {"compress_ratios", "layer_types"}:
         keys.refuse("it has no compress_ratios")
     counted = values.keys() & {"num_experts", "block_configs", "enable_moe_block"}
     if not counted and (key := keys.any_set(re.compile("expert|moe_|ffn_config"))):
@@ -98,6 +104,9 @@ def _assumptions(keys: Keys) -> list[str]:
         ),
         "The config has no hidden_act, so the MLP is taken to be gated, as in Llama.": is_gated(keys)
         and not (keys.family or values.keys() & {"hidden_act", "hidden_activation"}),
+        "The n-gram embedding tables are left out of the weights, because vLLM keeps them in host memory.": (
+            values.get("engram_layer_ids") or values.get("ple_layer_ids")
+        ),
         "The vision tower's size could not be read, so its weights are left out.": (
             values.get("vision_config") and not _vision_params(keys)
         ),

@@ -49,8 +49,10 @@ _OTHER_NAMES = {
     "first_k_dense_replace": ("moe_layer_start_index",),
     "moe_layers": ("moe_layers_enum",),
     "attn_output_gate": ("attention_output_gate", "mla_use_output_gate"),
-    "index_n_heads": ("sparse_num_index_heads",),
-    "index_head_dim": ("sparse_index_dim",),
+    "index_n_heads": ("sparse_num_index_heads", "index_num_heads", "indexer_n_heads"),
+    "index_head_dim": ("sparse_index_dim", "indexer_head_dim"),
+    "index_topk": ("indexer_budget",),
+    "index_kpool": ("indexer_compress_ratio",),
     "index_block_size": ("sparse_block_size",),
     "index_topk_blocks": ("sparse_topk_blocks",),
     "layer_types": ("layers_block_type", "hybrid_override_pattern"),
@@ -78,15 +80,16 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "gemma4.*": _GEMMA | {"global_head_dim": 512, "sliding_window": 512, "sliding_window_pattern": 6},
     "gemma3n(_text)?": _GEMMA,
     "nemotron_h.*": {"mamba_ssm_dtype": "float32", "hidden_act": "relu2"},
-    "deepseek_v4": {"qk_rope_head_dim": 64},
+    "deepseek_v4.*": {"qk_rope_head_dim": 64},
     "gpt_oss": {"head_dim": 64, "sliding_window_pattern": 2},
     "cohere2|olmo3|exaone4": {"sliding_window_pattern": 4},
     "llama4(_text)?": {"sliding_window_pattern": 4, "n_shared_experts": 1},
     "qwen3": {"head_dim": 128, "use_sliding_window": False},
-    "qwen3_next|qwen3_5.*": {"full_attention_interval": 4, "attn_output_gate": True},
+    "qwen3_next|qwen3_5.*|qwen4_exp.*": {"full_attention_interval": 4, "attn_output_gate": True},
     "qwen.*|smollm3": {"use_sliding_window": False},
 }
 
+_KIMI_INDEXER = {"index_topk": 2048, "index_head_dim": 64, "index_n_heads": 16}
 _FROM_THE_WRAPPER = (
     "model_type",
     "tie_word_embeddings",
@@ -119,6 +122,8 @@ class Keys:
         defaults = next((d for names, d in _FAMILY_DEFAULTS.items() if re.fullmatch(names, self.family)), {})
         self.values: dict[str, Any] = defaults | _renamed(self.given)
         self.values |= _renamed(self.section("sparse_attention_config"))
+        if sparse := self.section("dsa_config"):
+            self.values |= _KIMI_INDEXER | _renamed({"dsa_layers": sparse.get("layers"), **sparse})
 
     def refuse(self, cause: str) -> NoReturn:
         raise InputError(f"{self.place}: cannot size this architecture: {cause}.")

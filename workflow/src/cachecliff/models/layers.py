@@ -71,15 +71,18 @@ def _mixers(keys: Keys, layers: int) -> list[str]:
             keys.refuse(f"in {key}, the layer type {unknown[0]!r} is unknown")
         return [kinds[code] for code in codes]
 
+    ratios = ("1", "2") if keys.family.startswith("deepseek_v41") else ("4", "128")
     kinds = (
-        coded("layer_types", _KINDS)
-        or coded("compress_ratios", {"0": "window", "4": "compressed 4", "128": "compressed 128"})
+        coded("compress_ratios", {"0": "window"} | {ratio: f"compressed {ratio}" for ratio in ratios})
+        or coded("layer_types", _KINDS)
         or coded("hybrid_layer_pattern", {"0": "full", "1": "window"})
         or coded("sparse_attention_freq", {"0": "full", "1": "sparse"})
         or _by_period(keys, layers)
     )
     if keys.given.get("use_sliding_window") is False:
         kinds = ["full" if kind == "window" else kind for kind in kinds]
+    if listed := keys.listed("dsa_layers"):
+        return ["sparse" if layer + 1 in listed else kind for layer, kind in enumerate(kinds)]
     if keys.number("index_topk", 0) and "sparse" not in kinds:
         kinds = ["sparse" if kind == "full" else kind for kind in kinds]
     return kinds
@@ -104,6 +107,8 @@ def _has_experts(keys: Keys, layers: int) -> list[bool]:
 
 def _borrows_index(keys: Keys, layers: int) -> list[bool]:
     """vLLM's `compute_skip_topk_layers`: these layers attend what an earlier layer's indexer picked."""
+    if sources := keys.listed("index_source_layer_ids"):
+        return [layer not in sources for layer in range(layers)]
     if types := keys.for_layers("indexer_types", layers) or keys.for_layers("index_topk_pattern", layers):
         return [kind in ("shared", "S") for kind in types]
     period = keys.number("index_topk_freq", 1)
@@ -174,6 +179,7 @@ def layers_of(keys: Keys) -> list[Layer]:
         keys.for_layers("block_configs", count),
         count - keys.number("num_kv_shared_layers", 0),
     )
+    sources = keys.listed("kv_source_layer_ids") or range(first_borrower)
     layers, next_width = [], iter(widths)
     for index, borrows_index in enumerate(_borrows_index(keys, count)):
         mixer, feed_forward = pairs[index]
@@ -181,6 +187,6 @@ def layers_of(keys: Keys) -> list[Layer]:
         if widths and feed_forward:
             changes["intermediate_size"] = next(next_width, None)
         view = by_kind[mixer].changed(changes) if changes else by_kind[mixer]
-        layer = Layer(view, mixer, feed_forward, index >= first_borrower, borrows_index)
+        layer = Layer(view, mixer, feed_forward, index not in sources, borrows_index)
         layers.append(_searched(layer, blocks[index]) if blocks else layer)
     return layers

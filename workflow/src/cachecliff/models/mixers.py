@@ -13,7 +13,7 @@ _LOOKALIKES = {
         r"^(?!mamba|linear_|ssm|v_|qk_|index).*(head_?(dim|size)|(dim|size)_per_head|d_kv)"
     ),
     "num_key_value_heads": re.compile(
-        "^(?!linear_).*(kv_(n_|num_)?heads|key_value_heads|key_heads|query_group)"
+        "^(?!linear_|index).*(kv_(n_|num_)?heads|key_value_heads|key_heads|query_group)"
     ),
 }
 
@@ -79,12 +79,26 @@ def _latent(keys: Keys, kind: Kind, span_tokens: int) -> Mixer:
     return Mixer(matrices, (cache,))
 
 
-def _indexed(mixer: Mixer, keys: Keys, tokens_per_entry: int) -> Mixer:
+def _indexed(mixer: Mixer, layer: Layer, tokens_per_entry: int) -> Mixer:
     """An indexer scores the whole context with one small key a position, whatever the KV type."""
+    keys = layer.keys
     hidden, heads, width = map(keys.number, ("hidden_size", "index_n_heads", "index_head_dim"))
     size = width + 4 * -(-width // 128) if mixer.caches[0].latent else 2 * width
     flop = 2 * heads * width
-    index = Attention("indexer", 1, heads, 1, size, size, flop, flop, 0, tokens_per_entry, latent=True)
+    index = Attention(
+        "indexer",
+        1,
+        heads,
+        1,
+        size,
+        size,
+        flop,
+        flop,
+        0,
+        tokens_per_entry,
+        latent=True,
+        borrows=layer.borrows_kv,
+    )
     matrices = {
         "indexer.wq_b": (keys.number("q_lora_rank", 0) or hidden) * heads * width,
         "indexer.wk": hidden * width,
@@ -92,8 +106,12 @@ def _indexed(mixer: Mixer, keys: Keys, tokens_per_entry: int) -> Mixer:
     return replace(mixer, matrices=mixer.matrices | matrices, caches=(*mixer.caches, index))
 
 
-def _compressed(keys: Keys, ratio: int) -> Mixer:
-    """DeepSeek-V4: one head is both key and value. A layer has a window, and may pool all its context too."""
+def _compressed(layer: Layer, ratio: int) -> Mixer:
+    """DeepSeek-V4: one head is both key and value. A layer has a window, and may pool all its context too.
+
+    In V4.1 only a few layers keep a pooled cache, which the layers after them read.
+    """
+    keys = layer.keys
     hidden, heads, width = map(keys.number, ("hidden_size", "num_attention_heads", "head_dim"))
     rope, rank, out_rank = map(keys.number, ("qk_rope_head_dim", "q_lora_rank", "o_lora_rank"))
     # At FP8 the rotary part stays at 16 bits, and there is a 1-byte scale for 64 elements and one of padding.
@@ -108,18 +126,20 @@ def _compressed(keys: Keys, ratio: int) -> Mixer:
         "wo_a": heads * width * out_rank,
         "wo_b": keys.number("o_groups") * out_rank * hidden,
     }
+    span = ratio * keys.number("index_topk") if 0 < ratio <= 4 else 0
+    pooled = replace(
+        window, kind="compressed", span_tokens=span, tokens_per_entry=ratio, borrows=layer.borrows_kv
+    )
+    window = replace(window, rebuilt=keys.family.startswith("deepseek_v41"))
     if not ratio:
         return Mixer(matrices, (window,))
-    indexed = ratio == 4
-    span = ratio * keys.number("index_topk") if indexed else 0
-    pooled = replace(window, kind="compressed", span_tokens=span, tokens_per_entry=ratio)
     # A compressor keeps a float32 value and score for each token not yet pooled. At ratio 4 its pools overlap.
-    overlap, pooled_width = (2, width + keys.number("index_head_dim")) if indexed else (1, width)
-    state = 2 * overlap * pooled_width
+    overlap, pooled_width = (2, width + keys.number("index_head_dim")) if ratio == 4 else (1, width)
+    state = 0 if layer.borrows_kv else 2 * overlap * pooled_width
     mixer = Mixer(
         matrices | {"compressor": hidden * state}, (window, pooled), None, 4 * state * overlap * ratio
     )
-    return _indexed(mixer, keys, ratio) if indexed else mixer
+    return _indexed(mixer, layer, ratio) if span and not layer.borrows_index else mixer
 
 
 def _recurrent(keys: Keys) -> Mixer:
@@ -168,18 +188,18 @@ def mixer_of(layer: Layer) -> Mixer:
     if kind == "recurrent":
         return _recurrent(keys)
     if keys.family.startswith("deepseek_v4"):
-        mixer = _compressed(keys, int(ratio or 0))
+        mixer = _compressed(layer, int(ratio or 0))
     elif kind == "compressed":
         keys.refuse("the sums cover compressed attention only as DeepSeek-V4 has it")
     else:
         shape: tuple[Kind, int] = ("full", 0)
         if kind == "window":
             shape = ("window", keys.number("sliding_window"))
-        elif kind == "sparse" and "kv_lora_rank" in keys.values:
+        elif kind == "sparse" and keys.values.keys() & {"kv_lora_rank", "indexer_budget"}:
             shape = ("sparse", keys.number("index_topk"))
         elif kind == "sparse":
             shape = ("sparse", keys.number("index_topk_blocks") * keys.number("index_block_size"))
         mixer = _latent(keys, *shape) if "kv_lora_rank" in keys.values else _grouped(layer, *shape)
         if kind == "sparse" and not layer.borrows_index:
-            mixer = _indexed(mixer, keys, keys.number("index_kpool", 1))
+            mixer = _indexed(mixer, layer, keys.number("index_kpool", 1))
     return replace(mixer, matrices={f"self_attn.{name}": size for name, size in mixer.matrices.items()})

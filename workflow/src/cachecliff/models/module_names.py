@@ -25,7 +25,7 @@ _BLOCKS = {
     },
     "gemma4.*": {"experts": "experts moe.experts"},
     "step3.*": {"experts": "moe moe.experts", "shared_experts": "share_expert moe.share_expert"},
-    "deepseek_v4": {
+    "deepseek_v4.*": {
         "self_attn": "attn self_attn",
         "experts": "ffn.experts",
         "shared_experts": "ffn.shared_experts",

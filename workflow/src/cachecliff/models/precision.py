@@ -165,7 +165,7 @@ class Quantisation:
             or config.get("store_dtype")
             or keys.values.get("expert_dtype")
         )
-        if keys.family == "deepseek_v4" and not experts:
+        if keys.family.startswith("deepseek_v4") and not experts:
             self.notes.append("The config has no expert_dtype, so the experts are taken to be FP8, not FP4.")
         return _Scheme([], left_out, _named(method.replace("-", "_")), _named(experts) if experts else None)
 
@@ -179,7 +179,9 @@ class Quantisation:
             if str(scheme).lower() != "none":
                 return "", f"{source} quantises the KV to {scheme}"
         # vLLM's sparse kernels for this family take no other type, and SGLang's default is the same.
-        return ("fp8", "the engines' default") if self._keys.family == "deepseek_v4" else ("bf16", "")
+        return (
+            ("fp8", "the engines' default") if self._keys.family.startswith("deepseek_v4") else ("bf16", "")
+        )
 
     def format_of(self, layer: int, matrix: str) -> Format:
         if not self._schemes or matrix == "self_attn.compressor":

@@ -149,10 +149,13 @@ def storage_of(model: Architecture, engine: str, tp: int, kv_dtype: str) -> Stor
     sparse_tokens = max(
         (64 if group.latent else 128 for group in groups if group.kind == "sparse"), default=1
     )
+    rebuilt = engine == "vllm" and any(group.rebuilt for group in groups)
     hbm_copies = tier_copies = max(1, tp // model.kv_heads)
     block_tokens = hit_tokens = 1
     if engine == "ideal":
         tier_copies = 1
+    elif rebuilt:
+        block_tokens = VLLM_BLOCK_TOKENS
     elif compressed:
         block_tokens = hit_tokens = COMPRESSED_BLOCK_TOKENS
     elif engine == "vllm":
@@ -190,7 +193,7 @@ def storage_of(model: Architecture, engine: str, tp: int, kv_dtype: str) -> Stor
         hit_tokens=hit_tokens,
         hbm_copies=hbm_copies,
         tier_copies=tier_copies,
-        checkpoints=engine != "ideal" and bool(recurrent or windowed) and not spare,
+        checkpoints=engine != "ideal" and bool(recurrent or windowed) and not (spare or rebuilt),
         spare_bytes_per_token=spare,
         split_pool=engine == "sglang" and bool(spare and by_reach[0]),
         running_snapshots=2 if recurrent and engine != "ideal" else 1,
