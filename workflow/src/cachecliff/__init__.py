@@ -11,6 +11,7 @@ from cachecliff.errors import CachecliffError, InputError
 if TYPE_CHECKING:
     from cachecliff.api.diagnosis import diagnose, headroom
     from cachecliff.api.planning import Plan, plan
+    from cachecliff.api.simulation import Simulation, simulate
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
     from cachecliff.reuse import Headroom
     from cachecliff.reuse.diagnosis.answer import Diagnosis
@@ -28,6 +29,7 @@ __all__ = [
     "InputError",
     "Plan",
     "Scenario",
+    "Simulation",
     "Sizing",
     "Trace",
     "convert",
@@ -37,12 +39,14 @@ __all__ = [
     "plan",
     "predict_ttft",
     "read_trace",
+    "simulate",
     "size",
     "sweep_ttft",
 ]
 _NAMES = {
     "api.diagnosis": ("diagnose", "headroom"),
     "api.planning": ("Plan", "plan"),
+    "api.simulation": ("Simulation", "simulate"),
     "api.sizing": ("Sizing", "size", "sweep_ttft"),
     "reuse": ("Headroom",),
     "reuse.diagnosis.answer": ("Diagnosis",),

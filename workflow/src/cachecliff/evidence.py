@@ -48,6 +48,15 @@ class Claim:
     note: str = always("")
 
 
+@dataclass(frozen=True)
+class Finding:
+    """A result in words. `claims` are the ids of the claims that hold its numbers."""
+
+    text: str
+    evidence: Evidence
+    claims: tuple[str, ...] = ()
+
+
 def status_of(
     published: float | str, reproduced: float | str | None, evidence: Evidence, tolerance: float = 0.0
 ) -> Status:

@@ -35,6 +35,11 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False, default=asdict) + "\n").encode()
 
 
+def rounded_json_bytes(value: Any) -> bytes:
+    """For a result that holds fitted or simulated floats."""
+    return json_bytes(json.loads(json_bytes(value), parse_float=lambda text: six_digits(float(text))))
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

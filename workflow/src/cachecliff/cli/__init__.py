@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from pkgutil import iter_modules
 from typing import Annotated, Any
 
 import typer
@@ -16,7 +15,7 @@ GROUPS = {
     "Run a study, or measure a device": ("run", "init", "probe", "status", "retry", "amend"),
     "Audit a study": ("verify", "explain", "sign", "bundle"),
 }
-COMMANDS = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
+COMMANDS = [name for names in GROUPS.values() for name in names]
 
 
 class _Grouped(TyperGroup):
@@ -24,7 +23,7 @@ class _Grouped(TyperGroup):
         for heading, names in GROUPS.items():
             with formatter.section(heading):
                 formatter.write_dl(
-                    [(name, self.commands[name].short_help) for name in names if name in COMMANDS]
+                    [(name, self.commands[name].short_help) for name in names]
                 )
 
 

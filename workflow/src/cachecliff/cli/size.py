@@ -146,7 +146,7 @@ def size(
 
         write_whole(report, sizing_page(sizing, demand))
         print(f"Wrote {report}", file=sys.stderr)
-    typed = [str(file) for file in logs or files or ()]
+    typed = [str(file) for file in logs] or ["LOG"]
     print(
         json_bytes(sizing.as_dict()).decode() if json else sizing_in_words(sizing, demand, typed, verbose),
         end="",

@@ -95,3 +95,10 @@ def picture(drawn: Axes, rows: Sequence[Mapping[str, Any]]) -> Picture:
     writer.writeheader()
     writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
     return Picture(svg.getvalue(), png.getvalue(), table.getvalue().encode())
+
+
+def not_run_figure() -> Picture:
+    with axes(height_in=1) as (plot,):
+        plot.text(0.5, 0.5, "Not run: the log was not at hand.", ha="center", va="center")
+        plot.set_axis_off()
+        return picture(plot, [{"status": "not run"}])

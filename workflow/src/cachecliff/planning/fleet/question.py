@@ -13,14 +13,14 @@ from cachecliff.sections import Count, Seconds, Section, Share, parsed_by
 ROUTINGS = ("kv-aware", "prefix-affinity", "least-load", "round-robin")
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     """One value stands for a list of one, and `{"h100": "2.5/h"}` for `["h100=2.5/h"]`."""
     if isinstance(value, dict):
         return [f"{name}={price}" for name, price in value.items()]
     return [value] if isinstance(value, str | int) else value
 
 
-_LISTED = BeforeValidator(_listed)
+_LISTED = BeforeValidator(listed)
 
 
 class Question(Section):

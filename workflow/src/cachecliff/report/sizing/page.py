@@ -85,7 +85,7 @@ def sizing_page(sizing: Sizing, demand: Demand) -> bytes:
     sliders, stops = _sliders(sizing, demand)
     prices = [one.price_per_gb for one in sliders[1:]]
     cost = sum((one.price_per_gb or 0) * one.sizes_gb[one.start] for one in sliders)
-    command = plan_command(demand, ["LOG" if sizing.log else "SCENARIO.yaml"], demand.server.model.name)
+    command = plan_command(demand, ["LOG"], demand.server.model.name)
     return render(
         "size.html.j2",
         sizing=sizing,

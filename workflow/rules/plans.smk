@@ -1,0 +1,86 @@
+# Needs the plans in the config, and their logs.
+# Makes a search for each family of fleets, then each plan with its figure, and the claims.
+
+from cachecliff.studies.headroom.logs import log_files
+from cachecliff.studies.plans import config as plan_config
+
+PLANS = config["tiers"]["plans"]
+
+
+def plan_families(wildcards):
+    return plan_config.families(PLANS[wildcards.plan]["with"])
+
+
+wildcard_constraints:
+    plan="[^/]+",
+
+
+rule search_family:
+    input:
+        files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
+        logs=lambda w: log_files(PLANS[w.plan], source, RUN),
+    output:
+        family=result("plans/{plan}/families/{family}.json"),
+    log:
+        log_file("plans/{plan}/{family}"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call(
+            "plans:search_family",
+            mark="tolerance",
+            name=lambda w: w.plan,
+            keys=lambda w: plan_families(w)[w.family],
+            read=lambda w: PLANS[w.plan]["read"],
+        ),
+        files=named_files,
+    shell:
+        STEP
+
+
+rule decide_plan:
+    input:
+        files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
+        logs=lambda w: log_files(PLANS[w.plan], source, RUN),
+        families=lambda w: expand(rules.search_family.output, plan=w.plan, family=plan_families(w)),
+    output:
+        plan=result("plans/{plan}/plan.json"),
+        figure=figure("plans/{plan}/cost"),
+    log:
+        log_file("plans/{plan}/decide"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call(
+            "plans:decide",
+            mark="tolerance",
+            name=lambda w: w.plan,
+            entry=lambda w: {key: value for key, value in PLANS[w.plan].items() if key != "logs"},
+        ),
+        files=named_files,
+    shell:
+        STEP
+
+
+rule plans_summary:
+    input:
+        plans=expand(rules.decide_plan.output.plan, plan=PLANS),
+        pins=[resource(config["sources"])] if any("source" in entry for entry in PLANS.values()) else [],
+    output:
+        summary=result("plans/summary.json"),
+    log:
+        log_file("plans/summary"),
+    localrule: True
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call("plans:summarise"),
+        files=named_files,
+    shell:
+        STEP
+
+
+SUMMARIES += rules.plans_summary.output
+RESULTS += [*expand(rules.decide_plan.output, plan=PLANS), *rules.plans_summary.output]
+for name, entry in PLANS.items():
+    RESULTS += expand(rules.search_family.output, plan=name, family=plan_config.families(entry["with"]))

@@ -1,0 +1,53 @@
+"""An entry of `tiers.plans` in the config, and the jobs and files that it calls for. The rules import this."""
+
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from cachecliff.planning.fleet.question import listed
+from cachecliff.records import Json
+from cachecliff.runner.config import about
+from cachecliff.sections import Section
+from cachecliff.studies.headroom.config import Reading
+
+
+class PlanEntry(Section):
+    title: str | None = about("The name on the page. By default, the id.")
+    source: str | None = about("A pinned public trace, by its name in the list of sources.")
+    logs: tuple[str, ...] | None = about("Your own request logs, as files or folders.", min_length=1)
+    read: Reading = Field(default_factory=Reading)
+    keys: dict[str, Any] = Field(alias="with", description="The keywords of `cachecliff.plan`. See docs/planning.md.")
+    assumed_prices: bool = about("Whether the prices are examples, not quotes. The report then says so.", False)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.logs is None) == (self.source is None):
+            raise ValueError("a plan has either `logs` or `source`.")
+        if not isinstance(listed(self.keys.get("gpus")), list) or not self.keys["gpus"]:
+            raise ValueError("`with` needs `gpus`, a list such as [h100=2.50/h].")
+        return self
+
+
+def _gpu_name(offer: object) -> str:
+    return str(offer).rpartition("=")[0].strip()
+
+
+def families(keys: Json) -> dict[str, Json]:
+    """The keys of each job, by its id: one GPU type and, where the plan lists them, one tp."""
+    found = {}
+    for index, offer in enumerate(listed(keys["gpus"])):
+        name = re.sub(r"[^\w-]", "-", Path(_gpu_name(offer)).stem, flags=re.ASCII)
+        for tp in listed(keys.get("tp")) or [None]:
+            suffix = "" if tp is None else re.sub(r"\W", "-", f"-tp{tp}", flags=re.ASCII)
+            found[f"{index + 1}-{name}{suffix}"] = keys | {"gpus": [offer], "tp": tp}
+    return found
+
+
+def named_files(keys: Json) -> list[str]:
+    """The model, GPU and calibration files that a plan reads, so that the receipt holds them too."""
+    names = [keys.get("model"), keys.get("calibration"), *map(_gpu_name, listed(keys["gpus"]))]
+    paths = [Path(str(name)) for name in names if name]
+    files = [file for path in paths for file in (sorted(path.glob("*config.json")) if path.is_dir() else [path])]
+    return [str(file) for file in files if file.is_file()]
