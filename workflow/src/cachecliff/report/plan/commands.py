@@ -107,12 +107,13 @@ def _offloading(fleet: Fleet) -> tuple[list[str], list[str]]:
     ]
 
 
-def settings(space: Space, fleet: Fleet, model: str) -> list[str]:
+def settings(space: Space, fleet: Fleet) -> list[str]:
     """Shell lines for one replica. Only the commands hold text that a user typed, and there it is quoted."""
     deployment, server = space.deployment(fleet), space.servers[fleet.shape]
     if server.engine != "vllm":
         return [f"# Settings are given for vLLM only, and this plan is for --engine {server.engine}."]
     before, offloading = _offloading(fleet)
+    model = server.model.repository or space.question.model
     checkpoint = str(PurePath(model).parent) if PurePath(model).name == "config.json" else model
     words = ["vllm", "serve", f"./{checkpoint}" if checkpoint.startswith("-") else checkpoint]
     words += _flags(tensor_parallel_size=fleet.tp, data_parallel_size=fleet.dp > 1 and fleet.dp)

@@ -97,7 +97,7 @@ def plan_of(decision: Decision, space: Space, log: Sequence[str]) -> Plan:
         answer=tuple(text.answer_in_words(decision, space)),
         growth=text.growth_in_words(decision),
         table=text.fleet_table([best, *others]) if best else [],
-        settings=tuple(settings(space, best.fleet, space.question.model)) if best else (),
+        settings=tuple(settings(space, best.fleet)) if best else (),
         warnings=text.warnings_of(decision, space),
         notes=(searched, *text.exclusions_in_words(decision, space), *space.workload.trace.assumptions),
         candidates=decision.trials,
