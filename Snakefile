@@ -22,6 +22,11 @@ if "tiers" in config:
     include: "workflow/rules/tiers.smk"
 
 
+if config.get("tiers", {}).get("plans"):
+
+    include: "workflow/rules/plans.smk"
+
+
 include: "workflow/rules/publish.smk"
 
 

@@ -76,14 +76,19 @@ def cli(monkeypatch, capfd):
 
 
 @pytest.fixture(scope="session")
-def study(tmp_path_factory):
-    """The default study, run once for all workers in an empty folder. Copy it before changing it."""
+def study(tmp_path_factory, pytestconfig):
+    """The default study, run once for all workers in an empty folder. Copy it before changing it.
+
+    Its fleet plans, which search over simulations, are left to --soak.
+    """
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     root, printed = shared / "the study", shared / "study.out"
     with FileLock(shared / "study.lock"):
         if not printed.exists():
-            (shared / "offline.yaml").write_text("download: false\n")
+            (shared / "offline.yaml").write_text(
+                "download: false\n" + ("" if pytestconfig.getoption("--soak") else "tiers: {plans: null}\n")
+            )
             command = [
                 sys.executable,
                 "-m",

@@ -44,6 +44,9 @@ def summed_up(folder, traces):
     results = {f"headroom/traces/{path.name}": read_json(path) for path in traces} | {
         "headroom/summary.json": summary
     }
+    assert {name for one in summary["findings"] for name in one.get("claims", ())} <= {
+        c["id"] for c in summary["claims"]
+    }
     assert {claim["source"] for claim in summary["claims"]} <= results.keys()
     section = render(
         "study_headroom.html.j2", results=results, svg={f"headroom/{name}": b"" for name in FIGURES}

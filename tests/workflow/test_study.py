@@ -39,17 +39,17 @@ def test_a_fresh_run_agrees_with_the_published_one(study):
     assert study.out.strip().endswith("results/local/report.html")
 
 
-def test_with_every_source_it_makes_the_published_claims_and_files(study, real_file):
+def test_with_every_source_it_makes_the_published_claims_and_files(study, real_file, soak):
+    def made(run):
+        names = {path.relative_to(run.results).as_posix() for path in run.results.rglob("*")}
+        statuses = {(claim["source"], key, claim["status"]) for key, claim in claims_of(run).items()}
+        return {
+            one for one in statuses | {(name,) for name in names} if soak or not one[0].startswith("plans")
+        }
+
     for source in read_yaml(HOME / "resources" / "sources.yaml").values():
         real_file(source["files"][0]["mirror_path"])
-    local = Run(study.root, "local")
-    assert {key: c["status"] for key, c in claims_of(local).items()} == {
-        key: c["status"] for key, c in claims_of(PUBLISHED).items()
-    }
-    ours, theirs = (
-        {path.relative_to(run.results) for path in run.results.rglob("*")} for run in (local, PUBLISHED)
-    )
-    assert ours == theirs
+    assert made(Run(study.root, "local")) == made(PUBLISHED)
 
 
 @pytest.mark.parametrize(

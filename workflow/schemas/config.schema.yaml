@@ -24,6 +24,31 @@ $defs:
       qos: {default: null, description: A Slurm quality of service., type: string}
     title: Cluster
     type: object
+  DeviceEntry:
+    additionalProperties: false
+    description: A GPU for which each experiment is sealed, as a test with the id DEVICE-EXPERIMENT.
+    properties:
+      model: {description: 'Its name, as `nvidia-smi --query-gpu=name --format=csv` prints it.', type: string}
+      l2_bytes: {description: The size of its L2., minimum: 1, type: integer}
+      experiments:
+        additionalProperties: {additionalProperties: true, type: object}
+        default:
+          survival: {}
+          pollution: {}
+          set-conflict: {}
+          byte-true: {}
+        description: Each experiment, with the keys in which its protocol is not the default one.
+        type: object
+      steps_of: {default: null, description: 'For the step-time experiment, this GPU''s name in the `step_times` file.', type: string}
+      measure:
+        default: []
+        description: 'Run what is sealed for it, here or on Slurm: `true`, or a list of experiments.'
+        items: {type: string}
+        type: array
+      job: {$ref: '#/$defs/JobSettings', default: null}
+    required: [model, l2_bytes]
+    title: DeviceEntry
+    type: object
   HeadroomConfig:
     additionalProperties: false
     properties:
@@ -94,6 +119,18 @@ $defs:
       tests:
         additionalProperties: {$ref: '#/$defs/SealedTest'}
         type: object
+      devices:
+        additionalProperties: {$ref: '#/$defs/DeviceEntry'}
+        default: {}
+        description: The GPUs for which every experiment is sealed.
+        type: object
+      measured:
+        default: []
+        description: Folders written by `cachecliff probe --all`. Every result in them is imported.
+        items: {type: string}
+        type: array
+      step_times: {default: resources/serving/step-time-predictions.json, description: The frozen predictions of the step-time
+          experiment., type: string}
     required: [anchors, replay, campaigns, tests]
     title: ResidencyConfig
     type: object
@@ -132,6 +169,12 @@ $defs:
         type: array
       band: {default: 0.1, description: 'A prediction''s half-width, as a share of the held-out cache.', exclusiveMinimum: 0,
         maximum: 0.5, type: number}
+      estimator:
+        default: own
+        description: Score each law with the estimator that it is about, or all of them by sampled lines.
+        enum: [own, sampled]
+        type: string
+      steps_of: {default: null, description: 'For the step-time experiment, this GPU''s name in the `step_times` file.', type: string}
     required: [training, held_out]
     title: SealedTest
     type: object

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cachecliff.errors import InputError
-from cachecliff.evidence import Claim, Evidence, status_of
+from cachecliff.evidence import Claim, Evidence, Finding, status_of
 from cachecliff.records import Document, Json
 from cachecliff.reuse.sweeps import ControlPoint, CurvePoint
 
@@ -38,12 +38,6 @@ class TraceCounts(TraceResult):
     cases: dict[str, Json]
     controls: list[ControlPoint]
     curve: list[CurvePoint]
-
-
-@dataclass(frozen=True)
-class Finding:
-    text: str
-    evidence: str
 
 
 @dataclass(frozen=True)
@@ -142,6 +136,10 @@ def _too_long(answer: Json) -> str:
     )
 
 
+def _ids(stream: str, *controls: str) -> tuple[str, ...]:
+    return tuple(f"headroom.{stream}.{figure}" for figure in ("headroom", *controls))
+
+
 def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
     if "mooncake" in both.traces:
         sliced, whole = (both.traces["mooncake"].cases[case] for case in ("published", "whole"))
@@ -154,7 +152,11 @@ def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
             f"{both.ours('mooncake', 'true-blocks'):.3f}, and over the whole trace "
             f"{whole['flat']['headroom_pp']:.3f}."
         )
-        yield Finding(text + _too_long(whole), whole["evidence"])
+        yield Finding(
+            text + _too_long(whole),
+            Evidence(whole["evidence"]),
+            _ids("mooncake", "block_tokens", "true_blocks", "whole"),
+        )
     if "wildchat" in both.traces:
         text = (
             f"On WildChat the headroom is {both.ours('wildchat', 'published'):.3f} points (published: "
@@ -162,7 +164,7 @@ def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
             f"The same requests in their real order give {both.ours('wildchat', 'time-order'):.3f}."
         )
         answer = both.traces["wildchat"].answer
-        yield Finding(text + _too_long(answer), answer["evidence"])
+        yield Finding(text + _too_long(answer), Evidence(answer["evidence"]), _ids("wildchat", "time_order"))
     for trace in shown:
         if trace not in both.traces.values():
             answer = trace.answer
@@ -170,5 +172,5 @@ def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
                 f"On {trace.title} the headroom is {answer['flat']['headroom_pp']:.3f} points over "
                 f"{answer['requests']:,} requests, or {answer['engine']['headroom_pp']:.3f} as an engine "
                 f"counts.{_too_long(answer)}",
-                answer["evidence"],
+                Evidence(answer["evidence"]),
             )

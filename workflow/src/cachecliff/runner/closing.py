@@ -11,7 +11,12 @@ from cachecliff.receipts.manifest import read_manifest
 from cachecliff.runner.compare import compare, read_claims
 from cachecliff.runner.home import HOME
 
-PARTS = {"residency": "L2 residency", "headroom": "Offload headroom", "tiers": "Tiered memory"}
+PARTS = {
+    "residency": "L2 residency",
+    "headroom": "Offload headroom",
+    "tiers": "Tiered memory",
+    "plans": "Fleet plans",
+}
 _MOST_DISAGREEMENTS = 8
 
 

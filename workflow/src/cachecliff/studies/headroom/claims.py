@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cachecliff.documents import read_yaml
-from cachecliff.evidence import Claim, Evidence, weakest
+from cachecliff.evidence import Claim, Evidence, Finding, weakest
 from cachecliff.files import json_bytes
 from cachecliff.records import Document, Json, encode
-from cachecliff.report.headroom_findings import STREAMS, Comparison, Finding, TraceCounts, claims, findings
+from cachecliff.report.headroom_findings import STREAMS, Comparison, TraceCounts, claims, findings
 from cachecliff.runner.sources import how_to_supply, read_pins
 from cachecliff.studies.headroom.steps import read_counts, to_show
 
