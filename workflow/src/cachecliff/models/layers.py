@@ -94,7 +94,7 @@ def _has_experts(keys: Keys, layers: int) -> list[bool]:
         return [False] * layers
     if types := keys.for_layers("mlp_layer_types", layers):
         return [kind != "dense" for kind in types]
-    if isinstance(values.get("moe_layer_freq"), list):
+    if isinstance(values.get("moe_layer_freq"), list) and values["moe_layer_freq"]:
         return [bool(flag) for flag in keys.for_layers("moe_layer_freq", layers)]
     if "moe_layers" in values:
         listed = set(re.findall(r"\d+", str(values["moe_layers"])))
