@@ -178,6 +178,11 @@ def shuffled_tools(row, draw):
     row["tools"] = draw.sample(row["tools"], len(row["tools"]))
 
 
+def dated_tool(row, draw):
+    about = TOOLS[0]["function"] | {"description": f"As of {row['timestamp']:.0f}: {prose(0, 20)}"}
+    row["tools"] = [TOOLS[0] | {"function": about}, *TOOLS[1:]]
+
+
 def chosen_tools(row, draw):
     row["tools"] = [TOOLS[at] for at in sorted(draw.sample(range(len(TOOLS)), 4))]
 

@@ -63,6 +63,7 @@ FAULTS = {
     "session id": ("chat", planted.session_id, {}, "id", f"{SYSTEM}{MIDDLE + 8}"),
     "name": ("question", planted.user_name, {}, "changing text", f"{SYSTEM}22"),
     "tool order": ("agent", planted.shuffled_tools, {}, "reordered tools", "the tool list"),
+    "clock in a tool": ("agent", planted.dated_tool, {}, "clock", "the tool list"),
     "tool choice": ("agent", planted.chosen_tools, {}, "changed tools", "the tool list"),
     "tool keys": ("tools", planted.shuffled_keys, {}, "reordered keys", "the tool list"),
     "window": ("chat", planted.sliding_window, {}, "truncated history", "message 1 (user)"),
@@ -133,6 +134,18 @@ def test_a_new_version_of_the_system_prompt_is_no_break(run):
         row["messages"][0]["content"] = "Be brief. " + row["messages"][0]["content"]
 
     assert run(logs("question", [release], since=0.5)[0])[0].breaks == ()
+
+
+def test_a_date_that_the_template_writes(tmp_path):
+    model = planted.write_tokenizer(tmp_path / "model", 0)
+    write(
+        tmp_path / "model/chat_template.jinja", "Today: {{ strftime_now('%d %b %Y') }}\n" + planted.TEMPLATE
+    )
+    (found,) = diagnose(
+        write(tmp_path / "log", traffic("question", [], 4, step_s=86_400)), tokenizer=model
+    ).breaks
+    assert (found.kind, found.place.part, found.requests) == ("clock", "template", 3)
+    assert found.fix.startswith("The chat template writes the date")
 
 
 def test_json_keys_in_a_message(run):

@@ -100,7 +100,9 @@ def served(policy):
 )
 def test_the_servers_own_record_is_explained(policy, explanation, figure, cli, tmp_path):
     log = write(tmp_path / "log.jsonl", served(policy))
-    recorded = diagnose(log).recorded
+    answer = diagnose(log, gpu_tokens=2048)
+    recorded = answer.recorded
+    assert answer.advice[0].startswith("Add no cache") == (policy in ("large", "warm"))
     assert recorded.explanation == explanation
     assert (recorded.capacity_tokens or recorded.expiry_s) == (figure and pytest.approx(figure, rel=0.02))
     assert (

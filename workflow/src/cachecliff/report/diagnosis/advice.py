@@ -99,17 +99,46 @@ def by_fault(breaks: Sequence[Break]) -> list[list[Break]]:
     return [faults[number] for number in sorted(faults)]
 
 
+def group_name(name: str | None) -> str:
+    """A log's own value, cut to a table's width and without what would steer a terminal."""
+    plain = "".join(each if each.isprintable() else "?" for each in name or "(blank)")
+    return plain if len(plain) <= 40 else f"{plain[:19]}…{plain[-20:]}"
+
+
+def groups_in_words(breaks: Sequence[Break], by: str | None) -> str:
+    names = list(dict.fromkeys(group_name(each.group) for each in breaks))
+    more = f" and {len(names) - 3:,} more" * (len(names) > 3)
+    return "" if by is None else f"{by} {', '.join(names[:3])}{more}"
+
+
 def _advice(diagnosis: Diagnosis) -> Iterator[str]:
     """The changes, with the one that saves most first."""
-    missed, total = diagnosis.missed_tokens, diagnosis.prompt_tokens
+    missed, total, recorded = diagnosis.missed_tokens, diagnosis.prompt_tokens, diagnosis.recorded
     changes: dict[str, int] = {}
-    for each in diagnosis.breaks:
-        changes[each.fix] = changes.get(each.fix, 0) + each.recoverable_tokens
-    if missed.evicted >= _WORTH * total:
+    for fix in dict.fromkeys(each.fix for each in diagnosis.breaks):
+        own = [each for each in diagnosis.breaks if each.fix == fix]
+        groups = groups_in_words(own, diagnosis.by)
+        changes[f"For {groups}: {fix}" if groups else fix] = sum(each.recoverable_tokens for each in own)
+    explanation = recorded.explanation if recorded else None
+    # What the server recorded outranks a replay at a size that may not be the server's.
+    if missed.evicted >= _WORTH * total and explanation in (
+        Explanation.NO_SHORTFALL,
+        Explanation.ABOVE_CEILING,
+    ):
+        changes[
+            "Add no cache. The server keeps what this replay evicts: give its size with --gpu-tokens."
+        ] = 0
+    elif missed.evicted >= _WORTH * total:
         changes[
             f"Add cache, on the GPU or as an offload tier: {diagnosis.capacity_tokens:,} tokens in all would keep "
-            "90% of what was evicted. `cachecliff size` turns that into bytes and time to first token."
+            "90% of what was evicted. "
+            + (
+                "Fixing the breaks changes that figure."
+                if changes
+                else "The size command turns that into hardware."
+            )
         ] = missed.evicted
+        explanation = None if explanation is Explanation.CAPACITY else explanation
     if missed.split_cache >= _WORTH * total:
         changes[
             f"Requests that differ in {' or '.join(diagnosis.split_by)} share no block. If they need not be kept "
@@ -117,13 +146,12 @@ def _advice(diagnosis: Diagnosis) -> Iterator[str]:
         ] = missed.split_cache
     if missed.partial_block >= 5 * _WORTH * total and diagnosis.block_tokens > 16:
         changes[f"Use smaller blocks: {diagnosis.block_tokens} tokens is much for prompts this short."] = 0
-    recorded = diagnosis.recorded
-    if recorded and (change := _SERVER_CHANGES.get(recorded.explanation)):
+    if recorded and explanation and (change := _SERVER_CHANGES.get(explanation)):
         changes[change] = recorded.reachable_tokens - recorded.recorded_hit_tokens
     yield from sorted(changes, key=lambda change: -changes[change])
     if not changes:
-        why = "No prefix breaks, and most" if diagnosis.has_tokens else "As far as this log shows, most"
-        yield f"Nothing. {why} of what misses is new content or fills no block, which no cache can serve."
+        seen = "No break was found" if diagnosis.has_tokens else "This log cannot show a break"
+        yield f"Nothing. {seen}, and a larger cache would serve under {_WORTH:.0%} more of the prompt tokens."
 
 
 _SERVER_CHANGES = {

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from cachecliff.report.diagnosis.advice import (
     KINDS,
     by_fault,
+    group_name,
+    groups_in_words,
     moment_in_words,
     recorded_in_words,
     unseen_in_words,
@@ -82,12 +84,6 @@ def period_rows(diagnosis: Diagnosis) -> Table:
     return tally_rows("From", [(moment_in_words(each.start), each) for each in diagnosis.periods])
 
 
-def group_name(name: str | None) -> str:
-    """A log's own value, cut to a table's width and without what would steer a terminal."""
-    plain = "".join(each if each.isprintable() else "?" for each in name or "(blank)")
-    return plain if len(plain) <= 40 else f"{plain[:19]}…{plain[-20:]}"
-
-
 def break_in_words(breaks: Sequence[Break], diagnosis: Diagnosis) -> str:
     """The breaks of one fault."""
     worst, first = breaks[0], min(breaks, key=lambda each: each.first.request)
@@ -95,17 +91,14 @@ def break_in_words(breaks: Sequence[Break], diagnosis: Diagnosis) -> str:
         sum(getattr(each, name) for each in breaks)
         for name in ("recoverable_tokens", "unlimited_tokens", "requests")
     )
-    names = [group_name(each.group) for each in breaks[:3]] + [f"{len(breaks) - 3:,} more"] * (
-        len(breaks) > 3
-    )
-    groups = "" if diagnosis.by is None else f" with {diagnosis.by} {', '.join(names)}"
-    what = KINDS[worst.kind][0]
+    what, groups = KINDS[worst.kind][0], groups_in_words(breaks, diagnosis.by)
     words = (
-        f"{what[0].upper()}{what[1:]} in {worst.where} breaks {requests:,} request{'s' * (requests != 1)}{groups}, "
-        f"since {first.since}. A fix recovers {saved:,} tokens ({saved / diagnosis.prompt_tokens:.1%})"
+        f"{what[0].upper()}{what[1:]} in {worst.where}: {requests:,} request{'s' * (requests != 1)}"
+        f"{groups and f' with {groups}'}, since {first.since}. A fix recovers {saved:,} tokens "
+        f"({saved / diagnosis.prompt_tokens:.1%})"
     )
     if worst.after:
-        words += f" once {' and '.join(f'break {number}' for number in worst.after)} is fixed"
+        words += f" after the fix of {' and '.join(map(str, worst.after))}"
     if unlimited > 1.1 * saved:
         words += f", or {unlimited:,} in a cache with no size limit"
     return words + "."

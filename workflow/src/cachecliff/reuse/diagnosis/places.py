@@ -54,7 +54,7 @@ def place_of(prompts: Prompts, request: int, token: int, lead_characters: int = 
             calling = index
     if before == 0 and after == len(text):  # The tokenizer does not give the text back as it was.
         return Place(Part.PROMPT, token)
-    names = [text.find(name, before, after) for name in map(_name, variables.get("tools") or ())]
+    names = [text.find(name, before, after) for name in map(tool_name, variables.get("tools") or ())]
     if calling is not None and after - at > _TOOL_OPENING // 4:
         return Place(Part.TOOL_CALLS, token, calling, messages[calling]["role"])
     if names and min(names) >= 0 and (at >= min(names) - _TOOL_OPENING or "{" in text[before:at]):
@@ -74,7 +74,7 @@ def _span(text: str, content: str, start: int) -> tuple[int, int]:
     return (-1, -1) if max(head, tail) < 0 else (head if head >= 0 else tail, max(head, tail) + 20)
 
 
-def _name(tool: Any) -> str:
+def tool_name(tool: Any) -> str:
     inner = tool.get("function") or tool if isinstance(tool, dict) else {}
     return str(inner.get("name", "")) if isinstance(inner, dict) else ""
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from cachecliff.reuse.diagnosis.alignment import Tokens, common_length
+from cachecliff.reuse.diagnosis.places import tool_name
 from cachecliff.reuse.diagnosis.prompts import Prompts
 
 # A turn adds a reply and the results of its tool calls, so the turn before is this many messages back at most.
@@ -47,6 +48,8 @@ class ToolLists:
         first, is_first = self._spellings[spelling]
         before = self._turn_before(scope, messages)
         instead = before.get(id(first)) or next(reversed(before.values()), first)
+        if instead is not first and set(map(tool_name, instead)) == set(map(tool_name, first)):
+            instead = first  # A description changed, perhaps by a clock, and the tokens will show how.
         self._turns.setdefault(_turn(scope, messages, len(messages)), {})[id(first)] = instead
         if instead is first and is_first:
             return None
