@@ -294,6 +294,17 @@ def test_one_config_runs_everything_that_is_sealed_for_a_device(tmp_path):
     ]
 
 
+def test_a_new_device_gets_every_l2_experiment_unless_it_lists_some(tmp_path):
+    def sealed_for(**keys):
+        plan = plan_of(
+            tmp_path, {"residency": {"devices": {"l4": {"model": "L4", "l2_bytes": 2**22, **keys}}}}
+        )
+        return [test.removeprefix("l4-") for test in plan.sealed_ahead if test.startswith("l4-")]
+
+    assert sealed_for() == ["survival", "pollution", "set-conflict", "byte-true"]
+    assert sealed_for(experiments=["pollution"]) == ["pollution"]
+
+
 def test_an_id_of_the_user_s_own_is_not_taken_over(tmp_path):
     own = {"h100-survival": {"role": "training", "protocol": {"device": "cuda"}}}
     plan = plan_of(tmp_path, {"residency": {"campaigns": own}})

@@ -54,12 +54,17 @@ def _kinds(given: Any) -> Any:
     return named
 
 
+def _experiments(given: Any) -> Any:
+    named = _kinds(given)
+    return {kind: {} for kind in named} if isinstance(named, list | tuple) else named
+
+
 class DeviceEntry(Section):
     """A GPU for which each experiment is sealed, as a test with the id DEVICE-EXPERIMENT."""
 
     model: str = Field(description="Its name, as `nvidia-smi --query-gpu=name --format=csv` prints it.")
     l2_bytes: Positive = Field(description="The size of its L2.")
-    experiments: Annotated[dict[str, dict[str, Any]], parsed_by(_kinds)] = about(
+    experiments: Annotated[dict[str, dict[str, Any]], parsed_by(_experiments)] = about(
         "Each experiment, with the keys in which its protocol is not the default one.",
         {kind: {} for kind in KINDS if kind != "step-times"},
     )
