@@ -29,6 +29,10 @@ STEPS = {
     "tiers:size_scenario": "studies.sizing.steps:size_scenario",
     "tiers_drawing:draw": "studies.sizing.drawing:draw",
     "tiers_claims:summarise": "studies.sizing.claims:summarise",
+    # Fleet plans
+    "plans:search_family": "studies.plans.steps:search_family",
+    "plans:decide": "studies.plans.steps:decide_plan",
+    "plans:summarise": "studies.plans.steps:summarise",
     # The whole run
     "overview:gather_claims": "studies.overview:gather_claims",
     "overview:write_report": "studies.overview:write_report",

@@ -1,14 +1,13 @@
 """What the residency tests found, in whole sentences."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from cachecliff.cliff.anchors import MB
 from cachecliff.cliff.fit import Fit
 from cachecliff.cliff.posthoc import Mechanisms, PostHoc, PublishedPoint
 from cachecliff.cliff.seal import Inconclusive
 from cachecliff.cliff.verdict import LawScore, ShownVerdict, Verdict
-from cachecliff.evidence import Claim, Evidence, weakest
+from cachecliff.evidence import Claim, Evidence, Finding, weakest
 
 _FIXED_SHARE = "a blob is half evicted by a fixed share of the cache"
 _FIXED_BYTES = "a blob is half evicted by a fixed number of bytes"
@@ -63,15 +62,6 @@ _COMPARED = {
 }
 _AGREEMENT = {"agrees": "{} agree.", "disagrees": "{} disagree.", "inconclusive": "{} could not be compared."}
 _QUESTIONS = ((_POLLUTERS, _AGAINST_READS), (_OPINIONS, _PROTECTION), (_COMPARED, _AGREEMENT))
-
-
-@dataclass(frozen=True)
-class Finding:
-    """`claims` are the ids of the claims that hold its numbers."""
-
-    text: str
-    evidence: Evidence
-    claims: tuple[str, ...] = ()
 
 
 def listed(words: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from cachecliff.cliff.seal import Seal, seal_of
 from cachecliff.cliff.verdict import ShownVerdict, Verdict, verdict_of
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
-from cachecliff.evidence import Claim, Evidence, Status, status_of
+from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
 from cachecliff.files import json_bytes, read_json, six_digits
 from cachecliff.probe.advice import advice
 from cachecliff.probe.measurement import read_measurement
@@ -27,7 +27,7 @@ class Summary(Document):
     """`said` has each test's sentences, and `earlier` the verdicts that no current test shows."""
 
     KIND = "summary"
-    findings: tuple[findings.Finding, ...]
+    findings: tuple[Finding, ...]
     claims: tuple[Claim, ...]
     tests: tuple[str, ...]
     not_run: tuple[str, ...]
