@@ -100,10 +100,19 @@ def test_at_the_time_limit_it_stops_and_names_what_is_left(run_all, tmp_path):
     assert "Left: ways: there was no time for it." in run.stdout
 
 
-def test_a_seal_whose_run_holds_its_measurement_is_done(run_all, seals):
+def test_what_is_measured_here_or_beside_its_seal_is_done(run_all, seals, tmp_path):
+    shutil.rmtree(seals / "3")
     (seals / "0/measurement.json").write_text(json.dumps({"seal": sha256_file(seals / "0/seal.json")}))
-    run = run_all(source=seals / "0")
+    noisy = {
+        "format": "cachecliff.measurement",
+        "seal": sha256_file(seals / "1/seal.json"),
+        "inconclusive": "noise",
+    }
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/renamed.json").write_text(json.dumps(noisy))
+    run = run_all()
     assert (run.returncode, run.order) == (0, [])
+    assert "Inconclusive: ways: noise." in run.stdout
 
 
 def test_a_card_that_no_seal_is_for_is_an_error_that_names_both(run_all):

@@ -92,7 +92,7 @@ def test_order_and_spelling_of_shares_do_not_change_what_is_sealed():
         ({"kind": "step-times", "blobs": [0.5]}, "blobs means nothing"),
         ({"kind": "step-times", "models": ["gpt-2"]}, "must name some of llama"),
         ({"kind": "step-times", "prefills": [128]}, "pairs of whole numbers"),
-        ({"kind": "step-times", "prefills": [], "decodes": []}, "both empty"),
+        ({"kind": "step-times", "decodes": []}, "give at least one"),
         ({"kind": "step-times", "decodes": [[1, 0]]}, "needs a context"),
         ({"tolerance": 0.2}, "means nothing to a survival protocol"),
         ({"levels": [step / 50 for step in range(100)], "repeats": 200}, "the most is"),

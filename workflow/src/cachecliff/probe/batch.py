@@ -46,13 +46,15 @@ def run_all(source: Path, folder: Path, minutes: float | None, device: str | Non
                     failures += isinstance(error, CachecliffError)
     earlier = f", {len(done)} of them before this run" if done else ""
     print(f"\n{len(seals) - len(left)} of {len(seals)} seals for this machine are measured{earlier}.")
-    for seal, reason in left.items():
-        print(f"Left: {seal.test}: {reason}")
-    print(
-        f"Run the same command again for what is left. Results are in {folder}."
-        if left
-        else f"Results are in {folder}."
-    )
+    measured = read_folder(folder).measured
+    for seal in seals:
+        if seal in left:
+            print(f"Left: {seal.test}: {left[seal]}")
+        elif seal.digest in measured and (
+            reason := read_document(measured[seal.digest])[0].get("inconclusive")
+        ):
+            print(f"Inconclusive: {seal.test}: {reason}.")
+    print(f"Results are in {folder}." + " Run the same command again for what is left." * bool(left))
     if failures:
         raise CachecliffError(f"{failures} of the experiments failed. {folder / FAILED} keeps the reasons.")
 

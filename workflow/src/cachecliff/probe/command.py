@@ -8,7 +8,6 @@ from pathlib import Path
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.probe import measure
 from cachecliff.probe.advice import summary
-from cachecliff.probe.batch import run_all
 from cachecliff.probe.measurement import parse_measurement, read_measurement, write_measurement
 from cachecliff.probe.protocol import DEVICES, Protocol, read_document, read_seal
 from cachecliff.records import Digest
@@ -35,6 +34,8 @@ def probe_command(
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         if seals is not None and output is not None:
+            from cachecliff.probe.batch import run_all
+
             run_all(seals, output, minutes, device)
         else:
             _run_one(*_choose_protocol(device, seal, seal_sha256, protocol), seal or protocol, output)

@@ -76,6 +76,12 @@ class Protocol:
         for key in sorted(given.keys() - defaults.keys() - {"model", "l2_bytes", "seed"}):
             if (value := getattr(protocol, key)) and value != getattr(cls, key):
                 raise InputError(f"protocol: {key} means nothing to a {kind} protocol; leave it out.")
+        for key in sorted(defaults.keys() - protocol.to_json().keys()):
+            # It would not be written, and whoever read the protocol back would fill in the default.
+            if defaults[key]:
+                raise InputError(
+                    f"protocol: {key} cannot be {given[key]!r}; give at least one, or leave it out."
+                )
         rule = protocol.decision_rule
         if rule and rule != design.rule and wording_id(rule) not in design.wordings:
             raise InputError(

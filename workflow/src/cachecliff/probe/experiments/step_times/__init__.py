@@ -124,10 +124,8 @@ def judge(
 
 
 def _fault(protocol: Protocol) -> str | None:
-    if not protocol.models or not set(protocol.models) <= MODELS.keys():
+    if not set(protocol.models) <= MODELS.keys():
         return f"models must name some of {', '.join(MODELS)}"
-    if not protocol.prefills and not protocol.decodes:
-        return "prefills and decodes are both empty"
     return (
         None if all(held for _, held in protocol.decodes) else "a decode needs a context of a token or more"
     )
