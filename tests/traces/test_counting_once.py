@@ -141,3 +141,16 @@ def test_responses_are_chained_into_conversations_in_any_order(read):
     links = [("r3", "r2"), ("r9", None), ("r2", "r1"), ("r1", None)]
     log = [{"id": own, "previous_response_id": up, "usage": {"input_tokens": 16}} for own, up in links]
     assert blocks_of(read(log)) == [[0], [1], [0], [0]]
+
+
+def test_a_row_that_is_no_sidechain_is_the_main_agents(read):
+    log = [{"session": "s", "isSidechain": aside, "in": 16} for aside in (None, False, True)]
+    assert blocks_of(read(log)) == [[0], [0], [1]]
+
+
+def test_ids_without_lengths_need_their_block_size(read):
+    log = [{"lookup_id": "a", "chunk_hashes": ["0x1", "0x2"]}]
+    with pytest.raises(InputError, match=r"no prompt length.*--block-tokens"):
+        read(log)
+    trace = read(log, block_tokens=256)
+    assert (trace.prompt_tokens.tolist(), trace.evidence) == ([512], "reconstructed")

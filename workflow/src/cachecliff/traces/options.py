@@ -38,7 +38,7 @@ COLUMN_NAMES = {
     "adapter": "lora_path lora_name lora_request.lora_name lora lora_adapter lora_id lora_int_id adapter "
     "adapter_name adapter_id adapter_path",
     "conversation": "conversation_id session_id conv_id thread_id chat_id session conversation",
-    "agent": "agent_id subagent_id",
+    "agent": "agent_id subagent_id agent_name is_sidechain is_subagent",
     "parent": "parent_chat_id",
     "request": "request_id response_id message.id response.id id",
     "think": "think_time think_s think_time_s think_time_ms delay delay_ms delay_s",

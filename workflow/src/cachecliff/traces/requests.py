@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
-from cachecliff.traces.cells import label, name_in
+from cachecliff.traces.cells import label, name_in, name_label
 from cachecliff.traces.chain import RawIds
 from cachecliff.traces.clock import unit_in
 from cachecliff.traces.columns import IdLists, plain
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 DEFAULT_BLOCK_TOKENS = 16
 Message = dict[str, Any]
 Chat = tuple[list[Message], dict[str, Any]]
+_MAIN_AGENT = [0, *map(name_label, ("false", "False", "FALSE"))]
 _REPLY_IDS = ("chatcmpl-", "cmpl-", "msg_", "resp_")
 MAX_LOOKUPS = 2_000_000_000
 # Each optional array, and its value for the rows of a table that lacks it.
@@ -77,7 +78,9 @@ class Requests:
         if table.has("agent"):
             agents = table.labels("agent")
             conversations = np.where(
-                (agents != 0) & (conversations != 0), within(conversations, agents), conversations
+                ~np.isin(agents, _MAIN_AGENT) & (conversations != 0),
+                within(conversations, agents),
+                conversations,
             )
         extras: dict[str, NDArray[Any]] = {}
         reading.has_delays |= plain(table.name_of("think") or "").startswith("delay")

@@ -42,6 +42,7 @@ _OPTIONAL_ROLES = {
     "cache_read",
     "cache_write",
     "adapter",
+    "agent",
 }
 
 

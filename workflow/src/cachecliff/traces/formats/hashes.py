@@ -26,7 +26,20 @@ def _read(table: Table, reading: Reading) -> Requests:
             "--cache-generated, or use a log of conversations or of token ids."
         )
     blocks = table.id_lists("hashes")
-    requests = Requests.of_table(table, reading, table.token_counts("input"), blocks)
+    if table.has("input") or not table.rows:
+        tokens = table.token_counts("input")
+    elif size := reading.options.block_tokens:
+        tokens = blocks.counts * size
+        reading.reconstructed()
+        reading.warn(
+            "Requests with no prompt length, each of which is taken to be just its blocks: {}.", table.rows
+        )
+    else:
+        raise InputError(
+            f"{table.place(0)}: has block ids but no prompt length. Name it with --column input=NAME, or give "
+            "--block-tokens to take each prompt as just its blocks."
+        )
+    requests = Requests.of_table(table, reading, tokens, blocks)
     requests.block_sizes = table.token_counts("block_size", required=False)
     return requests
 
