@@ -214,7 +214,7 @@ def test_a_blob_that_never_crosses_leaves_no_rmse(steps):
 
 
 def words_of(verdict):
-    return on_test(decode(ShownVerdict, verdict, "verdict"), {verdict["test"]}, "local").text
+    return on_test(decode(ShownVerdict, verdict, "verdict"), "local").text
 
 
 @pytest.mark.parametrize(

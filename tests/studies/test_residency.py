@@ -1,5 +1,6 @@
 """Devices in the config, the import of a `probe --all` folder, and what the report then says."""
 
+import csv
 import re
 import shutil
 from pathlib import Path
@@ -215,6 +216,16 @@ def test_a_folder_imports_once_with_its_failures(study, step_factor, outcome):
     assert ledger.read(study.run) == entries
 
 
+def test_step_times_are_drawn_against_their_sealed_predictions(study):
+    study.make(measured=str(study.probe_all(2)))
+    files = {part: study.file(f"tests/l4-step-times/{part}") for part in ("seal", "measurement")}
+    steps.draw_experiment(
+        **files, result_figure=[study.root / f"steps.{kind}" for kind in ("svg", "png", "csv")]
+    )
+    rows = csv.DictReader((study.root / "steps.csv").read_text().splitlines())
+    assert [(row["ms"], row["timed_ms"]) for row in rows] == [("32", "64"), ("128", "256"), ("512", "1024")]
+
+
 def test_a_folder_that_does_not_fit_the_config_is_refused(study):
     folder = study.probe_all()
     with pytest.raises(InputError, match="the test 'l4-survival', which this config does not have"):
@@ -278,7 +289,7 @@ def test_a_device_s_failed_job_is_a_finding_and_the_run_goes_on(study, monkeypat
     monkeypatch.setattr(campaigns, "measure_once", fail)
     summary = study.make(devices={"l4": CARD | {"measure": "byte-true"}})
     assert states(summary)["l4-byte-true"] == "failed"
-    assert "ran out of time. To measure again, run `cachecliff retry l4-byte-true" in said(summary)
+    assert "out of time). To measure again, run `cachecliff retry l4-byte-true" in summary["not_run"][0]
     assert "the job ran out of time" in study.page()
 
 

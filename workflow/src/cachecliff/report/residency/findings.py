@@ -1,6 +1,6 @@
 """What the residency tests found, in whole sentences."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cachecliff.cliff.anchors import MB
 from cachecliff.cliff.fit import Fit
@@ -139,10 +139,14 @@ def _sentences(outcomes: Mapping[str, str], judgements: Mapping[str, str], brief
     for outcome, result in _OUTCOMES.items():
         laws = [_LAWS.get(law, f"the law {law}") for law, its in outcomes.items() if its == outcome]
         if brief and len(laws) > _MOST_NAMED and outcome in ("falsified", "inconclusive"):
-            yield f"{'All' if len(laws) == len(outcomes) else f'{len(laws)} of'} its {len(outcomes)} laws {result}."
+            how_many = "all" if len(laws) == len(outcomes) else len(laws)
+            yield f"Of its {len(outcomes)} laws, {how_many} {result}."
         else:
             yield from (f"{law[0].upper()}{law[1:]} {result}." for law in laws)
     for question, outcome in judgements.items():
+        if question != "protection" and judgements.get("protection") == outcome != "inconclusive":
+            yield f"{_OPINIONS.get(question, question)} agrees."
+            continue
         subject, answers = next(((s[question], a) for s, a in _QUESTIONS if question in s), (question, {}))
         yield answers.get(outcome, "The question {} was answered as " + f"{outcome}.").format(subject)
 
@@ -158,14 +162,18 @@ def outcomes_in_words(verdict: ShownVerdict, brief: bool = False) -> Iterator[st
         yield _why_exploratory(verdict)
 
 
-def on_test(verdict: ShownVerdict | Inconclusive, sealed: Collection[str], run_name: str) -> Finding:
-    retry = f"To measure again, run `{retry_command(verdict.test, run_name)}` and then the study."
+def _retry(test: str, run_name: str) -> str:
+    return f"To measure again, run `{retry_command(test, run_name)}` and then the study."
+
+
+def on_failure(failed: Inconclusive, run_name: str) -> str:
+    why = failed.inconclusive.rstrip(".")
+    return f"The test {failed.test} is sealed, but its job failed ({why}). {_retry(failed.test, run_name)}"
+
+
+def on_test(verdict: ShownVerdict | Inconclusive, run_name: str) -> Finding:
     if isinstance(verdict, Inconclusive):
         why = verdict.inconclusive.rstrip(".")
-        if verdict.test in sealed:
-            return Finding(
-                f"The test {verdict.test} is sealed, but its job failed: {why}. {retry}", Evidence.MEASURED
-            )
         text = (
             f"The test {verdict.test} is inconclusive, because its training gave no prediction to seal ({why}). "
             "To measure afresh, run with a new --name on an idle machine."
@@ -176,7 +184,11 @@ def on_test(verdict: ShownVerdict | Inconclusive, sealed: Collection[str], run_n
     start = f"The test {verdict.test} was sealed and then run on {where}."
     if verdict.replay:
         start = f"The test {verdict.test} judges figures reported for {where}, so it is not blind."
-    said = [start, *outcomes_in_words(verdict, brief=True), *[retry] * bool(verdict.inconclusive)]
+    said = [
+        start,
+        *outcomes_in_words(verdict, brief=True),
+        *[_retry(verdict.test, run_name)] * bool(verdict.inconclusive),
+    ]
     predicted = (
         [Evidence.MODELLED]
         if verdict.protocol.kind == "step-times"

@@ -114,13 +114,14 @@ def measure_training(
 def _import_held_out(run: Run, sealed: Seal, path: Path) -> Digest:
     found = read_measurement(path)
     seals = [entry.seal for entry in ledger.select(ledger.read(run), SealEntry, subject=sealed.test)]
-    if found.seal not in seals or found.protocol.to_json() != sealed.protocol.to_json():
+    named = next((seal for seal in seals if seal == found.seal), None)
+    if named is None or found.protocol.to_json() != sealed.protocol.to_json():
         raise InputError(
             f"{path}: it was not measured under the seal of test {sealed.test!r} in run {run.name!r}. Import it "
             "into the run that made its seal, with that run's config and --name. Or seal first, with "
             f"`seal_only: true`, then measure with `cachecliff probe --seal {store.path_of(run, seals[-1])}`."
         )
-    return _enter(run, sealed.request(found.seal), path.read_bytes(), path)
+    return _enter(run, sealed.request(named), path.read_bytes(), path)
 
 
 def _take_reported(run: Run, sealed: Seal, seal: Digest, path: Path) -> Digest:

@@ -7,7 +7,7 @@ from pathlib import Path
 from cachecliff.cliff.anchors import MB
 from cachecliff.cliff.fit import Fit
 from cachecliff.cliff.posthoc import Mechanisms, PostHoc
-from cachecliff.cliff.seal import Seal, seal_of
+from cachecliff.cliff.seal import Inconclusive, Seal, seal_of
 from cachecliff.cliff.verdict import ShownVerdict, Verdict, verdict_of
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
@@ -183,22 +183,25 @@ def summarise(
     )
     dropped = [(one, Evidence(its)) for one, its in aside if (one.seal, one.measurement) not in current]
     earlier = [one for one, _ in dropped if one not in on_show]
-    waiting = [seal for seal in sealed if isinstance(seal, Seal)]
-    others = [verdict for test, verdict in judged.items() if test != replay]
+    in_ledger = [seal for seal in sealed if isinstance(seal, Seal)]
+    failed = [one for seal in in_ledger if isinstance(one := judged.get(seal.test), Inconclusive)]
+    others = [verdict for test, verdict in judged.items() if test != replay and verdict not in failed]
+    waiting = [seal for seal in in_ledger if seal.test not in {*judged, *(one.test for one in earlier)}]
     forms = mechanisms and decode(Mechanisms, read_json(mechanisms), mechanisms)
     found = Summary(
         findings=(
             *findings.on_reported(fitted, analysed, reported, claims),
             *([findings.on_mechanisms(forms)] if forms else []),
-            *(findings.on_test(verdict, {seal.test for seal in waiting}, run_name) for verdict in others),
+            *(findings.on_test(verdict, run_name) for verdict in others),
             *(findings.on_earlier(verdict, evidence) for verdict, evidence in dropped),
         ),
         claims=claims,
         tests=tests,
-        not_run=experiments.waiting_note(
-            [seal for seal in waiting if seal.test not in {*judged, *(one.test for one in earlier)}], run_name
+        not_run=(
+            *(findings.on_failure(one, run_name) for one in failed),
+            *experiments.waiting_note(waiting, run_name),
         ),
-        experiments=experiments.table(waiting, judged, earlier, run_name),
+        experiments=experiments.table(in_ledger, judged, earlier, run_name),
         said={test: tuple(findings.outcomes_in_words(verdict)) for test, verdict in shown.items()},
         advice={
             path.parent.name: tuple(advice(read_measurement(path)))
