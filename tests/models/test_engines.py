@@ -147,3 +147,9 @@ def test_a_scenario_takes_tiers_as_the_command_line_spells_them():
     assert (first.capacity_bytes, second.bandwidth_bytes_per_s, second.shared) == (10**12, 7e9, True)
     with pytest.raises(InputError, match="cachecliff simulate"):
         demand(trace_of([range(9)]), tiers="ddr=1TB,shared", replicas=2, **keys)
+
+
+def test_each_rank_keeps_its_own_checkpoints():
+    trace = trace_of([range(1000, 1050)] * 4)
+    assert hits(trace, model="gpt-oss-120b", dp=2, routing="round-robin") == [0, 50, 0, 50]
+    assert sum(hits(trace, model="gpt-oss-120b", dp=8, routing="prefix-affinity")) == 150

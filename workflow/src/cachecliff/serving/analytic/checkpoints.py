@@ -93,7 +93,6 @@ class Checkpoints:
     """Sizes are of one copy."""
 
     _parts: tuple[tuple[Ids, Ints, Ints], ...]
-    _block_count: int
     _sizes: tuple[float, ...]
     """A block in the full-attention layers, a block of a checkpoint, and a token in the window layers."""
     _geometry: Ints
@@ -105,6 +104,8 @@ class Checkpoints:
         for start, end in pairwise(replay.bounds):
             part = trace.take(replay.requests[start:end])
             touches, offsets = engine_touches(part)
+            if len(replay.bounds) > 2:  # Each cache's ring needs slots for its own blocks only.
+                touches = np.unique(touches, return_inverse=True)[1].astype(np.int32)
             most = np.minimum(limits[start:end], reusable_blocks(part))
             parts.append(
                 (touches, offsets[1:], np.column_stack([part.prompt_tokens, np.diff(offsets), most]))
@@ -121,7 +122,6 @@ class Checkpoints:
         recurrent = storage.running_snapshots > 1
         return cls(
             tuple(parts),
-            trace.block_count,
             tuple(
                 each / storage.hbm_copies
                 for each in (full.hbm_bytes * size, checkpoint_bytes / reach, window_bytes)
@@ -133,7 +133,10 @@ class Checkpoints:
         """The blocks that each request finds, and the room that the fullest cache needs at the end."""
         sizes, found, fullest = np.array([*self._sizes, capacity_bytes]), [], 0.0
         for touches, ends, shapes in self._parts:
-            older, hits = np.full(2 * self._block_count + 1, -1, np.int32), np.zeros(len(ends), np.int64)
+            older, hits = (
+                np.full(2 * int(touches.max(initial=0)) + 3, -1, np.int32),
+                np.zeros(len(ends), np.int64),
+            )
             used = _replay(touches, ends, shapes, sizes, self._geometry, older, np.empty_like(older), hits)
             found.append(hits)
             fullest = max(fullest, used)
