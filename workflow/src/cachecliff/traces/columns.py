@@ -14,7 +14,7 @@ from cachecliff.traces.chain import RawIds
 from cachecliff.traces.ragged import Ints
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IdLists:
     ids: RawIds
     counts: Ints

@@ -35,7 +35,7 @@ _FORMATS_WITH_IDS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Log:
     """A log that has been read and checked, before its ids are chained."""
 

@@ -46,7 +46,7 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     requests.keep(kept)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _ReadFile:
     path: Path
     sha256: str

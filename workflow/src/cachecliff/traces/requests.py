@@ -44,7 +44,7 @@ _ABSENT: dict[str, Any] = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Requests:
     """Requests in file order, with their ids as the log gave them. Every array but `ids` has one value each.
 
@@ -184,7 +184,7 @@ def within(scopes: Ints, labels: Ints | int) -> Ints:
     return scopes * (label("scope") | 1) + labels
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Reading:
     """The state of one read. A format adds its assumptions here."""
 
@@ -268,7 +268,7 @@ class Reading:
         return tokenizer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Format:
     """`read` sees each table as it comes, and `finish` all requests at the end."""
 

@@ -8,7 +8,7 @@ from cachecliff.traces.cells import name_in
 from cachecliff.traces.table import Table
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class File:
     """What a mapping remembers from one table of a file to the next, and in `links` from file to file."""
 
@@ -17,7 +17,7 @@ class File:
     state: dict[Any, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Export:
     """`map` offers the table's columns for their roles, and says which rows are requests."""
 

@@ -36,7 +36,7 @@ _TEXT_KEYS = (
 _MAX_DEPTH = 20
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Parts:
     """One message's parts, sorted by where a template takes them."""
 
