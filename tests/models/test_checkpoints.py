@@ -125,6 +125,7 @@ def modelopt(algorithm, **others):
         ({"quant_method": "fp8", "modules_to_not_convert": ["gate", "mlp.gate", "lm_head"]}, 8, 8),
         ({"quant_method": "fp8", "ignored_layers": ["model.layers.1.self_attn"]}, 12, 8),
         ({"quant_method": "awq", "bits": 4, "group_size": 64}, 4.25, 4.25),
+        ({"quant_method": "awq", "bits": 4.0, "group_size": 64.0}, 4.25, 4.25),
         ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 8, 8),
         (
             {

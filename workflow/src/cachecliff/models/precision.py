@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cachecliff.models.dtypes import FORMATS
-from cachecliff.models.keys import Keys
+from cachecliff.models.keys import MAX_DIMENSION, Keys
 from cachecliff.models.module_names import Modules, blocks_of, spellings
 
 SIDECAR = "hf_quant_config.json"
@@ -48,7 +48,8 @@ def _named(name: object) -> Format:
 
 
 def _described(bits: object, is_float: bool, group: object, activation_bits: object) -> Format:
-    size = group if isinstance(group, int) and group > 0 else 0
+    size = round(group) if isinstance(group, int | float) and 0 < group < MAX_DIMENSION else 0
+    bits, activation_bits = (str(number).removesuffix(".0") for number in (bits, activation_bits))
     names = {
         "8 float": "fp8",
         "8 int": "int8",
@@ -59,7 +60,7 @@ def _described(bits: object, is_float: bool, group: object, activation_bits: obj
         raise _UnknownError(f"{bits} bits")
     # A scale takes 8 bits beside a float and 16 beside an integer. One for a whole row or tile rounds to nothing.
     scale_bits = (8 if is_float else 16) / size if size else 0
-    return Format(dtype, int(dtype[-1]) + scale_bits, {"4": 4, "8": 8}.get(str(activation_bits), 16))
+    return Format(dtype, int(dtype[-1]) + scale_bits, {"4": 4, "8": 8}.get(activation_bits, 16))
 
 
 class _Scheme(NamedTuple):
