@@ -85,19 +85,23 @@ residency:
     h100:
       model: NVIDIA H100 80GB HBM3
       l2_bytes: 52428800
+      steps_of: h100
       experiments:
         survival: {blobs: [0.125, 0.25, 0.375, 0.48, 0.625, 0.75, 0.875, 1.0], levels: *dense}
         pollution: {}
         set-conflict: {}
         byte-true: {}
+        step-times: {}
     h200:
       model: NVIDIA H200
       l2_bytes: 62914560
+      steps_of: h200
       experiments:
         survival: {blobs: [0.125, 0.25, 0.4, 0.5, 0.625, 0.75, 0.875, 1.0], levels: *dense}
         pollution: {}
         set-conflict: {}
         byte-true: {}
+        step-times: {}
 
 headroom:
   gpu_tokens: 65536

@@ -7,7 +7,8 @@ import pytest
 
 from cachecliff.cliff.laws import LAWS, Training
 from cachecliff.files import read_json
-from cachecliff.probe.protocol import KINDS
+from cachecliff.probe.experiments.step_times import cases
+from cachecliff.probe.protocol import KINDS, Protocol
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency import prediction, training
@@ -51,6 +52,16 @@ def test_the_survival_numbers_stay_and_gain_estimators_and_whole_read_forms(seal
 def test_every_l2_experiment_is_sealed_for_each_gpu(seals, model):
     sealed = {seal["protocol"]["kind"] for seal in seals.values() if seal["protocol"]["model"] == model}
     assert sealed >= set(KINDS) - {"step-times"}
+
+
+@pytest.mark.parametrize("gpu", BEFOREHAND)
+def test_the_step_time_seal_copies_a_frozen_figure_for_every_case(seals, gpu):
+    sealed, frozen = (
+        seals[f"{gpu}-step-times"],
+        read_json(HOME / "resources/serving/step-time-predictions.json"),
+    )
+    assert sealed["step_times"] == frozen["gpus"][gpu]
+    assert len(sealed["step_times"]) == len(cases(Protocol.from_json(sealed["protocol"])))
 
 
 def surviving_share(cache_lines, blob_lines, pollution_lines, whole_read):
