@@ -2,11 +2,13 @@
 
 import math
 
+from cachecliff.report.servers import caveats_of
 from cachecliff.serving.simulation import Run, starts_together
 from cachecliff.serving.simulation.layout import Depth
 from cachecliff.units import show_bytes, show_number, show_seconds
 
 BUSY_SHARE = 0.7
+SHORT_SHARE = 0.1
 
 
 def counted(count: int, noun: str) -> str:
@@ -70,6 +72,7 @@ def _load_warnings(run: Run) -> dict[str, object]:
 
 def warnings(run: Run) -> tuple[str, ...]:
     deployment, layout, server = run.deployment, run.layout, run.deployment.server
+    short = int((run.prompt_tokens <= layout.block_tokens).sum())
     left_out = "They are left out of every figure."
     said = {
         f"Rejected: {run.rejected:,} of {run.requests:,} requests cannot fit in a replica's KV cache even alone. "
@@ -79,6 +82,10 @@ def warnings(run: Run) -> tuple[str, ...]:
             run.past_context
         ),
         **_load_warnings(run),
+        f"This model's block is {layout.block_tokens:,} tokens, and a hit is a whole number of blocks. "
+        f"{short:,} of {run.requests:,} prompts are no longer than that, and never hit.": (
+            server and server.storage.hit_tokens > 1 and short > SHORT_SHARE * run.requests
+        ),
         "The KV cache has no limit. Give one with --gpu-blocks, or with --model and --gpu.": (
             layout.gpu_cache_tokens is None
         ),
@@ -109,8 +116,8 @@ def assumptions(run: Run) -> tuple[str, ...]:
         f"requests, and a block has {counted(size, 'token')}.": True,
         "Caches start empty.": not workload.warmup,
         f"The first {workload.warmup:,} requests warm the caches and are not counted.": workload.warmup,
-        f"The block is the log's. The engine's own is {counted(server.storage.block_tokens if server else 0, 'token')}, "
-        "but the log cannot show where prompts part inside a block. --block-size sets another.": (
+        "The block is the log's, not the engine's smaller one, because the log cannot show where prompts part "
+        "inside a block. --block-size sets another.": (
             server and reused and size == trace.block_tokens > server.storage.block_tokens
         ),
         "The log cannot show where prompts part inside one of its blocks, so hits may be a little too low.": (
@@ -145,6 +152,6 @@ def assumptions(run: Run) -> tuple[str, ...]:
     }
     return (
         *(note for note, holds in said.items() if holds),
-        *(server.caveats() if server else ()),
+        *(caveats_of(server) if server else ()),
         *(note for note in trace.assumptions if note not in trace.warnings),
     )

@@ -62,20 +62,21 @@ def _block_tokens(deployment: Deployment, log_block_tokens: int | None) -> int:
 
 
 def _lanes(server: "Server", block_tokens: int) -> tuple[Lane, ...]:
-    storage, model = server.storage, server.model
+    storage = server.storage
 
-    def lane(size: float, reach_tokens: int = 0, recurrent: bool = False) -> Lane:
-        hbm, tier = size * storage.hbm_copies, size * storage.tier_copies
+    def lane(hbm: float, tier: float, reach_tokens: int = 0, recurrent: bool = False) -> Lane:
+        hbm, tier = (size * (1 if recurrent else block_tokens) for size in (hbm, tier))
         return Lane(math.ceil(hbm), math.ceil(tier), math.ceil(hbm / server.tp), reach_tokens, recurrent)
 
-    sizes: dict[int, float] = {0: 0.0}
-    for group in model.attention:
-        reach = group.span_tokens - 1 if group.kind == "window" else 0
-        sizes[reach] = sizes.get(reach, 0.0) + group.bytes_per_token(server.kv_dtype) * block_tokens
-    if not sizes[0]:
-        sizes = {0: sum(sizes.values())}
-    state = (lane(model.state_bytes, 1, True),) if model.state_bytes else ()
-    return (*(lane(size, reach) for reach, size in sizes.items()), *state)
+    if storage.spare_bytes_per_token or not storage.lanes[0].hbm_bytes:
+        return (lane(storage.hbm_bytes_per_token, storage.tier_bytes_per_token),)
+    # A query reads the window's other tokens, or the state after the one before it.
+    return tuple(
+        lane(
+            one.hbm_bytes, one.tier_bytes, max(one.reach_tokens - 1, one.kind != "full"), one.kind == "state"
+        )
+        for one in storage.lanes
+    )
 
 
 def _depth(server: "Server", tier: "Tier", name: str) -> Depth:
