@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from cachecliff.files import read_json, sha256_file
+from cachecliff.runner.home import HOME
 
 ANCHORS = "residency/fits/anchors.json"
 
@@ -55,3 +56,17 @@ def test_explain_vouches_for_no_altered_file(small, cli, tmp_path):
     (small.run.results / ANCHORS).write_text("{}")
     done = cli("explain", small.run.results / "residency/tests/cpu/seal.json")
     assert (done.code, f"{ANCHORS}: altered" in done.err) == (1, True)
+
+
+def test_explain_takes_a_value_or_the_start_of_a_digest(cli):
+    def first_line(subject):
+        done = cli("explain", subject, "--dir", HOME)
+        return (done.out or done.err).splitlines()[0]
+
+    for value in ("13.004", "13.004 points", "13.0039"):
+        assert first_line(value).startswith("headroom.mooncake.headroom:")
+    assert first_line("22.9%").startswith("headroom.mooncake.reachable_share:")
+    assert "claims have the value 0.823" in first_line("0.823")
+    assert "is no claim, value, result or digest" in first_line("123.456")
+    digest = sha256_file(HOME / "results/published" / ANCHORS)
+    assert first_line(digest[:8].upper()).startswith(ANCHORS)

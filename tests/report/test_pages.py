@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from cachecliff.files import sha256_file
 from cachecliff.report.figures import axes, picture
 from cachecliff.runner.home import HOME
 from cachecliff.studies.overview import write_report
@@ -73,6 +75,28 @@ def test_the_published_report_shows_every_figure(opened):
     results = HOME / "results" / "published"
     page = opened(results / "report.html", least_figures=len(list(results.rglob("*.svg"))))
     assert "anchors are reconstructed" in page.inner_text("main")
+
+
+def test_a_headline_number_leads_to_its_id_file_and_digest_by_visible_text(opened, cli):
+    results = HOME / "results" / "published"
+    page = opened(results / "report.html", least_figures=6)
+    page.get_by_role("link", name="13.004").first.click()
+    row = page.locator(":target")
+    box = row.bounding_box()
+    assert box["x"] >= 0 and box["x"] + box["width"] <= 390 and -1 <= box["y"] < 400
+    assert "reproduced" in row.inner_text()
+    name, file, digest = re.search(r"Id (\S+), in the file (\S+), .* with (\w+)", row.inner_text()).groups()
+    assert sha256_file(results / file).startswith(digest)
+    sums = re.search(r"receipts/RUN/SHA256SUMS", page.inner_text("main"))[0].replace("RUN", "published")
+    assert f"{sha256_file(results / file)}  results/published/{file}" in (HOME / sums).read_text()
+    for subject in (name, "13.004", digest):
+        assert f"{file}  {digest}" in cli("explain", subject, "--dir", HOME).out
+    assert (
+        page.evaluate(
+            "[...document.links].filter(a => a.hash && !document.getElementById(a.hash.slice(1))).length"
+        )
+        == 0
+    )
 
 
 def test_a_traces_title_stays_text_in_the_study_report(opened, tmp_path):

@@ -29,6 +29,17 @@ class Status(StrEnum):
     NOT_RUN = "not run"
 
 
+class Standing(StrEnum):
+    """A claim's status, with our own figures set apart, and a difference split by whether we had the input."""
+
+    REPRODUCED = "reproduced"
+    ARITHMETIC_ONLY = "arithmetic only"
+    DISAGREES = "disagrees"
+    OTHER_INPUTS = "other inputs"
+    NOT_RUN = "not run"
+    OURS = "our own"
+
+
 @dataclass(frozen=True)
 class Claim:
     """One published figure beside ours.
@@ -46,6 +57,17 @@ class Claim:
     status: Status
     source: str
     note: str = always("")
+    tests_us: bool = False
+    """The published value is someone's measurement that tests our model, not a claim that we test."""
+
+    @property
+    def standing(self) -> Standing:
+        if self.published is None or self.tests_us:
+            return Standing.OURS
+        if self.status is not Status.DIFFERS:
+            return Standing(self.status)
+        had_the_input = self.evidence in (Evidence.MEASURED, Evidence.REPORTED)
+        return Standing.DISAGREES if had_the_input else Standing.OTHER_INPUTS
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,10 @@ from cachecliff.cli.verify import Place, PublishedName
 
 def explain(
     subject: Annotated[
-        str, typer.Argument(metavar="FILE|CLAIM", help="A result, or an id from claims.json.")
+        str,
+        typer.Argument(
+            metavar="SUBJECT", help="A claim's id or value, a result file, or the start of its digest."
+        ),
     ],
     place: Place = Path(),
     name: PublishedName = None,
@@ -20,7 +23,7 @@ def explain(
 
     \b
     Example:
-      cachecliff explain residency.k
+      cachecliff explain 13.004
     """
     import json
     import re

@@ -18,6 +18,8 @@ from cachecliff.files import six_digits
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
+# Narrow enough that the text can be read where the figure spans a phone.
+WIDTH_IN = 5.6
 GREY = "#666666"
 _MARKERS = {
     Evidence.MEASURED: "o",
@@ -67,7 +69,7 @@ def axes(panels: int = 1, height_in: float = 4.2) -> Iterator[list[Axes]]:
     with mpl.rc_context():
         mpl.rcdefaults()
         sns.set_theme(style="whitegrid", palette=list(PALETTE), rc=_STYLE)
-        figure = Figure(figsize=(6.6, height_in), layout="constrained")
+        figure = Figure(figsize=(WIDTH_IN, height_in), layout="constrained")
         yield list(figure.subplots(panels, 1, squeeze=False)[:, 0])
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cachecliff.report.claims import prose
+
 
 @dataclass(frozen=True)
 class Slider:
@@ -52,6 +54,7 @@ def render(template: str, **context: Any) -> bytes:
     environment.filters |= {
         "number": _number,
         "percent": _percent,
+        "prose": prose,
         "base_name": lambda path: PurePath(path).name,
         "svg_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }

@@ -1,13 +1,12 @@
 """The few lines that end a run."""
 
 import textwrap
-from collections import Counter
 
 from cachecliff.errors import CachecliffError
-from cachecliff.evidence import Status
 from cachecliff.files import read_json, sha256_file
 from cachecliff.receipts.layout import PUBLISHED, Run
 from cachecliff.receipts.manifest import read_manifest
+from cachecliff.report.claims import tally
 from cachecliff.runner.compare import compare, read_claims
 from cachecliff.runner.home import HOME
 
@@ -62,8 +61,7 @@ def closing_summary(run: Run) -> str:
             summary = read_json(path)
             findings = [f"{finding['text']} [{finding['evidence']}]" for finding in summary["findings"]]
             lines += [title, *map(_bullet, [*findings, *summary.get("not_run", [])])]
-    counts = Counter(claim.status for claim in read_claims(run))
-    tally = ", ".join(f"{counts[status]} {status}" for status in Status)
+    claims = ["Claims", _bullet(tally(read_claims(run)))]
     return "\n".join(
-        ["", *lines, f"Claims: {tally}", *_against_published(run), f"Report: {run.results / 'report.html'}"]
+        ["", *lines, *claims, *_against_published(run), f"Report: {run.results / 'report.html'}"]
     )

@@ -1,6 +1,7 @@
 """The chain from a claim or a result back to its sources, as the receipts record it."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -15,6 +16,7 @@ from cachecliff.receipts.history import History
 from cachecliff.receipts.ledger import select
 from cachecliff.receipts.steps import Input, Mark
 from cachecliff.records import Document, Json, decode
+from cachecliff.report.claims import MEANINGS, rounds_to
 from cachecliff.runner.home import HOME
 from cachecliff.runner.sources import read_pins
 
@@ -77,10 +79,15 @@ def _result_named(history: History, subject: str) -> str:
         return inside
     if len(ending := [name for name in names if name.endswith(f"/{inside}")]) == 1:
         return ending[0]
+    if re.fullmatch("[0-9a-f]{6,64}", start := subject.lower().rstrip("…")):
+        starting = [name for name in names if history.digest(name).startswith(start)]
+        if len({history.digest(name) for name in starting}) == 1:
+            return starting[0]
+        ending = starting
     near = ending or get_close_matches(inside.lower(), [*_claims(history), *names], cutoff=0.5)
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise InputError(
-        f"{subject!r} is neither a claim nor a result of the run {history.files.run!r}.{hint} "
+        f"{subject!r} is no claim, value, result or digest of the run {history.files.run!r}.{hint} "
         f"The claims are listed in {history.files.result('claims.json')}."
     )
 
@@ -96,8 +103,25 @@ def _ledger_entries(history: History, digest: str) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.index)
 
 
+def _claim_named(history: History, subject: str) -> Claim | None:
+    """By its id, or by its value to as many places as were typed. Our value comes before a published one."""
+    claims = _claims(history)
+    if claim := claims.get(subject) or claims.get(subject.lower()):
+        return claim
+    if not (number := re.fullmatch(r"(\d+(?:,\d{3})*(?:\.\d+)?)(?:\s*%|\s+[A-Za-z/ ]+)?", subject.strip())):
+        return None
+    found = [claim for claim in claims.values() if rounds_to(claim.reproduced, number[1])]
+    found = found or [claim for claim in claims.values() if rounds_to(claim.published, number[1])]
+    if len(found) > 1:
+        listed = "".join(f"\n  {printable(f'{claim.id}: {claim.title}')}" for claim in found)
+        raise InputError(
+            f"{len(found)} claims have the value {number[1]}. Give more digits, or an id:{listed}"
+        )
+    return next(iter(found), None)
+
+
 def explain(history: History, subject: str) -> Explanation:
-    claim = _claims(history).get(subject) or _claims(history).get(subject.lower())
+    claim = _claim_named(history, subject.strip())
     start = claim.source if claim else _result_named(history, subject)
     pins = read_pins(HOME / "resources" / "sources.yaml")
     urls = {pin.sha256: pin.url for files in pins.values() for pin in files}
@@ -168,9 +192,10 @@ def as_text(explanation: Explanation) -> str:
     lines = []
     if claim := explanation.claim:
         published, here = _figure(claim.published, claim.unit), _figure(claim.reproduced, claim.unit)
+        standing = MEANINGS.get(claim.standing, "a figure of our own")
         lines += [
             f"{claim.id}: {claim.title}",
-            f"Published: {published}. Here: {here} [{claim.evidence}], {claim.status}. {claim.note}".strip(),
+            f"Published: {published}. Here: {here} [{claim.evidence}]: {standing}. {claim.note}".strip(),
             "",
         ]
     return "\n".join(map(printable, [*lines, *_tree(explanation.results, explanation.result, set())]))

@@ -1,7 +1,7 @@
 """Find the cheapest fleet that meets the target, with few simulations.
 
 Fleets that differ only in replicas and tier sizes form a line. A fleet that meets the target rules out every
-dearer one, and a clear miss rules out those on its line that have no more of anything. Every other fleet is
+dearer one, and a clear miss rules out those on its line that have no more of anything. The others are
 simulated. All lines take one step in each round, so the answer does not depend on the number of cores.
 """
 
@@ -12,6 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cachecliff.planning.fleet.candidates import Fleet, Trial
 from cachecliff.planning.fleet.space import Line, Space
+
+# A line can hover just past the target however large it grows. It is given up after this many near misses, or
+# after as many as simulate this many requests if that is more.
+NEAR_MISSES, NEAR_MISS_REQUESTS = 8, 60_000
 
 Progress = Callable[[int, float], None]
 """Takes the number of fleets simulated, and the least cost so far."""
@@ -31,8 +35,10 @@ def _has_no_more(fleet: Fleet, other: Fleet) -> bool:
     return fleet.replicas <= other.replicas and all(a.capacity_bytes <= b.capacity_bytes for a, b in sizes)
 
 
-def _next_fleet(line: Line, bound: float, tried: dict[Fleet, Trial]) -> Fleet | None:
+def _next_fleet(line: Line, bound: float, tried: dict[Fleet, Trial], patience: int) -> Fleet | None:
     """The replicas are settled first, with the largest tiers. Then the tiers shrink."""
+    if sum(not (trial.meets or trial.clear_miss) for trial in tried.values()) >= patience:
+        return None
     misses = [fleet for fleet, trial in tried.items() if trial.clear_miss]
     too_few = max([0, *(fleet.replicas for fleet in misses if fleet.tiers == line.largest)])
     counts = [
@@ -75,6 +81,7 @@ class Search:
     def __init__(self, space: Space, known: Iterable[Trial] = (), progress: Progress | None = None) -> None:
         self.space, self._progress = space, progress
         self.trials = list(known)
+        self._patience = max(NEAR_MISSES, NEAR_MISS_REQUESTS // space.workload.requests)
 
     def explore(self, lines: Sequence[Line], rivals: Callable[[Line, Fleet], bool]) -> None:
         """Go on until no fleet on these lines could be cheaper than the cheapest of the line's rivals."""
@@ -83,7 +90,7 @@ class Search:
             for line in lines:
                 bound = _least_cost(trial for trial in self.trials if rivals(line, trial.fleet))
                 tried = {trial.fleet: trial for trial in self.trials if line.holds(trial.fleet)}
-                if fleet := _next_fleet(line, bound, tried):
+                if fleet := _next_fleet(line, bound, tried, self._patience):
                     steps[line] = fleet
             lines = list(steps)
             self.trials += in_parallel(self.space.evaluate, list(steps.values()))

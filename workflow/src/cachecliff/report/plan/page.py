@@ -29,7 +29,7 @@ def cost_figure(plan: Plan) -> Picture:
                         [p99_s for _, p99_s in kind],
                         marker=marker,
                         edgecolors=colour,
-                        facecolors=[colour if trial.meets else "none" for trial, _ in kind],
+                        facecolors=[colour if trial.meets else "white" for trial, _ in kind],
                         alpha=0.7,
                         label=label,
                     )

@@ -157,13 +157,13 @@ def exclusions_in_words(decision: Decision, space: Space) -> list[str]:
 
 def fleet_table(trials: list[Trial]) -> Table:
     """The columns that decide come first, so that a phone shows them."""
-    rows = [["Fleet", "Cost/h", "p99 TTFT", "TPOT", "Hit rate", "Routing", "Tiers"]]
+    rows = [["Fleet", "Cost/h", "p99 TTFT", "TPOT", "Tiers", "Hit rate", "Routing"]]
     for trial in trials:
         fleet, seen = trial.fleet, trial.latency
         assert seen
         tiers = [f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers]
         name = f"{fleet.gpus} × {fleet.gpu}, {_split(fleet.tp, fleet.dp)}"
         times = [show_seconds(seen.ttft_p99_s), show_seconds(seen.tpot_s) if seen.tpot_s else "–"]
-        rows.append([name, f"{fleet.cost_per_hour:,.2f}", *times, f"{seen.hit_rate:.1%}", fleet.routing])
-        rows[-1].append(", ".join(tiers) or "none")
+        rows.append([name, f"{fleet.cost_per_hour:,.2f}", *times, ", ".join(tiers) or "none"])
+        rows[-1] += [f"{seen.hit_rate:.1%}", fleet.routing]
     return rows

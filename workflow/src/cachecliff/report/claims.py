@@ -1,0 +1,69 @@
+"""How the study's claims are presented: what each one's standing means, and the links to them from the findings."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from markupsafe import Markup, escape
+
+from cachecliff.evidence import Claim, Finding, Standing
+
+MEANINGS = {
+    Standing.REPRODUCED: "we got the published figure from the real input",
+    Standing.ARITHMETIC_ONLY: "we got the published figure from other published figures or from a model",
+    Standing.DISAGREES: "we had the real input, and it gives another figure",
+    Standing.OTHER_INPUTS: "the input is not public, and the one that we rebuilt gives another figure",
+    Standing.NOT_RUN: "it needs hardware or a file that this run did not have",
+}
+_TALLY = {
+    Standing.REPRODUCED: "reproduced from the real input",
+    Standing.ARITHMETIC_ONLY: "matched by arithmetic or a model",
+    Standing.DISAGREES: "contradicted by the real input",
+    Standing.OTHER_INPUTS: "not matched from rebuilt inputs",
+    Standing.NOT_RUN: "not run",
+}
+# Not the digits of a name, such as H100 or llama-3.1.
+_NUMBER = re.compile(r"(?<![\w.\-])\d+(?:,\d{3})*(?:\.\d+)?(?![\w\-]|\.\d)")
+
+
+def tally(claims: Sequence[Claim]) -> str:
+    counts = Counter(claim.standing for claim in claims)
+    theirs = ", ".join(f"{counts[standing]} {words}" for standing, words in _TALLY.items())
+    own = counts[Standing.OURS]
+    return (
+        f"Of the publications' {len(claims) - own} claims: {theirs}. The study adds {own} figures of its own."
+    )
+
+
+def shown_value(value: float | str | None) -> str:
+    """As the table of claims has it."""
+    if value is None or isinstance(value, str):
+        return value or "–"
+    digits = 5 if abs(value) >= 10 else 4
+    return f"{value:,.0f}" if abs(value) >= 10**digits else f"{value:,.{digits}g}"
+
+
+def rounds_to(value: float | str | None, written: str) -> bool:
+    """Whether a number, to as many places as it is written with, is this value."""
+    if value is None or isinstance(value, str):
+        return False
+    places = len(written.partition(".")[2])
+    return abs(value - float(written.replace(",", ""))) <= 0.5001 * 10**-places
+
+
+def prose(text: str) -> Markup:
+    """Text whose `commands` are set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def linked(finding: Finding, claims: Sequence[Claim]) -> Markup:
+    """Each number that is the value of one of the finding's claims becomes a link to it."""
+    own = [claim for name in finding.claims for claim in claims if claim.id == name]
+    parts, end = [], 0
+    for number in _NUMBER.finditer(finding.text):
+        values = [(claim, claim.reproduced) for claim in own] + [(claim, claim.published) for claim in own]
+        if claim := next((claim for claim, value in values if rounds_to(value, number[0])), None):
+            link = Markup('<a href="#{}">{}</a>').format(claim.id, number[0])
+            parts += [prose(finding.text[end : number.start()]), link]
+            end = number.end()
+    return Markup("").join([*parts, prose(finding.text[end:])])
