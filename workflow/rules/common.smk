@@ -20,7 +20,7 @@ try:
 except CachecliffError as error:
     raise WorkflowError(str(error)) from None
 if workflow.is_main_process:
-    hooks.on_parse(RUN)
+    hooks.on_parse(RUN, dry_run=workflow.output_settings.dryrun)
 
 ANALYSIS_ENV = str(HOME / "envs" / "analysis.yaml")
 GPU_ENV = str(HOME / "envs" / "gpu.yaml")
@@ -41,7 +41,12 @@ MEASUREMENTS = {}
 
 onstart:
     hooks.on_start(
-        RUN, config.get("cluster", {}), MEASUREMENTS, workflow.executor_plugin.name, workflow.rules, USE_CONDA
+        RUN,
+        config.get("cluster", {}),
+        MEASUREMENTS,
+        workflow.executor_plugin.name,
+        workflow.rules,
+        USE_CONDA,
     )
 
 
@@ -93,7 +98,8 @@ def call(function, mark="exact", record=True, **parameters):
 
         values = {key: value(given) for key, given in parameters.items()}
         step = dict(function=function, parameters=values, mark=value(mark), record=record)
-        return json.dumps(step | dict(run=RUN.name, code=code_digest()))
+        stale = dict(stale=True) if hooks.looks_stale(function, wildcards) else {}
+        return json.dumps(step | stale | dict(run=RUN.name, code=code_digest()))
 
     return spec
 

@@ -1,7 +1,6 @@
 # Needs every part's results. Makes the claims table, the report and the receipt, and puts the run in place.
 
-from cachecliff.runner.receipt import RECEIPT_FILES, stale_receipt
-from cachecliff.runner.step import stale_results
+from cachecliff.runner.receipt import RECEIPT_FILES
 
 
 rule claims:
@@ -78,13 +77,3 @@ rule publish:
         files=named_files,
     shell:
         STEP
-
-
-# What Snakemake cannot see to be stale. A dry run deletes nothing, so it asks for those files again instead.
-if workflow.is_main_process:
-    stale = {str(path) for path in [*stale_results(RUN), *stale_receipt(RUN)]}
-    if workflow.dryrun:
-        workflow.dag_settings.forcerun |= stale & {*RESULTS, str(RUN.staged.manifest)}
-    else:
-        for path in stale:
-            Path(path).unlink()

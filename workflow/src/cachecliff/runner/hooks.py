@@ -17,7 +17,8 @@ from cachecliff.runner.dispatch import checks, rule_jobs, slurm
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
 from cachecliff.runner.dispatch.status import still_running, wait_for_local_jobs
 from cachecliff.runner.launch import folder_lock, stop_planning
-from cachecliff.runner.step import DRIVEN
+from cachecliff.runner.receipt import stale_receipt
+from cachecliff.runner.step import DRIVEN, read_record, stale_results
 
 # The config's `cluster` keys, as the resources that Snakemake's Slurm plugin reads.
 _RESOURCES = {"partition": "slurm_partition", "account": "slurm_account", "qos": "qos"}
@@ -25,9 +26,11 @@ Live = Mapping[str, tuple[Json, Json]]
 """The job settings and the protocol of each subject that takes a live measurement."""
 _until_exit = ExitStack()
 _locked_folders: list[Run] = []
+# In a dry run: each stale step's id, with the parts of its result's path.
+_stale_steps: list[tuple[str, set[str]]] = []
 
 
-def on_parse(run: Run) -> None:
+def on_parse(run: Run, dry_run: bool) -> None:
     if DRIVEN in os.environ:
         _locked_folders.append(run)
     else:
@@ -35,9 +38,22 @@ def on_parse(run: Run) -> None:
         with suppress(BlockingIOError):
             _until_exit.enter_context(folder_lock(run.root, wait=False))
             _locked_folders.append(run)
-    # With its receipts deleted a run starts afresh: staged copies of seals would outlive their ledger.
-    if run.staged.results.exists() and not run.ledger.exists():
-        shutil.rmtree(run.staged.results)
+    if dry_run:
+        stale = stale_results(run) if run.ledger.exists() else run.staged.results.rglob("*.json")
+        for name in (path.relative_to(run.staged.results) for path in stale):
+            _stale_steps.append((read_record(run, name.as_posix())[0].function, {*name.parts, name.stem}))
+        _stale_steps.extend(("receipt:write_receipt", set()) for _ in stale_receipt(run))
+    elif _locked_folders:
+        # With its receipts deleted a run starts afresh: staged copies of seals would outlive their ledger.
+        if run.staged.results.exists() and not run.ledger.exists():
+            shutil.rmtree(run.staged.results)
+        for path in [*stale_results(run), *stale_receipt(run)]:
+            path.unlink()
+
+
+def looks_stale(step_id: str, wildcards: Iterable[str]) -> bool:
+    """A dry run deletes no stale result. It changes that job's parameters instead, so that Snakemake lists it."""
+    return any(step_id == stale and parts.issuperset(wildcards) for stale, parts in _stale_steps)
 
 
 def on_start(
