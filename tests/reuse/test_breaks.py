@@ -136,6 +136,16 @@ def test_a_new_version_of_the_system_prompt_is_no_break(run):
     assert run(logs("question", [release], since=0.5)[0])[0].breaks == ()
 
 
+def test_a_window_that_repeats_only_one_short_message(run):
+    def last_exchange(row, draw):
+        row["messages"][1:] = row["messages"][1:][-3:]
+
+    answer, saved = run(traffic("chat", [last_exchange], 10), traffic("chat", [], 10))
+    assert [(each.kind, each.recoverable_tokens) for each in answer.breaks] == [
+        ("truncated history", pytest.approx(saved, rel=0.1))
+    ]
+
+
 def test_a_date_that_the_template_writes(tmp_path):
     model = planted.write_tokenizer(tmp_path / "model", 0)
     write(

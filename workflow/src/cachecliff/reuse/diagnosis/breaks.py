@@ -122,18 +122,20 @@ def find_breaks(
     for at, (tokens, requests, own, number) in enumerate(
         sorted(rows, key=lambda row: row[0], reverse=True)[:MOST_BREAKS]
     ):
+        # A set of tools is only a fault from when a conversation first changes it.
+        first = next((edit for edit in own if edit.fresh or edit.shape is not Shape.TOOLS), own[0])
         found = Break(
             rank[number],
             faults[number].kind,
             None if groups is None else groups.names[codes[own[0].request]],
             examiner.place(own) if at < MOST_FAULTS else examiner.place(faults[number].edits),
-            Moment.of(trace, own[0].request),
-            Moment.of(trace, max(edit.request for edit in own if edit.fresh or edit is own[0])),
+            Moment.of(trace, first.request),
+            Moment.of(trace, max(edit.request for edit in own if edit.fresh or edit is first)),
             requests,
             *tokens,
             tuple(sorted(rank[earlier] for earlier in priced[number].earlier if earlier in rank)),
         )
-        breaks.append(replace(found, excerpt=_excerpt(prompts, examiner, own[0])) if excerpts else found)
+        breaks.append(replace(found, excerpt=_excerpt(prompts, examiner, first)) if excerpts else found)
     return breaks, without(frozenset(kept))
 
 
@@ -178,7 +180,9 @@ def _is_costly(priced: _Priced, groups: Ints, block_tokens: int) -> bool:
     if not hurt.any():
         return False
     each, share = saved / hurt.sum(), saved / missed[hurt].sum()
-    if _is_vague(fault) and fault.kind is not Kind.REORDERED_TEXT:
+    if fault.kind in (Kind.TRUNCATED_HISTORY, Kind.EDITED_HISTORY):
+        matters = each >= LEAST_FIXED or (each >= LEAST_REPEAT // 2 and share >= 0.03)
+    elif _is_vague(fault) and fault.kind is not Kind.REORDERED_TEXT:
         is_long = any(edit.shape is Shape.LONG_TEXT for edit in fault.edits)
         matters = each >= LEAST_FIXED and share >= (0.25 if is_long else 0.05)
     else:

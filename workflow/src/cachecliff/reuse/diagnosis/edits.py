@@ -5,7 +5,7 @@ text. Any subset of the edits can then be applied to the log, which is how one f
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from enum import Enum, auto
@@ -116,34 +116,36 @@ class _Search:
         self._seen: dict[tuple[int, int, int], _Look] = {}
         self.tree = PromptTree(prompts.scopes, prompts.new_tokens)
         self.edits: list[Edit] = []
-        self._last_turns: dict[tuple[int, int], int] = {}
         lists = ToolLists(prompts)
         for request, tokens in enumerate(prompts.tokens):
             tools = lists.undo(request)
             edits = self._mend(request, tools.tokens if tools else tokens)
             self.edits += _with_tools(request, tools, edits) if tools else edits
 
-    def _candidates(self, request: int, tokens: Tokens, match: Match, last_turn: int) -> Iterator[int]:
+    def _candidates(self, request: int, tokens: Tokens, match: Match) -> list[int]:
         """The earlier requests that this one may repeat, likeliest first."""
-        likest = self.tree.likest(request, tokens[match.length :])
-        if likest and not self._prompts.is_redacted(request):
-            nearest = (self.tree.latest[match.node],) if match.extended else ()
-            yield from (
-                node for node in dict.fromkeys((last_turn, *nearest, *likest[:2], match.node)) if node >= 0
-            )
+        likest, last_turn = (
+            self.tree.likest(request, tokens[match.length :]),
+            self._prompts.last_turns[request],
+        )
+        if self._prompts.is_redacted(request) or (not likest and last_turn < 0):
+            return []
+        # A name is sure. Two conversations may have one last message, and more rarely one whole first prompt.
+        named = -1 if self._prompts.conversations is None else last_turn
+        nearest = self.tree.latest[match.node] if match.extended else -1
+        return [
+            node for node in dict.fromkeys((named, nearest, last_turn, *likest[:2], match.node)) if node >= 0
+        ]
 
     def _mend(self, request: int, own: Tokens) -> list[Edit]:
-        tree, tokens, settled, last_turn = self.tree, own, 0, -1
-        if (conversations := self._prompts.conversations) is not None:
-            name = conversations.item(request), tree.scopes[request]
-            last_turn, self._last_turns[name] = self._last_turns.get(name, -1), request
+        tree, tokens, settled = self.tree, own, 0
         edits: list[Edit] = []
         match = tree.match(request, tokens)
         # After a clock is undone, the prompt may turn out to continue another than the one that showed it.
         for rounds_left in reversed(range(_ROUNDS)):
             if len(tokens) - match.length < LEAST_REPEAT or tree.is_tip(match):
                 break
-            for node in self._candidates(request, tokens, match, last_turn):
+            for node in self._candidates(request, tokens, match):
                 branch = tree.branch(node)
                 if found := self._compare(request, tokens, branch, match, settled, rounds_left > 0):
                     break
@@ -208,7 +210,8 @@ class _Search:
             need = max(need, LEAST_REPEAT if shape in _PLAIN else LEAST_FIXED, 2 * added)
             if repeat >= need and (shape in _PLAIN or not continues):
                 taken, repeat, added, need = len(found), 0, 0, 0
-        return found if continues and repeat >= LEAST_REPEAT else found[:taken]
+        is_history = repeat >= LEAST_REPEAT or self._prompts.repeats_last_message(request, branch.nodes[-1])
+        return found if continues and is_history else found[:taken]
 
     def _before_fixed_text(self, gaps: Sequence[Gap], tokens: Tokens) -> list[tuple[Gap, _Look]]:
         for gap in gaps if self._fixed else ():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +59,26 @@ class Prompts:
         text = self.tokenizer.render(messages, variables | {"tools": tools}, f"request {request}")
         return next(self.tokenizer.encode([text])).astype(np.uint32)
 
+    @cached_property
+    def last_turns(self) -> list[int]:
+        """For each request, the last one of its conversation, or -1. Without names, its last message shows it."""
+        turns, latest = [], dict[object, int]()
+        for request, scope in enumerate(self.scopes.tolist()):
+            own: object = None if self.conversations is None else self.conversations.item(request)
+            before = own
+            if own is None and self.chats and (messages := self.chats[request][0]):
+                replied = _last_reply(messages)
+                own, before = _telling(messages[-1]), _telling(messages[replied - 1]) if replied else None
+            turns.append(-1 if before is None else latest.get((scope, before), -1))
+            latest[scope, own] = request
+        return turns
+
+    def repeats_last_message(self, request: int, earlier: int) -> bool:
+        if self.chats is None or earlier != self.last_turns[request]:
+            return False
+        messages, said = self.chats[request][0], _telling(self.chats[earlier][0][-1])
+        return said is not None and said in map(_telling, messages[: _last_reply(messages)])
+
     def continues(self, request: int, earlier: int) -> bool:
         """Whether the log itself shows that a request is a later turn of an earlier one's conversation."""
         is_named = (
@@ -66,25 +87,28 @@ class Prompts:
         if self.chats is None:
             return bool(is_named)
         messages = self.chats[request][0]
-        replied = next(
-            (at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), 0
-        )
+        replied = _last_reply(messages)
         # One session may also ask many questions that each stand alone.
         if is_named and replied:
             return True
         # The last message may have been rewritten, as when retrieved documents are dropped from it.
         for back, message in enumerate(self.chats[earlier][0][:-3:-1]):
-            content = message.get("content") or ""
-            is_telling = len(content) >= _TELLING_CHARACTERS and message["role"] not in (
-                "system",
-                "developer",
-            )
-            if is_telling and any(
-                later.get("content") == content for later in messages[: max(replied - back, 0)]
-            ):
+            said = _telling(message)
+            if said and any(_telling(later) == said for later in messages[: max(replied - back, 0)]):
                 return True
         return False
 
     def lost_messages(self, request: int, earlier: int) -> bool:
         """A turn adds at least a reply and a message."""
         return self.chats is not None and 2 < len(self.chats[earlier][0]) > len(self.chats[request][0]) - 2
+
+
+def _last_reply(messages: Sequence[dict[str, Any]]) -> int:
+    return next((at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), 0)
+
+
+def _telling(message: dict[str, Any]) -> tuple[str, str] | None:
+    """Many agents read the same file, so a tool's result tells only with the id of its call."""
+    content, call = message.get("content") or "", str(message.get("tool_call_id") or "")
+    is_own = message["role"] in ("user", "assistant") or call
+    return (call, content) if is_own and len(content) >= _TELLING_CHARACTERS else None

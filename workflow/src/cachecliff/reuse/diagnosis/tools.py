@@ -24,50 +24,68 @@ class ToolChange(NamedTuple):
 
 
 class ToolLists:
+    """A set of tools is known by the first request that had it."""
+
     def __init__(self, prompts: Prompts) -> None:
         self._prompts = prompts
-        # Each spelling of a list, in a scope, leads to the first list that had the same tools.
-        self._first: dict[tuple[int, frozenset[str]], list[Any]] = {}
-        self._spellings: dict[tuple[int, str], tuple[list[Any], bool]] = {}
-        # For each turn, by the identity of the lists that it was sent with: the list that its conversation began with.
-        self._turns: dict[object, dict[int, list[Any]]] = {}
+        self._sets: list[int] = []
+        self._respelt: dict[int, bool] = {}
+        # Sets that replace each other within a conversation lead, step by step, to the earliest of them.
+        self._replaces: dict[int, int] = {}
+        self._changes: set[int] = set()
+        firsts: dict[tuple[int, frozenset[str]], int] = {}
+        spellings: dict[tuple[int, str], int] = {}
+        turns: dict[object, set[int]] = {}
+        for request, (messages, variables) in enumerate(prompts.chats or ()):
+            if not (tools := variables.get("tools")) or prompts.is_redacted(request):
+                self._sets.append(-1)
+                continue
+            scope = prompts.scopes.item(request)
+            spelt = spellings.setdefault((scope, json.dumps(tools, default=str)), request)
+            if spelt == request:
+                members = frozenset(json.dumps(tool, sort_keys=True, default=str) for tool in tools)
+                own = firsts.setdefault((scope, members), request)
+            else:
+                own = self._sets[spelt]
+            self._sets.append(own)
+            if spelt != own:
+                self._respelt[request] = spelt == request
+            counts = range(len(messages) - 2, max(len(messages) - _MOST_NEW_MESSAGES, 0), -1)
+            before = next(filter(None, (turns.get(_turn(scope, messages, count)) for count in counts)), {own})
+            # With the same names only a description changed, perhaps by a clock, and the tokens will show how.
+            if own not in before and self._names(own) != self._names(max(before)):
+                earliest, later = sorted(map(self._earliest, (own, max(before))))
+                self._replaces[later] = earliest
+                self._changes.add(request)
+            turns.setdefault(_turn(scope, messages, len(messages)), set()).add(own)
+
+    def _tools(self, request: int) -> list[Any]:
+        assert self._prompts.chats
+        return list(self._prompts.chats[request][1]["tools"])
+
+    def _names(self, request: int) -> set[str]:
+        return set(map(tool_name, self._tools(request)))
+
+    def _earliest(self, own: int) -> int:
+        while (earlier := self._replaces.get(own, own)) != own:
+            own = earlier
+        return own
 
     def undo(self, request: int) -> ToolChange | None:
-        prompts = self._prompts
-        if prompts.chats is None or prompts.is_redacted(request):
+        own = self._sets[request] if self._sets else -1
+        first = self._earliest(own)
+        if first == own and request not in self._respelt:
             return None
-        messages, variables = prompts.chats[request]
-        if not (tools := variables.get("tools")):
+        given, tokens = self._prompts.tokens[request], self._prompts.with_tools(request, self._tools(first))
+        start = common_length(given, tokens)
+        if start == len(given):  # The template prints no tools, or sorts them itself.
             return None
-        scope = prompts.scopes.item(request)
-        spelling = scope, json.dumps(tools, default=str)
-        if fresh := spelling not in self._spellings:
-            members = frozenset(json.dumps(tool, sort_keys=True, default=str) for tool in tools)
-            first = self._first.setdefault((scope, members), tools)
-            self._spellings[spelling] = first, first is tools
-        first, is_first = self._spellings[spelling]
-        before = self._turn_before(scope, messages)
-        instead = before.get(id(first)) or next(reversed(before.values()), first)
-        if instead is not first and set(map(tool_name, instead)) == set(map(tool_name, first)):
-            instead = first  # A description changed, perhaps by a clock, and the tokens will show how.
-        self._turns.setdefault(_turn(scope, messages, len(messages)), {})[id(first)] = instead
-        if instead is first and is_first:
-            return None
-        own, tokens = prompts.tokens[request], prompts.with_tools(request, instead)
-        start = common_length(own, tokens)
-        if start == len(own):  # The template prints no tools, or sorts them itself.
-            return None
-        after = common_length(own[start:][::-1].copy(), tokens[start:][::-1].copy())
-        where = tokens, start, len(own) - after, tokens[start : len(tokens) - after].copy()
-        if instead is not first:
-            return ToolChange(*where, "set", id(first) not in before)
-        return ToolChange(*where, "keys" if instead == tools else "order", fresh)
-
-    def _turn_before(self, scope: int, messages: Sequence[dict[str, Any]]) -> dict[int, list[Any]]:
-        for count in range(len(messages) - 2, max(len(messages) - _MOST_NEW_MESSAGES, 0), -1):
-            if found := self._turns.get(_turn(scope, messages, count)):
-                return found
-        return {}
+        after = common_length(given[start:][::-1].copy(), tokens[start:][::-1].copy())
+        where = tokens, start, len(given) - after, tokens[start : len(tokens) - after].copy()
+        if first != own:
+            return ToolChange(*where, "set", request in self._changes)
+        what: Literal["keys", "order"] = "keys" if self._tools(first) == self._tools(request) else "order"
+        return ToolChange(*where, what, self._respelt[request])
 
 
 def _turn(scope: int, messages: Sequence[dict[str, Any]], count: int) -> object:
