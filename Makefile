@@ -9,7 +9,7 @@ SYNC := UV_COMPILE_BYTECODE=1 $(BIN)/uv sync --quiet --frozen --inexact --all-ex
 # A third worker keeps two cores busy while a test waits for Slurm.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: study setup quick test soak lint bench schema published
+.PHONY: study setup quick test soak lint bench schema calibration published
 
 study: setup
 	@$(BIN)/cachecliff run
@@ -44,6 +44,10 @@ bench: setup
 
 schema: setup
 	$(BIN)/python -m cachecliff.studies.config > workflow/schemas/config.schema.yaml
+
+# Refits the shipped constants to the published times in resources/, which takes a few minutes.
+calibration: setup
+	$(BIN)/python -m cachecliff.serving.fitting
 
 # Recomputes the committed run. Its seals and measurements come from its ledger, so nothing is probed again.
 published: setup

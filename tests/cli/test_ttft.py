@@ -50,7 +50,7 @@ def test_the_weights_type_and_the_kv_type_are_separate(ttft):
 def test_kv_heads_are_copied_when_gpus_outnumber_them(ttft):
     answer = ttft("--model", "deepseek-ai/DeepSeek-V3", "--gpu", "H200", "--tp", 8)
     assert (answer["kv_bytes"], answer["kv_hbm_bytes"]) == (30_000 * 70_272, 8 * 30_000 * 70_272)
-    assert any("mixture of experts" in caveat for caveat in answer["validation"]["caveats"])
+    assert any("8 copies" in caveat for caveat in answer["validation"]["caveats"])
 
 
 def test_a_short_prompt_still_pays_for_reading_the_weights(ttft):
@@ -76,7 +76,7 @@ def test_own_model_and_gpu_files(ttft, tmp_path):
         (("--model", "missing.json"), "no such file"),
         (("--gpu", "h10"), "Did you mean 'h100'?"),
         (("--gpu", "a100", "--dtype", "fp8"), "no FP8 units"),
-        (("--dtype", "int4"), "unknown dtype"),
+        (("--dtype", "int3"), "unknown dtype"),
         (("--tp", 3), "Use a tp of 1, 2, 4, 8, 16, 32"),
         (("--tp", 0), "cannot be split"),
         (("--prompt-tokens", -5), "Give 1 to"),
@@ -99,7 +99,7 @@ def test_it_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded
     assert not loaded & {"pandas", "scipy", "numba", "matplotlib", "lmfit", "pyarrow"}
-    assert "Validated error" in done.stdout
+    assert "Expect an error" in done.stdout
 
 
 def test_own_points_recalibrate_ttft_and_size(cli, ttft, tmp_path):
@@ -115,7 +115,7 @@ def test_own_points_recalibrate_ttft_and_size(cli, ttft, tmp_path):
     chat = POINTS.with_name("scenarios") / "chat.yaml"
     before, after = (json.loads(cli("size", chat, "--json", *f).out) for f in ((), ("--calibration", saved)))
     assert after["gpu_only"]["unqueued_ttft_s"] > 1.4 * before["gpu_only"]["unqueued_ttft_s"]
-    saved.write_text(saved.read_text().replace('"version": 1', '"version": 2'))
+    saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
     assert "Upgrade" in cli("ttft", *SMALL, "--prompt-tokens", 9, "--calibration", saved).err
 
 

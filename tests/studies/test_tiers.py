@@ -1,11 +1,15 @@
 import json
+import re
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from cachecliff import InputError
+from cachecliff.hardware.calibration import read_calibration, shipped_calibration
 from cachecliff.receipts.layout import Run
+from cachecliff.records import decode
+from cachecliff.serving.fitting.records import ServersCheck
 from cachecliff.studies.config import load_config
 from cachecliff.studies.headroom.logs import log_files
 from cachecliff.studies.sizing import claims as tiers_claims
@@ -22,10 +26,20 @@ def validated(tmp_path_factory):
     tiers.validate(
         measurements=RESOURCES / "ttft-measurements.csv",
         further_points=RESOURCES / "reported/tiers.further-points.csv",
+        folds=RESOURCES / "serving/left-out-fits.json",
         platform=RESOURCES / "scenarios/talk.yaml",
         slides=RESOURCES / "reported/tiers.yaml",
         calibration=folder / "calibration.json",
         validation=folder / "validation.json",
+    )
+    names = {
+        "closed_loops": "closed-loop.csv",
+        "predictions": "left-out-predictions.csv",
+        "ladders": "open-loop.csv",
+    }
+    names |= {"folds": "left-out-fits.json", "runs": "per-request.csv", "requests": "requests.csv"}
+    tiers.check_servers(
+        servers=folder / "servers.json", **{key: RESOURCES / "serving" / n for key, n in names.items()}
     )
     return folder
 
@@ -45,11 +59,58 @@ def sized(folder, name, **changes):
 
 def summary_of(folder, *sizings):
     pins, output = [RESOURCES / "sources.yaml"], folder / "summary.json"
-    tiers_claims.summarise(validation=folder / "validation.json", sizings=sizings, pins=pins, summary=output)
+    tiers_claims.summarise(
+        validation=folder / "validation.json",
+        servers=folder / "servers.json",
+        sizings=sizings,
+        pins=pins,
+        summary=output,
+    )
     summary = json.loads(output.read_text())
     return summary, {claim["id"]: claim for claim in summary["claims"]}
 
 
+@pytest.mark.slow
+def test_the_model_meets_its_targets_on_real_servers(validated):
+    real = decode(ServersCheck, json.loads((validated / "servers.json").read_text()), "")
+    assert real.errors == shipped_calibration().load_errors
+    assert real.drift < 0.02, "the simulator or the model changed: run `make calibration`"
+    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.2, real.kept[0].tpot <= 0.1) == ("hopper", True, True)
+    assert [ladder.stages_apart <= 1 for ladder in real.ladders] == [True] * 10
+
+
+@pytest.mark.slow
+def test_the_manuals_errors_are_the_computed_ones(validated):
+    real, checked = (
+        json.loads((validated / f"{name}.json").read_text()) for name in ("servers", "validation")
+    )
+    manual = (RESOURCES.parent / "docs/step-time.md").read_text(encoding="utf-8")
+    pairs = {
+        f"{row['ttft']:.1%} / {row['tpot']:.1%}"
+        for key in ("kept", "every_row", "errors")
+        for row in real[key]
+    }
+    assert set(re.findall(r"\d+\.\d% / \d+\.\d%", manual)) <= pairs
+    assert "{ttft:.1%} / {tpot:.1%}".format(**real["kept"][0]) in manual
+    fitted, slide = checked["calibration"], checked["talk"]["slide_11"]
+    errors = [
+        fitted["held_out_error"],
+        fitted["check_error"],
+        *(row["error"] for row in checked["further_errors"]),
+    ]
+    errors += [slide["error"], slide["micron_error"], slide["last_point_error"]]
+    assert re.findall(r"\| (\d+\.\d%) \|", manual) == [f"{error:.1%}" for error in errors]
+
+
+def test_measurements_of_ones_own_are_fitted(tmp_path):
+    (own := tmp_path / "own.csv").write_text("model,gpu,input_tokens,ttft_ms\nllama-3.1-8b,h100,10000,400\n")
+    given = {"further_points": own, "folds": RESOURCES / "serving/left-out-fits.json"}
+    given |= {"platform": RESOURCES / "scenarios/talk.yaml", "slides": RESOURCES / "reported/tiers.yaml"}
+    tiers.validate(measurements=own, calibration=tmp_path / "c.json", validation=tmp_path / "v.json", **given)
+    assert read_calibration(tmp_path / "c.json").check_error < 0.01
+
+
+@pytest.mark.slow
 def test_an_absent_source_is_not_run_and_the_rest_is(validated):
     absent = sized(validated, "mooncake", source="mooncake", logs=[])
     summary, claims = summary_of(validated, absent)
@@ -58,9 +119,14 @@ def test_an_absent_source_is_not_run_and_the_rest_is(validated):
     assert claims["tiers.slide11.error"]["reproduced"] < claims["tiers.slide11.micron_error"]["reproduced"]
     differing = [key for key, claim in claims.items() if claim["status"] == "differs"]
     assert differing == ["tiers.slide12.reuse_flat_from_gb", "tiers.rate"]
-    figures = [validated / f"figure-{n}" for n in range(18)]
-    tiers_drawing.draw(validation=validated / "validation.json", sizings=[absent], figures=figures)
-    assert "68.2" in figures[5].read_text()
+    figures = [validated / f"figure-{n}" for n in range(24)]
+    tiers_drawing.draw(
+        validation=validated / "validation.json",
+        servers=validated / "servers.json",
+        sizings=[absent],
+        figures=figures,
+    )
+    assert "68.2" in figures[11].read_text()
     assert figures[-1].read_text() == "status\nnot run\n"
 
 
@@ -73,6 +139,7 @@ def test_mooncake_is_sized_as_the_command_line_sizes_it(validated, real_file, cl
     assert str(log.parent) not in output.read_text()
 
 
+@pytest.mark.slow
 def test_a_scenario_can_be_a_few_keys_in_the_config(validated):
     inline = {"has_file": False, "files": [], "logs": [RESOURCES / "examples/chat.jsonl"]}
     output = sized(validated, "mine", keys={"model": "qwen3-8b", "gpu": "l40s"}, **inline)

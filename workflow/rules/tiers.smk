@@ -1,11 +1,11 @@
 # Needs published times, the talk's figures and the scenarios in the config.
-# Makes the calibration and its validation, a sizing for each scenario, their figures and the claims.
+# Makes the calibration, its checks against real servers, a sizing for each scenario, their figures and the claims.
 
 from cachecliff.studies.headroom.logs import log_files
 from cachecliff.studies.sizing.inputs import scenario_files
 
 SCENARIOS = config["tiers"]["scenarios"]
-TIER_FIGURES = ["ttft-error", "slide-11", "slide-12", "slide-13"] + [
+TIER_FIGURES = ["ttft-error", "load-error", "ladders", "slide-11", "slide-12", "slide-13"] + [
     f"scenarios/{name}-{kind}" for name in SCENARIOS for kind in ("reuse", "map")
 ]
 
@@ -14,6 +14,7 @@ rule validate_tiers:
     input:
         measurements=resource(config["tiers"]["measurements"]),
         further_points=resource(config["tiers"]["further_points"]),
+        folds=resource("resources/serving/left-out-fits.json"),
         platform=resource("resources/scenarios/talk.yaml"),
         slides=resource("resources/reported/tiers.yaml"),
     output:
@@ -25,6 +26,27 @@ rule validate_tiers:
         ANALYSIS_ENV
     params:
         call=call("tiers:validate", mark="tolerance"),
+        files=named_files,
+    shell:
+        STEP
+
+
+rule check_servers:
+    input:
+        closed_loops=resource("resources/serving/closed-loop.csv"),
+        predictions=resource("resources/serving/left-out-predictions.csv"),
+        folds=rules.validate_tiers.input.folds,
+        ladders=resource("resources/serving/open-loop.csv"),
+        runs=resource("resources/serving/per-request.csv"),
+        requests=resource("resources/serving/requests.csv"),
+    output:
+        servers=result("tiers/servers.json"),
+    log:
+        log_file("tiers/servers"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call("tiers:check_servers", mark="tolerance"),
         files=named_files,
     shell:
         STEP
@@ -58,6 +80,7 @@ rule size_scenario:
 rule draw_tiers:
     input:
         validation=rules.validate_tiers.output.validation,
+        servers=rules.check_servers.output.servers,
         sizings=expand(rules.size_scenario.output, scenario=SCENARIOS),
     output:
         figures=[file for name in TIER_FIGURES for file in figure(f"tiers/{name}")],
@@ -75,6 +98,7 @@ rule draw_tiers:
 rule tiers_summary:
     input:
         validation=rules.validate_tiers.output.validation,
+        servers=rules.check_servers.output.servers,
         sizings=rules.draw_tiers.input.sizings,
         pins=[resource(config["sources"])] if any("source" in entry for entry in SCENARIOS.values()) else [],
     output:
@@ -94,6 +118,7 @@ rule tiers_summary:
 SUMMARIES += rules.tiers_summary.output
 RESULTS += [
     *rules.validate_tiers.output,
+    *rules.check_servers.output,
     *rules.draw_tiers.input.sizings,
     *rules.draw_tiers.output,
     *rules.tiers_summary.output,

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from cachecliff.api.planning import Plan, plan
     from cachecliff.api.simulation import Simulation, simulate
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
+    from cachecliff.api.timing import predict_ttft
     from cachecliff.reuse import Headroom
     from cachecliff.reuse.diagnosis.answer import Diagnosis
-    from cachecliff.serving.analytic.request import FirstToken, predict_ttft
+    from cachecliff.serving.analytic.request import FirstToken
     from cachecliff.serving.scenario import Scenario, load_scenario
     from cachecliff.traces import Conversion, Trace, convert, read_trace
 
@@ -50,7 +51,8 @@ _NAMES = {
     "api.sizing": ("Sizing", "size", "sweep_ttft"),
     "reuse": ("Headroom",),
     "reuse.diagnosis.answer": ("Diagnosis",),
-    "serving.analytic.request": ("FirstToken", "predict_ttft"),
+    "api.timing": ("predict_ttft",),
+    "serving.analytic.request": ("FirstToken",),
     "serving.scenario": ("Scenario", "load_scenario"),
     "traces": ("Conversion", "Trace", "convert", "read_trace"),
 }

@@ -9,43 +9,61 @@ from cachecliff.errors import InputError
 
 def calibrate(
     points: Annotated[
-        Path,
+        list[Path],
         typer.Argument(
-            metavar="POINTS.csv",
-            help="Single requests on an idle server. Columns: model, gpu, input_tokens, ttft_ms, "
-            "and if needed tp, dtype, kv_dtype, engine and path (recompute or cpu_load).",
+            metavar="TIMES...",
+            help="Results of `vllm bench serve`, the probe's step times, or a CSV with the columns model, gpu, "
+            "input_tokens and ttft_ms. A CSV may add tp, dp, dtype, kv_dtype, engine and path (recompute or "
+            "cpu_load), and for runs under load concurrency, output_tokens and tpot_ms.",
         ),
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save it, for --calibration.")
     ] = None,
+    model: Annotated[str | None, server.MODEL] = None,
+    gpu: Annotated[str | None, server.GPU] = None,
+    tp: Annotated[int | None, server.TP] = None,
+    dp: Annotated[int | None, server.DP] = None,
+    dtype: server.Dtype = None,
+    kv_dtype: Annotated[str | None, server.KV_DTYPE] = None,
     check: Annotated[
-        Path | None, typer.Option(metavar="MORE.csv", help="Also state the error on these points, unfitted.")
+        Path | None, typer.Option(metavar="MORE", help="Also state the error on these times, unfitted.")
     ] = None,
     from_scratch: Annotated[
         bool, typer.Option("--from-scratch", help="Start from neutral constants instead of the shipped ones.")
     ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every constant.")] = False,
     json: server.Json = False,
 ) -> None:
-    """Fit the constants behind `ttft` and `size` to your own measured times.
+    """Fit the constants behind `ttft`, `size`, `simulate` and `plan` to your own measured times.
+
+    The flags that describe the server replace what the files say of it.
 
     \b
     cachecliff calibrate resources/ttft-measurements.csv -o calibration.json
+    cachecliff calibrate bench-*.json --gpu h100 --tp 2 -o calibration.json
     """
     import sys
 
     from cachecliff.files import write_whole
-    from cachecliff.hardware.calibration import Constants, shipped_calibration
-    from cachecliff.report.sizing.text import calibration_in_words
-    from cachecliff.serving.fit import checked_on, fit_calibration, read_points
+    from cachecliff.hardware.calibration import Constants
+    from cachecliff.report.sizing.timing import calibration_in_words, calibration_warnings
+    from cachecliff.serving.fitting.files import read_measurements
+    from cachecliff.serving.fitting.own import checked_on, fit_calibration, starting_constants
 
-    if output and output.exists() and any(output.samefile(file) for file in (points, check) if file):
+    if output and output.exists() and any(output.samefile(file) for file in (*points, check) if file):
         raise InputError(f"{output}: is also an input. Write to another file.")
-    start = Constants() if from_scratch else shipped_calibration().constants
-    fitted, _ = fit_calibration(read_points(points), start)
-    if check:
-        fitted, _ = checked_on(fitted, read_points(check))
+    given = {"model": model, "gpu": gpu, "tp": tp, "dp": dp, "dtype": dtype, "kv_dtype": kv_dtype}
+    measured, further = read_measurements(points, **given), check and read_measurements([check], **given)
+    start = Constants() if from_scratch else starting_constants(measured)
+    fitted, _ = fit_calibration(measured, start)
+    if further:
+        fitted, _ = checked_on(fitted, further)
+    if json:
+        print(fitted.to_json().decode(), end="")
+        sys.stderr.writelines(f"{warning}\n" for warning in calibration_warnings(fitted, start))
+    else:
+        print(calibration_in_words(fitted, start, verbose), end="")
     if output:
         write_whole(output, fitted.to_json())
-        print(f"Wrote {output}. Pass it to ttft or size with --calibration.", file=sys.stderr)
-    print(fitted.to_json().decode() if json else calibration_in_words(fitted, start), end="")
+        print(f"Wrote {output}. Pass it to ttft, size, simulate or plan with --calibration.", file=sys.stderr)

@@ -25,6 +25,9 @@ def ttft(
         ),
     ] = None,
     calibration: server.Calibration = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also show where the time goes, and how it was validated.")
+    ] = False,
     json: server.Json = False,
 ) -> None:
     """Predict the time to first token, and the KV size, of one request on an idle server.
@@ -32,9 +35,9 @@ def ttft(
     \b
     cachecliff ttft --model llama-3.1-8b --gpu h100 --prompt-tokens 30000 --cached-tokens 28000 --tier ddr
     """
+    from cachecliff.api.timing import predict_ttft
     from cachecliff.files import json_bytes
-    from cachecliff.report.sizing.text import first_token_in_words
-    from cachecliff.serving.analytic.request import predict_ttft
+    from cachecliff.report.sizing.timing import first_token_in_words
 
     answer = predict_ttft(
         model,
@@ -49,4 +52,4 @@ def ttft(
         tier=tier,
         calibration=calibration,
     )
-    print(json_bytes(answer).decode() if json else first_token_in_words(answer), end="")
+    print(json_bytes(answer).decode() if json else first_token_in_words(answer, verbose), end="")

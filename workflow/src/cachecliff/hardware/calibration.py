@@ -12,6 +12,7 @@ from cachecliff.files import json_bytes, read_json
 from cachecliff.sections import Section
 
 FORMAT, VERSION = "cachecliff.calibration", 2
+SHIPPED = Path(__file__).with_name("presets") / "calibration.json"
 
 _Efficiency = Annotated[float, Field(gt=0, le=1)]
 _Factor = Annotated[float, Field(gt=0, le=10)]
@@ -37,16 +38,18 @@ class Constants:
     expert_gemm: _Efficiency = 1.0
     weight_read: _Efficiency = 0.8
     expert_read: _Efficiency = 0.8
+    widened_read: _Efficiency = 1.0
+    fp4_read: _Efficiency = 1.0
     kv_read: _Efficiency = 0.8
     fp8_kv_read: _Efficiency = 1.0
     activation_traffic: _Factor = 0.8
     overlap: Annotated[float, Field(ge=1, le=10)] = 1.0
     routing_spread: _Efficiency = 1.0
     dispatch_passes: Annotated[float, Field(ge=0, le=100)] = 0.0
-    step_s: _Delay = 0.0
     layer_s: _Delay = 48e-6
     expert_layer_s: _Delay = 0.0
     latent_layer_s: _Delay = 0.0
+    quantised_layer_s: _Delay = 0.0
     launch_layer_s: _Delay = 0.0
     sequence_s: _Delay = 0.0
     collective_s: _Delay = 10e-6
@@ -61,6 +64,24 @@ class Generation:
 
     name: str
     constants: Constants
+
+
+@dataclass(frozen=True)
+class LoadError:
+    """The error of mean TTFT and TPOT over `points` runs under load, each predicted by a fit that lacked it.
+
+    `left_out` is what the fit lacked with it: its `run`, `set-up`, `model`, `gpu` or `generation`. `names` are
+    the models or GPUs that were left out in turn. An empty `generation` or `family` stands for all of them.
+    """
+
+    engine: str
+    generation: str
+    family: str
+    left_out: str
+    points: int
+    ttft: float
+    tpot: float
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,25 +102,15 @@ class Calibration:
     check_points: int = 0
     check_error: float | None = None
     generations: tuple[Generation, ...] = ()
+    decode_points: int = 0
+    runs: int = 0
+    """Runs under load."""
+    load_errors: tuple[LoadError, ...] = ()
+    cache_hits: tuple[str, ...] = ()
+    """Where the times stand that were left out, because only a cache hit explains them."""
 
     def constants_for(self, generation: str) -> Constants:
         return next((own.constants for own in self.generations if own.name == generation), self.constants)
-
-    @property
-    def accuracy(self) -> str:
-        words = (
-            "This calibration has no held-out error, which takes recompute points from two set-ups. "
-            f"It misses its own points by {self.fit_error:.1%} on average."
-        )
-        if self.held_out_error is not None:
-            words = (
-                f"Validated error of one recomputed request's TTFT: {self.held_out_error:.1%} on average and "
-                f"{self.worst_held_out_error or 0:.1%} at worst, over {self.points} points, leaving out each "
-                f"of their {self.setups} set-ups in turn."
-            )
-        if self.check_error is not None:
-            words += f" On {self.check_points} further points that no fit used, it is {self.check_error:.1%}."
-        return words
 
     def to_json(self) -> bytes:
         return json_bytes({"format": FORMAT, "version": VERSION, "calibration": asdict(self)})
@@ -122,4 +133,4 @@ def read_calibration(path: Path) -> Calibration:
 
 @cache
 def shipped_calibration() -> Calibration:
-    return read_calibration(Path(__file__).with_name("presets") / "calibration.json")
+    return read_calibration(SHIPPED)

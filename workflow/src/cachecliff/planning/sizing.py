@@ -78,14 +78,14 @@ def size_demand(scenario: Scenario, demand: Demand) -> Sized:
     if not (target.given or worthwhile(gpu_only, unlimited)):
         bar = replace(target, reuse=None)
     if isinstance(demand, AssumedDemand):
-        found, longest_prompt_tokens = assumed_findings(demand), demand.workload.prompt_tokens
+        found = assumed_findings(demand)
         ways, simulated = ways_to_meet(demand, bar), None
     else:
         from cachecliff.planning.confirmation import confirmed_ways
         from cachecliff.planning.log_findings import log_findings
 
         logged = cast("LogDemand", demand)
-        found, longest_prompt_tokens = log_findings(logged), int(logged.trace.prompt_tokens.max())
+        found = log_findings(logged)
         ways, simulated, bar = confirmed_ways(logged, bar or target)
     tiers = [None, *demand.scenario.tiers]
     return Sized(
@@ -116,7 +116,7 @@ def size_demand(scenario: Scenario, demand: Demand) -> Sized:
         default_tiers=not scenario.tiers,
         reuse_evidence=found.evidence,
         time_evidence=weakest([found.evidence, Evidence.MODELLED]),
-        validation=Validation.of(demand.server, longest_prompt_tokens),
+        validation=Validation.of(demand.server),
         reuse_curve=found.reuse_curve,
         concurrency_curve=found.concurrency_curve,
         capacity_bandwidth_map=capacity_bandwidth_map(demand),

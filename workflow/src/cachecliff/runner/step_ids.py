@@ -26,6 +26,7 @@ STEPS = {
     "headroom_claims:summarise": "studies.headroom.claims:summarise",
     # Tiered memory
     "tiers:validate": "studies.sizing.steps:validate",
+    "tiers:check_servers": "studies.sizing.steps:check_servers",
     "tiers:size_scenario": "studies.sizing.steps:size_scenario",
     "tiers_drawing:draw": "studies.sizing.drawing:draw",
     "tiers_claims:summarise": "studies.sizing.claims:summarise",

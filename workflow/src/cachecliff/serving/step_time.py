@@ -88,33 +88,27 @@ def _overlapped(one_s: Numbers, other_s: Numbers, exponent: float) -> Numbers:
 def token_times(work: Work, constants: Constants, tokens: Numbers) -> OperatorTimes:
     """The part of a step that depends only on its number of tokens."""
     c = constants
-    dense_s = tokens * (
-        (work.dense_16bit_s + work.dense_widened_s / c.widened_gemm) / c.gemm_16bit
-        + work.dense_fp8_s / c.gemm_fp8
-        + work.dense_fp4_s / c.gemm_fp4
-    )
-    experts_s = (tokens / c.expert_gemm) * (
-        (work.experts_16bit_s + work.experts_widened_s / c.widened_gemm) / c.gemm_16bit
-        + work.experts_fp8_s / c.gemm_fp8
-        + work.experts_fp4_s / c.gemm_fp4
-    )
+    multiplying = 1 / np.array([c.gemm_16bit, c.gemm_16bit * c.widened_gemm, c.gemm_fp8, c.gemm_fp4])
+    reading = 1 / np.array([1, c.widened_read, 1, c.fp4_read])
+    dense_s = tokens * (work.dense_s @ multiplying)
+    experts_s = tokens * (work.experts_s @ multiplying) / c.expert_gemm
     # Tokens favour the same experts, so a batch touches fewer than independent choices would.
     touched = 1 - (1 - work.active_share) ** ((tokens * work.ranks) ** c.routing_spread)
-    weights_s = _overlapped(dense_s, work.dense_read_s / c.weight_read, c.overlap)
-    weights_s += _overlapped(experts_s, touched * work.experts_read_s / c.expert_read, c.overlap)
+    weights_s = _overlapped(dense_s, (work.dense_read_s @ reading) / c.weight_read, c.overlap)
+    weights_s += _overlapped(experts_s, touched * (work.experts_read_s @ reading) / c.expert_read, c.overlap)
     activations_s = tokens * (work.activations_s / c.activation_traffic + work.dispatch_s * c.dispatch_passes)
     communication_s = (
         tokens * work.link_s / c.all_reduce + work.collectives * c.collective_s + work.hops * c.hop_s
     )
     kernels_s = (
-        c.step_s
-        + work.layers * c.layer_s
+        work.layers * c.layer_s
         + work.expert_layers * c.expert_layer_s
         + work.latent_layers * c.latent_layer_s
+        + work.quantised_layers * c.quantised_layer_s
     )
     busy_s = weights_s + activations_s + communication_s + kernels_s
     # A step too large for a CUDA graph is launched kernel by kernel, and the GPU may wait for the host.
-    waiting_s = (tokens > GRAPH_TOKENS) * (_overlapped(busy_s, work.layers * c.launch_layer_s, 4) - busy_s)
+    waiting_s = (tokens > GRAPH_TOKENS) * (_overlapped(busy_s, work.launches * c.launch_layer_s, 4) - busy_s)
     return OperatorTimes(
         gemm_s=dense_s + experts_s,
         attention_s=tokens * work.scan_s / (SCAN_SHARE * c.attention),
@@ -150,8 +144,9 @@ def sum_times(work: Work, constants: Constants) -> tuple[OperatorTimes, ...]:
     )
 
 
-def step_time_of(server: "Server") -> StepTime:
-    work, constants = server.work, server.constants
+def step_time_of(server: "Server", constants: Constants | None = None) -> StepTime:
+    """A fit gives `constants` in place of the server's own."""
+    work, constants = server.work, constants or server.constants
     return StepTime(
         by_tokens=lambda tokens: token_times(work, constants, tokens).total_s,
         per_sum=np.array([times.total_s for times in sum_times(work, constants)], dtype=np.float64),

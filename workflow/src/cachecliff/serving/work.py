@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff.models.architecture import Numbers
 
@@ -14,30 +15,30 @@ if TYPE_CHECKING:
 
 HIDDEN_PASSES_PER_LAYER = 8  # Two norms, each reading and writing both the stream and the residual.
 ACTIVATION_BYTES = 2
+KINDS = ("16bit", "widened", "fp8", "fp4")
+"""The units that multiply a weight. A widened one is stored in fewer bits, and multiplied in 16."""
+
+ByKind = tuple[float, ...] | NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Work:
     """A fit stacks the work of many servers, so every field can be an array.
 
-    Arithmetic is for one token, by the units that do it. `widened` weights are stored in fewer bits than they
-    are multiplied in. A read is of all the weights of its kind.
+    Arithmetic is for one token, and a read is of all the weights. Both are split over the `KINDS`.
     """
 
     ranks: Numbers
     layers: Numbers
+    launches: Numbers
+    """The layers that the host launches one by one when a step is too large for a CUDA graph."""
     expert_layers: Numbers
     latent_layers: Numbers
-    dense_16bit_s: Numbers
-    dense_widened_s: Numbers
-    dense_fp8_s: Numbers
-    dense_fp4_s: Numbers
-    dense_read_s: Numbers
-    experts_16bit_s: Numbers
-    experts_widened_s: Numbers
-    experts_fp8_s: Numbers
-    experts_fp4_s: Numbers
-    experts_read_s: Numbers
+    quantised_layers: Numbers
+    dense_s: ByKind
+    dense_read_s: ByKind
+    experts_s: ByKind
+    experts_read_s: ByKind
     active_share: Numbers
     activations_s: Numbers
     dispatch_s: Numbers
@@ -58,19 +59,24 @@ class Work:
 
     @classmethod
     def stacked(cls, works: Sequence["Work"]) -> "Work":
-        return cls(*np.array([astuple(work) for work in works], dtype=np.float64).T)
+        return cls(
+            **{name: np.array([vars(work)[name] for work in works], np.float64) for name in vars(works[0])}
+        )
 
 
-def _arithmetic(server: "Server", experts: bool) -> dict[str, float]:
-    """An expert serves the tokens of every rank, so a GPU does as much for each of its own as with one rank."""
-    seconds = dict.fromkeys(("16bit", "widened", "fp8", "fp4"), 0.0)
-    share = server.model.active_expert_share if experts else 1.0
-    for weights in server.weights:
-        if weights.part in (("experts",) if experts else ("attention", "mlp")):
-            units = server.arithmetic(weights)
-            kind = "widened" if units == "16bit" and weights.bits < 16 else units
-            seconds[kind] += 2 * weights.params * share / (server.tp * server.gpu.flop_per_s(units))
-    return {f"{'experts' if experts else 'dense'}_{kind}_s": each for kind, each in seconds.items()}
+def _matrices(server: "Server", parts: tuple[str, ...], share: float, gpus: int) -> tuple[ByKind, ByKind]:
+    """The arithmetic and the read of some weights, which lie on `gpus` GPUs. A token uses a `share` of them.
+
+    An expert serves the tokens of every rank, so a GPU does as much for each of its own as with one rank.
+    """
+    arithmetic_s, read_s = dict.fromkeys(KINDS, 0.0), dict.fromkeys(KINDS, 0.0)
+    for weights in (weights for weights in server.weights if weights.part in parts):
+        units = server.arithmetic(weights)
+        kind = "widened" if units == "16bit" and weights.bits < 16 else units
+        read_s[kind] += weights.total_bytes / (gpus * server.gpu.memory_bytes_per_s)
+        if weights.part != "head":  # Only a request's last token reaches the head.
+            arithmetic_s[kind] += 2 * weights.params * share / (server.tp * server.gpu.flop_per_s(units))
+    return tuple(arithmetic_s.values()), tuple(read_s.values())
 
 
 def _collectives(server: "Server") -> dict[str, float]:
@@ -107,10 +113,8 @@ def _attention(server: "Server") -> dict[str, float]:
 def work_of(server: "Server") -> Work:
     model, tp, bandwidth = server.model, server.tp, server.gpu.memory_bytes_per_s
     experts, recurrent = model.experts, model.recurrent
-
-    def stored(*parts: str) -> float:
-        return sum(weights.total_bytes for weights in server.weights if weights.part in parts)
-
+    dense_s, dense_read_s = _matrices(server, ("attention", "mlp", "head"), 1.0, tp)
+    experts_s, experts_read_s = _matrices(server, ("experts",), model.active_expert_share, server.gpus)
     # Every GPU passes over the whole hidden state, but only its share of the feed-forward's.
     activations = HIDDEN_PASSES_PER_LAYER * model.layers * model.hidden_size + model.mlp_activations / tp
     copies = experts.layers * experts.active * experts.input_size if experts else 0
@@ -118,18 +122,21 @@ def work_of(server: "Server") -> Work:
     return Work(
         ranks=server.dp,
         layers=model.layers,
+        launches=model.layers,
         expert_layers=experts.layers if experts else 0,
         latent_layers=sum(group.layers for group in model.attention if group.latent),
-        dense_read_s=stored("attention", "mlp", "head") / (tp * bandwidth),
-        experts_read_s=stored("experts") / (server.gpus * bandwidth),
+        quantised_layers=model.layers
+        * any(server.arithmetic(w) != "16bit" for w in server.weights if w.part == "attention"),
+        dense_s=dense_s,
+        dense_read_s=dense_read_s,
+        experts_s=experts_s,
+        experts_read_s=experts_read_s,
         active_share=model.active_expert_share,
         activations_s=ACTIVATION_BYTES * activations / bandwidth,
         dispatch_s=ACTIVATION_BYTES * copies / bandwidth,
         state_s=server.state_bytes_per_gpu / bandwidth,
         scan_s=scan_flop / (tp * server.gpu.flop_per_s_16bit),
         fp8_cache=float(server.kv_dtype == "fp8"),
-        **_arithmetic(server, experts=False),
-        **_arithmetic(server, experts=True),
         **_collectives(server),
         **_attention(server),
     )

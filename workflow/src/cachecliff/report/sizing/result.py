@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cachecliff.planning.answer import LogFacts, Outcome, Sized
-from cachecliff.planning.sizing import size_demand
+from cachecliff.planning.sizing import size_demand, trace_of
 from cachecliff.planning.variants import variants_of
 from cachecliff.report.sizing import notes
 from cachecliff.report.sizing.advice import recommend
+from cachecliff.report.sizing.timing import stated
 from cachecliff.serving.analytic.demand import Demand
 from cachecliff.serving.scenario import Scenario
 
@@ -70,8 +71,12 @@ def sizing_of(scenario: Scenario, demand: Demand) -> Sizing:
     sized = size_demand(scenario, demand)
     log = sized.log and DescribedLog(**vars(sized.log), band=notes.band_in_words(sized.reuse_curve))
     warnings = notes.warnings_of(sized, demand)
+    trace, workload = trace_of(demand), scenario.workload
+    prompts = (
+        (workload.prompt_tokens if workload else None) if trace is None else trace.prompt_tokens.astype(float)
+    )
     return Sizing(
-        **vars(replace(sized, log=log)),
+        **vars(replace(sized, log=log, validation=stated(sized.validation, demand.server, prompts))),
         name=scenario.name or notes.name_of(sized),
         load=notes.load_in_words(demand),
         recommendation=recommend(sized, demand),

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from cachecliff.hardware.calibration import Calibration, Constants
 from cachecliff.planning.answer import Outcome, Percentiles
 from cachecliff.report.sizing.advice import has_no_arrivals, plan_command, target_in_words, under_ttl
 from cachecliff.report.sizing.result import Sizing
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.serving.analytic.demand import Demand
-from cachecliff.serving.analytic.request import FirstToken
 from cachecliff.units import show_bytes, show_number, show_seconds
 
 BURSTY_RATIO = 10
@@ -17,59 +15,6 @@ _PLACEMENTS = {
     "copy": "Each tier also holds a copy of what the tiers above it hold.",
     "add": "Each tier holds only what the tiers above it evicted.",
 }
-
-
-_OPERATORS = {
-    "gemm_s": "GEMM",
-    "attention_s": "attention",
-    "communication_s": "all-reduce",
-    "memory_s": "HBM traffic",
-    "overhead_s": "overhead",
-    "load_s": "loading",
-}
-
-
-def first_token_in_words(answer: FirstToken) -> str:
-    cached = f"{answer.cached_tokens:,} cached tokens"
-    against = f"against {show_seconds(answer.recompute_s)} to recompute"
-    how = {
-        "hbm": f"with {cached} in HBM, {against}",
-        "load": f"loading {cached} from {answer.tier}, {against}",
-        "recompute": f"recomputing, which is faster than loading from {answer.tier}"
-        if answer.cached_tokens and answer.tier != "hbm"
-        else "with nothing cached",
-    }[answer.path]
-    parts = [f"{_OPERATORS[key]} {show_seconds(s)}" for key, s in answer.breakdown.items() if s > 1e-9]
-    rows = [
-        ["TTFT", f"{show_seconds(answer.ttft_s)} {how} [{answer.evidence}]"],
-        ["Of which", ", ".join(parts)],
-        ["Then", f"{show_seconds(answer.decode_step_s)} an output token"],
-        ["KV cache", f"{show_bytes(answer.kv_bytes)} ({answer.kv_bytes:,} bytes)"],
-        ["Weights", show_bytes(answer.weight_bytes)],
-    ]
-    notes = paragraphs([answer.validation.statement, *answer.validation.caveats])
-    return blocks(f"{answer.server}, {answer.prompt_tokens:,} prompt tokens", columns(rows), notes)
-
-
-def calibration_in_words(fitted: Calibration, start: Constants) -> str:
-    rows = [["Constant", "Start", "Fitted"]]
-    for (name, before), after in zip(asdict(start).items(), asdict(fitted.constants).values(), strict=True):
-        rows.append(
-            [name, *(show_seconds(x) if name.endswith("_s") else f"{x:.1%}" for x in (before, after))]
-        )
-    at_limit = [
-        name for name, value in asdict(fitted.constants).items() if value == 1 and not name.endswith("_s")
-    ]
-    notes = [
-        f"Fitted to {fitted.points} recompute and {fitted.load_points} load points, with a mean error of "
-        f"{fitted.fit_error:.1%}. A constant that no point depends on keeps its starting value.",
-        fitted.accuracy,
-        *(
-            f"{name} is at the nominal rate. Check the GPU's name and that nothing was cached."
-            for name in at_limit
-        ),
-    ]
-    return blocks(columns(rows), paragraphs(notes))
 
 
 def ttft_in_words(seconds: float | None) -> str:

@@ -8,10 +8,10 @@ from cachecliff.evidence import Evidence
 from cachecliff.planning.talk import Bar, Capacity, Concurrency, MissRate
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
 from cachecliff.report.sizing.figures import plain_log_axis
-from cachecliff.serving.fit import Prediction
+from cachecliff.serving.fitting.records import Ladder, Prediction, RunPoint
 
-_OURS = point_style(Evidence.RECONSTRUCTED, PALETTE[0])
-_FORMULA = point_style(Evidence.RECONSTRUCTED, GREY) | {"linestyle": ":", "markersize": 4}
+_OURS = point_style(Evidence.MODELLED, PALETTE[0])
+_FORMULA = point_style(Evidence.MODELLED, GREY) | {"linestyle": ":", "markersize": 4}
 _THEIRS: dict[str, Any] = point_style(Evidence.REPORTED, PALETTE[1]) | {"linestyle": "none", "markersize": 8}
 
 
@@ -37,10 +37,62 @@ def points_figure(fitted: Sequence[Prediction], further: Sequence[Prediction]) -
         )
 
 
+def load_figure(points: Sequence[RunPoint]) -> Picture:
+    generations = {"blackwell": ("B200 and B300", PALETTE[1]), "hopper": ("H100 and H200", PALETTE[0])}
+    with axes(2, 6.4) as plots:
+        for plot, name, band in zip(plots, ("ttft", "tpot"), (20, 10), strict=True):
+            plot.axhspan(-band, band, color=GREY, alpha=0.15, linewidth=0, label=f"within {band}%")
+            for generation, (label, colour) in generations.items():
+                own = [vars(point) for point in points if point.generation == generation]
+                errors = [100 * (row[f"{name}_s"] / row[f"measured_{name}_s"] - 1) for row in own]
+                style: dict[str, Any] = point_style(Evidence.MODELLED, colour) | {
+                    "markersize": 3.5,
+                    "markeredgewidth": 0.7,
+                }
+                times_ms = [1e3 * row[f"measured_{name}_s"] for row in own]
+                plot.plot(
+                    times_ms, [min(error, 100) for error in errors], linestyle="none", label=label, **style
+                )
+            plain_log_axis(plot, "x")
+            plot.set(xlabel=f"Reported mean {name.upper()} (ms)", ylabel="Error (%)", ylim=(-105, 105))
+            plot.legend(loc="lower left", ncols=3)
+        return picture(plots[0], [asdict(point) for point in points])
+
+
+def ladders_figure(ladders: Sequence[Ladder]) -> Picture:
+    """One ladder for each of three routers, and the two of vLLM with and without the CPU tier."""
+    routers = {f"{one.routing} routing": one for one in ladders if one.source == "llmd-route73"}
+    tiers = {
+        "with the CPU tier" if one.cpu_tier else "without it": one
+        for one in ladders
+        if (one.source, one.engine) == ("llmd-tier", "vLLM")
+    }
+    routers.pop("least-load routing", None)  # It lies on top of random routing.
+    with axes(2, 7) as plots:
+        for plot, shown in zip(plots, (routers, tiers), strict=True):
+            for (label, ladder), colour in zip(shown.items(), PALETTE, strict=False):
+                rates = [stage.requests_per_s for stage in ladder.stages]
+                plot.plot(
+                    rates, [stage.simulated_p90_s for stage in ladder.stages], color=colour, label=label
+                )
+                style: dict[str, Any] = _THEIRS | point_style(Evidence.REPORTED, colour) | {"markersize": 5}
+                plot.plot(rates, [stage.measured_p90_s for stage in ladder.stages], **style)
+            plain_log_axis(plot, "y")
+            plot.set(xlabel="Requests a second", ylabel="90th percentile of TTFT (s)")
+            plot.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small")
+        names = ("source", "engine", "router", "routing", "cpu_tier")
+        rows = [
+            {name: vars(one)[name] for name in names} | asdict(stage)
+            for one in ladders
+            for stage in one.stages
+        ]
+        return picture(plots[0], rows)
+
+
 def miss_rate_figure(slide: MissRate) -> Picture:
     reuse = [100 * bar.setting for bar in slide.bars]
     with axes() as (plot,):
-        plot.plot(reuse, [bar.ttft_s for bar in slide.bars], label="our model (reconstructed)", **_OURS)
+        plot.plot(reuse, [bar.ttft_s for bar in slide.bars], label="our model (modelled)", **_OURS)
         plot.plot(
             reuse,
             [bar.reported_ttft_s or 0 for bar in slide.bars],

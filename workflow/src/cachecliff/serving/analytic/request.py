@@ -1,44 +1,57 @@
 """The time to first token of one request on an idle server."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.hardware.specs import HBM_NAMES, Tier, tier_fields
+from cachecliff.serving.accuracy import ExpectedError, error_of
 from cachecliff.serving.analytic.retrieval import Prefix, level_of, serve
-from cachecliff.serving.server import MAX_TOKENS, Server, build_server
-from cachecliff.units import count, show_bytes
+from cachecliff.serving.server import MAX_TOKENS, Server
+from cachecliff.serving.step_time import step_time_of
+from cachecliff.units import show_bytes
 
 NEVER_VALIDATED = (
     "storage",
     "CXL",
-    "mixture-of-experts and hybrid models",
+    "hybrid and sparse-attention models under vLLM",
     "models under 6B",
     "loads from host memory (calibrated only)",
-    "decode",
-    "queueing",
 )
 
 
 @dataclass(frozen=True)
 class Validation:
-    """How far a predicted time can be trusted. `mean_error` is a share."""
+    """How far a predicted time can be trusted. Errors are shares. `report` adds the statement and caveats.
+
+    `mean_error` and `worst_error` are those of single recomputed requests, with their set-ups left out of the
+    fit. `check_error` is that of further times that no fit used. `under_load` is this server's own.
+    """
 
     mean_error: float | None
     statement: str
     never_validated: tuple[str, ...]
     caveats: tuple[str, ...]
+    worst_error: float | None
+    points: int
+    check_error: float | None
+    check_points: int
+    under_load: ExpectedError
 
     @classmethod
-    def of(cls, server: Server, longest_prompt_tokens: float) -> "Validation":
+    def of(cls, server: Server) -> "Validation":
         calibration = server.calibration
-        statement = (
-            f"{calibration.accuracy} The model's form was chosen with the published points in view. "
-            f"Never validated: {', '.join(NEVER_VALIDATED)}."
+        return cls(
+            mean_error=calibration.held_out_error,
+            statement="",
+            never_validated=NEVER_VALIDATED,
+            caveats=(),
+            worst_error=calibration.worst_held_out_error,
+            points=calibration.points,
+            check_error=calibration.check_error,
+            check_points=calibration.check_points,
+            under_load=error_of(server),
         )
-        caveats = server.model.context_caveats(longest_prompt_tokens) + server.caveats()
-        return cls(calibration.held_out_error, statement, NEVER_VALIDATED, caveats)
 
 
 @dataclass(frozen=True)
@@ -66,28 +79,14 @@ class FirstToken:
     recompute_s: float
     breakdown: dict[str, float]
     decode_step_s: float
+    front_end_s: float
+    """What a client waits besides `ttft_s`, for HTTP and tokenising. `simulate` includes it."""
     evidence: Evidence
     validation: Validation
 
 
-def predict_ttft(
-    model: str,
-    gpu: str,
-    prompt_tokens: int | str,
-    *,
-    tp: int = 1,
-    dp: int = 1,
-    engine: str = "vllm",
-    dtype: str | None = None,
-    kv_dtype: str | None = None,
-    cached_tokens: int | str = 0,
-    tier: str | None = None,
-    calibration: Path | str | None = None,
-) -> FirstToken:
-    """Predict one request whose first `cached_tokens` are in `tier`. See `cachecliff ttft --help`."""
-    prompt_tokens, cached_tokens = (
-        count(n) if isinstance(n, str) else n for n in (prompt_tokens, cached_tokens)
-    )
+def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: str | None) -> FirstToken:
+    """The first `cached_tokens` of the prompt are in `tier`."""
     if not 1 <= prompt_tokens <= MAX_TOKENS:
         raise InputError(f"--prompt-tokens is {prompt_tokens:,}. Give 1 to {MAX_TOKENS:,}.")
     if not 0 <= cached_tokens <= prompt_tokens:
@@ -96,8 +95,6 @@ def predict_ttft(
         raise InputError(
             "--cached-tokens needs --tier, to say where they are: hbm, ddr, lpddr, cxl or storage."
         )
-    calibration = Path(calibration) if isinstance(calibration, str) else calibration
-    server = build_server(model, gpu, tp, dtype, kv_dtype, calibration, engine=engine, dp=dp)
     prompt, cached = float(prompt_tokens), float(min(cached_tokens, prompt_tokens - 1))
     server.kv_room_bytes(prompt)
     nothing, prefix = (Prefix.of(server, prompt, tokens) for tokens in (0.0, cached))
@@ -114,6 +111,7 @@ def predict_ttft(
         tier, path, service = tier and "hbm", "hbm", serve([prefix], [])
     operators = server.prefill(prompt, service.reused_tokens)
     breakdown = asdict(operators) | {"load_s": service.seconds - operators.total_s}
+    front_end = step_time_of(server)
     return FirstToken(
         ttft_s=float(service.seconds),
         kv_bytes=round(float(server.kv_bytes(prompt))),
@@ -131,6 +129,9 @@ def predict_ttft(
         recompute_s=float(nothing.prefill_s),
         breakdown={name: float(seconds) for name, seconds in breakdown.items()},
         decode_step_s=float(server.decode(1.0, prompt).total_s),
-        evidence=Evidence.REPORTED,
-        validation=Validation.of(server, prompt),
+        front_end_s=front_end.request_delay_s
+        - server.constants.request_overhead_s
+        + front_end.prompt_token_delay_s * prompt,
+        evidence=Evidence.MODELLED,
+        validation=Validation.of(server),
     )

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from cachecliff.runner.config import Id, about
 from cachecliff.sections import Section
 from cachecliff.studies.headroom.config import Reading
+from cachecliff.studies.plans.config import PlanEntry
 
 
 class ScenarioEntry(Section):
@@ -25,7 +26,7 @@ class ScenarioEntry(Section):
 
 class TiersConfig(Section):
     measurements: str = about(
-        "A CSV of measured times. The constants are fitted to it, and every scenario uses them.",
+        "A CSV of measured times. The shipped constants are refitted to any other, and every scenario uses them.",
         "resources/ttft-measurements.csv",
     )
     further_points: str = about(
@@ -33,3 +34,4 @@ class TiersConfig(Section):
         "resources/reported/tiers.further-points.csv",
     )
     scenarios: dict[Id, ScenarioEntry] = about("The sizings to run, by id.", {})
+    plans: dict[Id, PlanEntry] = about("The fleets to plan, by id.", {})

@@ -1,59 +1,85 @@
-"""The tier steps that compute: fit and validate the model, and size each scenario."""
+"""The tier steps that compute: validate the model, check it against real servers, and size each scenario."""
 
-import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
-from cachecliff.files import json_bytes, six_digits
-from cachecliff.hardware.calibration import Constants
+from cachecliff.files import rounded_json_bytes, sha256_file
+from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.planning.sizing import demand_of
 from cachecliff.records import document
 from cachecliff.report.sizing import text as tiers_text
 from cachecliff.report.sizing.result import sizing_of
+from cachecliff.report.sizing.timing import CONSTANTS, constant_in_words
 from cachecliff.serving.analytic.request import NEVER_VALIDATED
+from cachecliff.serving.fitting.records import ServersCheck
 from cachecliff.serving.scenario import load_scenario
 from cachecliff.studies.headroom.logs import read_logs
 
 
-def _write_rounded(path: Path, result: dict[str, Any]) -> None:
-    path.write_bytes(
-        json_bytes(json.loads(json_bytes(result), parse_float=lambda text: six_digits(float(text))))
-    )
+def _write_rounded(path: Path, kind: str, /, **fields: Any) -> None:
+    """Every field is written, since the pages read them all."""
+    path.write_bytes(rounded_json_bytes(document(kind, **fields)))
 
 
 def validate(
     *,
     measurements: Path,
     further_points: Path,
+    folds: Path,
     platform: Path,
     slides: Path,
     calibration: Path,
     validation: Path,
 ) -> None:
+    """The shipped constants were fitted to the shipped `measurements`. Any others are fitted here, from them."""
     from cachecliff.planning import talk
-    from cachecliff.serving import fit
+    from cachecliff.serving.fitting import own
+    from cachecliff.serving.fitting.files import read_measurements
+    from cachecliff.serving.fitting.points import mean_error, predictions
+    from cachecliff.serving.fitting.scores import read_folds
 
-    fitted, points = fit.fit_calibration(fit.read_points(measurements), Constants())
-    fitted, further = fit.checked_on(fitted, fit.read_points(further_points))
+    measured, long_fit = read_measurements([measurements]), read_folds(folds)
+    if shipped := long_fit.measurements_sha256 == sha256_file(measurements):
+        fitted, unseen_s = shipped_calibration(), iter(long_fit.single_requests_s)
+        points = [
+            replace(row, held_out_s=next(unseen_s)) if row.path == "recompute" else row
+            for row in predictions(measured.points, fitted.constants)
+        ]
+    else:
+        fitted, points = own.fit_calibration(measured, own.starting_constants(measured))
+    fitted, further = own.checked_on(fitted, read_measurements([further_points]))
     calibration.write_bytes(fitted.to_json())
     reported = talk.Slides.parse(read_yaml(slides), str(slides))
     lengths = sorted({row.prompt_tokens for row in further})
-    result = document(
+    generations = [fitted.constants, *(one.constants for one in fitted.generations)]
+    _write_rounded(
+        validation,
         "tier-validation",
         calibration=fitted,
+        shipped=shipped,
+        constants=[
+            [meaning, *(constant_in_words(name, vars(constants)[name]) for constants in generations)]
+            for name, meaning in CONSTANTS.items()
+        ],
         never_validated=NEVER_VALIDATED,
         points=points,
         further_points=further,
         further_errors=[
-            {"prompt_tokens": n, "error": fit.mean_error([row for row in further if row.prompt_tokens == n])}
+            {"prompt_tokens": n, "error": mean_error([row for row in further if row.prompt_tokens == n])}
             for n in lengths
         ],
         reported=reported.model_dump(),
         talk=talk.check_talk(load_scenario(platform, calibration=calibration), reported),
     )
-    _write_rounded(validation, result)
+
+
+def check_servers(*, servers: Path, **published: Path) -> None:
+    from cachecliff.serving.fitting import check
+
+    _write_rounded(servers, ServersCheck.KIND, **vars(check.check_servers(**published)))
 
 
 def size_scenario(
@@ -70,7 +96,7 @@ def size_scenario(
 ) -> None:
     """`files` starts with the scenario's own, if it has one. `logs` is empty if `source` could not be had."""
     if source and not logs:
-        sizing.write_bytes(json_bytes(document("tier-scenario", id=name, source=source, sizing=None)))
+        _write_rounded(sizing, "tier-scenario", id=name, source=source, sizing=None)
         return
     try:
         path = files[0] if has_file else None
@@ -88,6 +114,4 @@ def size_scenario(
         "tail": tiers_text.tail_in_words(found),
         "collapse": tiers_text.collapse_in_words(found),
     }
-    _write_rounded(
-        sizing, document("tier-scenario", id=name, source=source, sizing=found.as_dict(), words=words)
-    )
+    _write_rounded(sizing, "tier-scenario", id=name, source=source, sizing=found.as_dict(), words=words)

@@ -1,0 +1,143 @@
+"""The step-time model: its sums, and the shipped constants against published times."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cachecliff import InputError, predict_ttft
+from cachecliff.documents import read_yaml
+from cachecliff.hardware.calibration import shipped_calibration
+from cachecliff.planning.talk import Slides, check_talk, shape_of
+from cachecliff.serving.accuracy import error_of
+from cachecliff.serving.fitting.files import read_measurements
+from cachecliff.serving.fitting.points import mean_error, predictions
+from cachecliff.serving.scenario import load_scenario
+from cachecliff.serving.server import build_server
+from cachecliff.serving.simulation import Deployment, generated, simulate
+from cachecliff.serving.step_time import read_step_time, step_time_of
+
+RESOURCES = Path(__file__).parents[2] / "resources"
+SERVERS = [
+    ("llama-3.1-70b", "h100", 4),
+    ("gpt-oss-120b", "h200", 2),
+    ("deepseek-v3", "b200", 8),
+    ("qwen3-next-80b-a3b", "h200", 2),
+]
+
+
+@pytest.fixture(scope="module")
+def talk():
+    slides = Slides.parse(read_yaml(RESOURCES / "reported/tiers.yaml"), "")
+    return check_talk(load_scenario(RESOURCES / "scenarios/talk.yaml"), slides)
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "tp", "ttft_s", "decode_step_s"),
+    [("llama-3.1-70b", "h100", 4, 2.562063, 0.019426), ("gpt-oss-120b", "h200", 2, 0.389905, 0.003257)],
+)
+def test_a_version_1_calibration_gives_the_released_times(model, gpu, tp, ttft_s, decode_step_s):
+    answer = predict_ttft(
+        model, gpu, 30_000, tp=tp, calibration=Path(__file__).with_name("calibration-v1.json")
+    )
+    assert (answer.ttft_s, answer.decode_step_s) == pytest.approx((ttft_s, decode_step_s), rel=2e-4)
+
+
+def test_prefill_flop_match_the_textbook_sum():
+    server = build_server("llama-3.1-70b", "h200", 2)
+    times, constants = server.prefill(30_000.0), server.constants
+    flop = (times.gemm_s * constants.gemm_16bit + times.attention_s * constants.attention) * 2 * 989e12
+    assert flop == pytest.approx(5.29e15, rel=0.002)
+
+
+@pytest.mark.parametrize(("model", "gpu", "tp"), SERVERS)
+def test_ttft_and_the_simulator_agree_on_an_idle_server(model, gpu, tp):
+    answer = predict_ttft(model, gpu, 6000, tp=tp)
+    run = simulate(
+        Deployment(build_server(model, gpu, tp), prefix_caching=False), generated([6000], [3], [0.0])
+    )
+    assert run.ttft_s.mean == pytest.approx(answer.ttft_s + answer.front_end_s, rel=0.005)
+    assert run.tpot_s.mean == pytest.approx(answer.decode_step_s, rel=0.005)
+
+
+@pytest.mark.parametrize(("model", "gpu", "tp"), SERVERS)
+def test_more_work_never_takes_less_time(model, gpu, tp):
+    step = step_time_of(build_server(model, gpu, tp))
+    assert (np.diff(step.table(16_384)) > 0).all()
+    assert (step.per_sum >= 0).all()
+
+
+def test_no_decode_beats_reading_the_weights_at_the_nominal_rate():
+    server = build_server("llama-3.1-8b", "h100")
+    assert 15e9 / 3350e9 < server.decode(1.0, 1).total_s < 2 * 15e9 / 3350e9
+
+
+def test_a_batch_reads_more_experts_than_one_request_but_not_in_proportion():
+    server = build_server("qwen3-30b-a3b", "h200")
+    one, several, many, more = (server.decode(batch, 1).memory_s for batch in (1.0, 16.0, 512.0, 1024.0))
+    assert 2 * one < several < 16 * one
+    assert more < 1.2 * many
+
+
+def test_the_step_time_file_is_the_stated_sum(tmp_path):
+    costs = {"step_s": 0.005, "token_s": 2e-5, "attended_pair_s": 1e-9, "context_token_s": 5e-8}
+    (path := tmp_path / "step.json").write_text(
+        json.dumps({"format": "cachecliff.step-time", "version": 1} | costs)
+    )
+    chunks = [(300, 1000), (1, 700), (1, 90)]
+    expected_s = 0.005 + sum(n * 2e-5 + n * (c - n / 2) * 1e-9 + c * 5e-8 for n, c in chunks)
+    sums = np.array([1, 300, 300 * 850, 1000, 2, 790, 0, 0, 0.0])
+    assert read_step_time(path).seconds(sums) == pytest.approx(expected_s, rel=1e-12)
+    for change, cause in (({"token_s": -1}, "token_s is -1"), ({"tokens_s": 1}, "tokens_s is not known")):
+        path.write_text(json.dumps({"format": "cachecliff.step-time", "version": 1} | costs | change))
+        with pytest.raises(InputError, match=cause):
+            read_step_time(path)
+
+
+def test_fitting_runs_under_load_leaves_single_requests_accurate():
+    shipped = shipped_calibration()
+    further = read_measurements([RESOURCES / "reported/tiers.further-points.csv"]).points
+    assert mean_error(predictions(further, shipped.constants)) == pytest.approx(shipped.check_error, abs=1e-4)
+    assert shipped.check_error <= 0.15
+    assert shipped.held_out_error <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("server", "keys", "basis"),
+    [
+        (("llama-3.1-70b", "h100", 4), {}, "dense models under vLLM on H100 and H200, each with its set-up"),
+        (
+            ("deepseek-v3", "h200", 8),
+            {},
+            "latent-attention models under vLLM on H100 and H200, each with its model",
+        ),
+        (("gpt-oss-120b", "b200", 1), {}, "mixtures of experts under vLLM on B200 and B300"),
+        (("llama-3.1-8b", "l40s", 1), {}, "another generation"),
+        (("llama-3.1-8b", "h100", 1), {"engine": "sglang"}, "SGLang"),
+        (("qwen3-next-80b-a3b", "h200", 2), {}, "hybrid models under SGLang"),
+        (("qwen3-30b-a3b", "h200", 1), {"dp": 2}, "data-parallel attention"),
+    ],
+)
+def test_the_error_that_applies_is_that_of_the_nearest_runs(server, keys, basis):
+    assert basis in error_of(build_server(*server, **keys)).basis
+
+
+def test_a_calibration_without_runs_under_load_does_not_pass_the_shipped_error_off_as_its_own():
+    own = replace(shipped_calibration(), load_errors=())
+    assert "rather than yours" in error_of(build_server("llama-3.1-8b", "h100", calibration=own)).basis
+
+
+def test_slide_11(talk):
+    assert talk.slide_11.micron_error == pytest.approx(0.205, abs=5e-4)
+    assert talk.slide_11.error < talk.slide_11.micron_error
+    assert talk.requests_in_hbm == pytest.approx(12, abs=0.5)
+
+
+def test_slides_12_and_13_match_in_shape(talk):
+    assert (talk.slide_12.shape, talk.slide_12.ttft_flat_from_gb) == ("falls, then flat", 600)
+    slide = talk.slide_13
+    assert (slide.reuse_holds_to, slide.reuse_dips_at, slide.reuse_collapses_at) == (16, 32, 64)
+    assert slide.ttft_climbs_from == 16
+    assert shape_of([50, 40, 30, 20, 10]) == shape_of([5, 5, 5]) == "no threshold"
