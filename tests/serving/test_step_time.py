@@ -13,6 +13,7 @@ from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.planning.talk import Slides, check_talk, shape_of
 from cachecliff.serving.accuracy import error_of
 from cachecliff.serving.fitting.files import read_measurements
+from cachecliff.serving.fitting.loads import LoadRun, drawn_lengths
 from cachecliff.serving.fitting.points import mean_error, predictions
 from cachecliff.serving.scenario import load_scenario
 from cachecliff.serving.server import build_server
@@ -127,6 +128,20 @@ def test_the_error_that_applies_is_that_of_the_nearest_runs(server, keys, basis)
 def test_a_calibration_without_runs_under_load_does_not_pass_the_shipped_error_off_as_its_own():
     own = replace(shipped_calibration(), load_errors=())
     assert "rather than yours" in error_of(build_server("llama-3.1-8b", "h100", calibration=own)).basis
+
+
+@pytest.mark.parametrize("model", ["gpt-oss-120b", "qwen3-32b"])
+def test_a_published_run_is_simulated_as_the_command_simulates_it(cli, tmp_path, model):
+    load = LoadRun(build_server(model, "h100", 2), "", *drawn_lengths((1024, 128), 160, 0.8), 1, 1, 16)
+    rows = [
+        {"timestamp": 0, "input_length": int(n), "output_length": int(out), "hash_ids": [2 * i, 2 * i + 1]}
+        for i, (n, out) in enumerate(zip(load.prompt_tokens, load.output_tokens, strict=True))
+    ]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    done = cli("simulate", log, "--model", model, "--gpu", "h100", "--tp", 2, "--concurrency", 16, "--json")
+    answer, run = json.loads(done.out), load.simulated(load.server.constants)
+    means = (answer["ttft_s"]["mean"], answer["tpot_s"]["mean"])
+    assert means == pytest.approx((run.ttft_s.mean, run.tpot_s.mean), rel=1e-4)
 
 
 def test_slide_11(talk):

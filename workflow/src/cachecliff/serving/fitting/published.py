@@ -41,7 +41,9 @@ class ClosedLoop:
 def _server(model: str, gpu: str, dtype: str, tp: int, dp: int) -> Server:
     """The table gives no KV type. The rows' capacities fit FP8 for quantised Llama and on Blackwell."""
     narrow = dtype in ("fp8", "fp4") and ("Llama" in model or find_gpu(gpu).generation == "blackwell")
-    return build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp)
+    server = build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp)
+    layout_of(Deployment(server), None)  # Refuses a server with no room for KV.
+    return server
 
 
 def _layout(row: Row) -> tuple[int, int, bool]:
@@ -63,7 +65,6 @@ def read_closed_loops(path: Path) -> tuple[list[ClosedLoop], int]:
         try:
             clients = int(row.number("concurrency"))
             server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp)
-            layout_of(Deployment(server), None)
         except InputError:
             unusable += 1
             continue
