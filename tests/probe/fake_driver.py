@@ -16,7 +16,7 @@ def build(folder):
     folder.mkdir(parents=True, exist_ok=True)
     library = folder / "libcuda.so.1"
     source = Path(__file__).with_suffix(".c")
-    subprocess.run(["gcc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
+    subprocess.run(["gcc", "-O3", "-shared", "-fPIC", "-o", library, source], check=True)
     (folder / "libnvidia-ml.so.1").unlink(missing_ok=True)
     (folder / "libnvidia-ml.so.1").symlink_to(library.name)
     search = [str(folder), os.environ.get("LD_LIBRARY_PATH")]

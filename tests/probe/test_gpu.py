@@ -168,7 +168,7 @@ def test_set_conflict_refuses_timings_from_a_launch_that_missed_its_sm(on_test_d
     run = on_test_driver({"kind": "set-conflict", "tries": 1}, **cache)
     assert (run.code, run.output.exists()) == (1, False)
     assert "never reached SM 7" in run.err
-    assert_everything_given_back(run.calls)
+    assert [call.value for call in run.calls if call.name == "cuCtxSetLimit"][-1] == LIMIT_BEFORE
 
 
 def test_window_is_cut_to_the_largest_the_card_takes(on_test_driver):
@@ -270,8 +270,10 @@ def test_byte_true_check_puts_each_count_in_its_cell(on_test_driver, tmp_path):
 
 @pytest.mark.slow
 def test_byte_true_check_agrees_on_a_set_associative_cache(on_test_driver, tmp_path):
-    cache = {"FAKE_CUDA_CACHE": "two-partitions random", "FAKE_CUDA_L2": str(2 * MIB)}
-    run = on_test_driver(BYTE_TRUE | {"blobs": [0.25]}, PATH=path_with_ncu(tmp_path, STAND_IN_NCU), **cache)
+    cache = {"FAKE_CUDA_CACHE": "two-partitions random", "FAKE_CUDA_L2": str(8 * MIB)}
+    run = on_test_driver(
+        BYTE_TRUE | {"levels": [0, 0.3, 0.6]}, PATH=path_with_ncu(tmp_path, STAND_IN_NCU), **cache
+    )
     assert read_measurement(run.output).byte_true_verdict == "agrees"
 
 

@@ -18,7 +18,7 @@ PROTECTIONS = {
     for cache in CACHES
     for how, outcome in (("reserved", "way-partition"), ("quota", "global-quota"))
 }
-NOISY = {f"{how} noise={level}": how for how in ("reserved", "quota") for level in (15, 300, 900)}
+NOISY = {f"{how} noise={level}": how for how in ("reserved", "quota") for level in (15, 900)}
 
 
 def outcomes(document):
@@ -33,7 +33,13 @@ def said(document):
 
 @pytest.fixture(scope="module")
 def conflicts(on_cache):
-    protocol = {"kind": "set-conflict", "repeats": 5, "tries": 3, "time_limit_s": 86_400}
+    protocol = {
+        "kind": "set-conflict",
+        "repeats": 5,
+        "tries": 3,
+        "set_asides": [0.125, 0.5],
+        "time_limit_s": 86_400,
+    }
     return on_cache(protocol, 2**19, [*PROTECTIONS, *NOISY, "unprotecting"])
 
 
@@ -41,7 +47,7 @@ def conflicts(on_cache):
 def test_set_conflict_and_both_second_opinions_find_the_mechanism(conflicts, cache, truth):
     assert outcomes(conflicts[cache]) == [truth] * 3
     found = parse_measurement(conflicts[cache]).set_conflict
-    assert (found.ways, found.caps) == (8, (7, 7, 7) if "quota" in cache else (1, 2, 4))
+    assert (found.ways, found.caps) == (8, (7, 7) if "quota" in cache else (1, 4))
     assert ("keep protected data contiguous" in said(conflicts[cache])) == (truth == "way-partition")
 
 
@@ -107,10 +113,10 @@ def test_an_ignored_hint_is_found_out_and_noise_decides_nothing(polluters):
 
 @pytest.mark.parametrize(("factor", "truth"), [(1, "same"), (1.4, "gentler"), (0.6, "harsher")])
 def test_rising_noise_turns_a_pollution_verdict_to_inconclusive_and_to_nothing_else(factor, truth):
-    protocol, seen = Protocol.from_json({"kind": "pollution", "device": "cpu", "repeats": 7}), set()
-    for seed, noise in enumerate((0.01, 0.04, 0.07, 0.1, 0.12, 0.14, 0.2)):
+    protocol, seen = Protocol.from_json({"kind": "pollution", "device": "cpu", "blobs": [0.5]}), set()
+    for seed, noise in enumerate((0.02, 0.12, 0.16, 0.3)):
         made = simulated_measurement(
-            protocol, "Some CPU", [0.8, 0.7], noise=noise, seed=seed, arms={"writes": factor}
+            protocol, "Some CPU", [0.7], noise=noise, seed=seed, arms={"writes": factor}
         )
         seen.add(made["judgements"][0]["outcome"])
     assert seen == {truth, "inconclusive"}

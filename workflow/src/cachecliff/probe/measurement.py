@@ -104,7 +104,8 @@ def with_curves(
 
 def judged(stored: Stored) -> Json:
     """The JSON of a run's result, with the outcomes of its rule."""
-    document: Json = encode(replace(stored, judgements=_derive(stored).judgements))
+    judgements = _derive(stored).judgements if stored.protocol.decision_rule else ()
+    document: Json = encode(replace(stored, judgements=judgements))
     return document
 
 
