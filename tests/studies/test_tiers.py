@@ -158,8 +158,8 @@ def test_a_trace_and_a_scenario_take_every_reading_option(tmp_path):
         return load_config(tmp_path, parts)
 
     read = {"format": "turns", "block_tokens": 8, "tokenizer": "t", "columns": {"time": "at"}}
-    read |= {"day_first": True, "cache_generated": True}
-    assert {*read, "time_unit"} == {key.name for key in fields(ReadOptions)}
+    read |= {"day_first": True, "cache_generated": True, "ids": "turn"}
+    assert {*read, "time_unit", "lengths_only"} == {key.name for key in fields(ReadOptions)}
     for unit in NANOSECONDS:
         assert load(read | {"time_unit": unit})["tiers"]["scenarios"]["x"]["read"]["time_unit"] == unit
     with pytest.raises(InputError, match="time_unit"):

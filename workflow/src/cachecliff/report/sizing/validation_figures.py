@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from cachecliff.evidence import Evidence
 from cachecliff.planning.talk import Bar, Capacity, Concurrency, MissRate
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
@@ -13,6 +15,13 @@ from cachecliff.serving.fitting.records import Ladder, Prediction, RunPoint
 _OURS = point_style(Evidence.MODELLED, PALETTE[0])
 _FORMULA = point_style(Evidence.MODELLED, GREY) | {"linestyle": ":", "markersize": 4}
 _THEIRS: dict[str, Any] = point_style(Evidence.REPORTED, PALETTE[1]) | {"linestyle": "none", "markersize": 8}
+_ABOVE: dict[str, Any] = {
+    "loc": "lower center",
+    "bbox_to_anchor": (0.46, 1),
+    "ncols": 3,
+    "columnspacing": 1,
+    "handlelength": 1.2,
+}
 
 
 def points_figure(fitted: Sequence[Prediction], further: Sequence[Prediction]) -> Picture:
@@ -50,24 +59,22 @@ def load_figure(points: Sequence[RunPoint]) -> Picture:
                     "markeredgewidth": 0.7,
                 }
                 times_ms = [1e3 * row[f"measured_{name}_s"] for row in own]
-                plot.plot(
-                    times_ms, [min(error, 100) for error in errors], linestyle="none", label=label, **style
-                )
+                plot.plot(times_ms, np.minimum(errors, 100), linestyle="none", label=label, **style)
             plain_log_axis(plot, "x")
             plot.set(xlabel=f"Reported mean {name.upper()} (ms)", ylabel="Error (%)", ylim=(-105, 105))
-            plot.legend(loc="lower left", ncols=3)
+            plot.legend(**_ABOVE)
         return picture(plots[0], [asdict(point) for point in points])
 
 
 def ladders_figure(ladders: Sequence[Ladder]) -> Picture:
     """One ladder for each of three routers, and the two of vLLM with and without the CPU tier."""
-    routers = {f"{one.routing} routing": one for one in ladders if one.source == "llmd-route73"}
+    routers = {one.routing: one for one in ladders if one.source == "llmd-route73"}
     tiers = {
         "with the CPU tier" if one.cpu_tier else "without it": one
         for one in ladders
         if (one.source, one.engine) == ("llmd-tier", "vLLM")
     }
-    routers.pop("least-load routing", None)  # It lies on top of random routing.
+    routers.pop("least-load", None)  # It lies on top of random routing.
     with axes(2, 7) as plots:
         for plot, shown in zip(plots, (routers, tiers), strict=True):
             for (label, ladder), colour in zip(shown.items(), PALETTE, strict=False):
@@ -79,7 +86,7 @@ def ladders_figure(ladders: Sequence[Ladder]) -> Picture:
                 plot.plot(rates, [stage.measured_p90_s for stage in ladder.stages], **style)
             plain_log_axis(plot, "y")
             plot.set(xlabel="Requests a second", ylabel="90th percentile of TTFT (s)")
-            plot.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small")
+            plot.legend(**_ABOVE)
         names = ("source", "engine", "router", "routing", "cpu_tier")
         rows = [
             {name: vars(one)[name] for name in names} | asdict(stage)
