@@ -174,15 +174,6 @@ class Architecture:
     def active_params(self) -> float:
         return self.dense_params + self.expert_params * self.active_expert_share
 
-    def context_caveats(self, longest_tokens: float) -> tuple[str, ...]:
-        """A caveat and no refusal, because an engine can stretch the context by scaling the positions."""
-        if not 0 < self.context_tokens < longest_tokens:
-            return ()
-        return (
-            f"A prompt of {longest_tokens:,.0f} tokens is past {self.name}'s context of {self.context_tokens:,}. "
-            "An engine refuses it unless the context is extended, and the figures assume that it is.",
-        )
-
     def kv_bytes(self, tokens: Numbers, kv_dtype: str = "bf16") -> Numbers:
         """One copy of the cache of a sequence of this length, with no padding."""
         held = (group.kept_tokens(tokens) * group.bytes_per_token(kv_dtype) for group in self.attention)

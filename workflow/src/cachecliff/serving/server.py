@@ -1,4 +1,4 @@
-"""Stage 1: the time of each operator, and the room left for KV, of one model on its GPUs."""
+"""One model on its GPUs under an engine: its weights, the room left for KV, and the work of a step."""
 
 import math
 from dataclasses import dataclass, field
@@ -17,7 +17,6 @@ from cachecliff.serving.work import Work, work_of
 from cachecliff.units import show_bytes
 
 MAX_TOKENS = 100_000_000
-GPUS_PER_NODE = 8
 MAX_GPUS = 1024
 
 
@@ -161,23 +160,6 @@ class Server:
     def decode(self, batch: Numbers, context_tokens: float) -> step_time.OperatorTimes:
         """One step, which gives each request of the batch one token."""
         return step_time.decode(self, batch, context_tokens)
-
-    def caveats(self) -> tuple[str, ...]:
-        """What about this set-up lies outside the measured points."""
-        model = self.model
-        notes = {
-            "The scan of the recurrent layers is timed at an assumed rate, not a fitted one.": model.state_bytes,
-            "The experts stay in the checkpoint's 4-bit format.": model.precision.dtype == "mxfp4",
-            f"With more GPUs than key-value heads, HBM holds {self.kv_copies} copies of the KV.": (
-                self.kv_copies > 1
-            ),
-            f"More than {GPUS_PER_NODE} GPUs are taken to share one fast link, which few nodes have.": (
-                self.tp > GPUS_PER_NODE
-            ),
-            "Your calibration holds for the set-ups that it measured, but is applied to every GPU and tier. "
-            "Give a tier its own efficiency to set it apart.": self.calibration != shipped_calibration(),
-        }
-        return model.assumptions + tuple(note for note, holds in notes.items() if holds)
 
 
 def build_server(
