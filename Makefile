@@ -9,7 +9,7 @@ SYNC := UV_COMPILE_BYTECODE=1 $(BIN)/uv sync --quiet --frozen --inexact --all-ex
 # A third worker keeps two cores busy while a test waits for Slurm.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: study setup quick test soak lint bench schema calibration published
+.PHONY: study setup quick slow-list test soak lint bench schema calibration published
 
 study: setup
 	@$(BIN)/cachecliff run
@@ -20,6 +20,10 @@ setup: .venv/.installed
 
 quick: setup
 	$(PYTEST) -m "not slow"
+
+# Run it on an idle machine when `make quick` has grown slow.
+slow-list: setup
+	$(PYTEST) -n 2 -m "not slow" --list-slow
 
 test: setup
 	$(PYTEST)

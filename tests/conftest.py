@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,16 +17,20 @@ settings.load_profile("seeded")
 
 # Each of these starts Snakemake, Slurm, a browser or a job, or reads a large file.
 SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "real_file"}
+# The other tests that take over a second. `make slow-list` measures them.
+SLOW_LIST = Path(__file__).with_name("slow.txt")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--list-slow", action="store_true", help="write the tests that took long to slow.txt")
     parser.addoption("--soak", action="store_true", help="run the tests that have a long form in that form")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    listed = set() if config.getoption("--list-slow") else set(SLOW_LIST.read_text().split())
     for item in items:
-        if SLOW_FIXTURES.intersection(item.fixturenames):
+        if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.partition("[")[0] in listed:
             item.add_marker("slow")
         if "soak" in item.fixturenames:
             item.add_marker("soak")
@@ -34,6 +39,15 @@ def pytest_collection_modifyitems(items):
     items.sort(
         key=lambda item: [name not in item.path.as_posix().rpartition("tests/")[2] for name in longest]
     )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--list-slow") and not hasattr(config, "workerinput"):
+        took_s = Counter()
+        for report in terminalreporter.getreports("passed") + terminalreporter.getreports(""):
+            if "slow" not in report.keywords:
+                took_s[report.nodeid.partition("[")[0]] += report.duration
+        SLOW_LIST.write_text("".join(f"{name}\n" for name in sorted(took_s) if took_s[name] > 1))
 
 
 @pytest.fixture(scope="session")
