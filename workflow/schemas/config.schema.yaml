@@ -80,6 +80,24 @@ $defs:
         type: array
     title: JobSettings
     type: object
+  PlanEntry:
+    additionalProperties: false
+    properties:
+      title: {default: null, description: 'The name on the page. By default, the id.', type: string}
+      source: {default: null, description: 'A pinned public trace, by its name in the list of sources.', type: string}
+      logs:
+        default: null
+        description: Your own request logs, as files or folders.
+        items: {type: string}
+        minItems: 1
+        type: array
+      read: {$ref: '#/$defs/Reading'}
+      with: {additionalProperties: true, description: The keywords of `cachecliff.plan`. See docs/planning.md., type: object}
+      assumed_prices: {default: false, description: 'Whether the prices are examples, not quotes. The report then says so.',
+        type: boolean}
+    required: [with]
+    title: PlanEntry
+    type: object
   Reading:
     additionalProperties: false
     description: How to read a log. A trace takes these keys, and so does `read` in a scenario of the tiers.
@@ -99,6 +117,11 @@ $defs:
         type: string
       day_first: {default: null, description: 'True as --day-first, false as --month-first.', type: boolean}
       cache_generated: {default: null, description: As --cache-generated., type: boolean}
+      ids:
+        default: null
+        description: As --ids.
+        enum: [whole, turn, start, shared, separate]
+        type: string
     title: Reading
     type: object
   Receipts:
@@ -181,14 +204,19 @@ $defs:
   TiersConfig:
     additionalProperties: false
     properties:
-      measurements: {default: resources/ttft-measurements.csv, description: 'A CSV of measured times. The constants are fitted
-          to it, and every scenario uses them.', type: string}
+      measurements: {default: resources/ttft-measurements.csv, description: 'A CSV of measured times. The shipped constants
+          are refitted to any other, and every scenario uses them.', type: string}
       further_points: {default: resources/reported/tiers.further-points.csv, description: 'A CSV of measured times that are
           only predicted, never fitted.', type: string}
       scenarios:
         additionalProperties: {$ref: '#/$defs/ScenarioEntry'}
         default: {}
         description: The sizings to run, by id.
+        type: object
+      plans:
+        additionalProperties: {$ref: '#/$defs/PlanEntry'}
+        default: {}
+        description: The fleets to plan, by id.
         type: object
     title: TiersConfig
     type: object
@@ -210,6 +238,11 @@ $defs:
         type: string
       day_first: {default: null, description: 'True as --day-first, false as --month-first.', type: boolean}
       cache_generated: {default: null, description: As --cache-generated., type: boolean}
+      ids:
+        default: null
+        description: As --ids.
+        enum: [whole, turn, start, shared, separate]
+        type: string
       title: {default: null, description: 'The name in figures and on the page. By default, the id.', type: string}
       logs:
         default: null

@@ -18,6 +18,7 @@ class Reading(Section):
     time_unit: Literal["days", "s", "ms", "us", "ns"] | None = about("As --time-unit.")
     day_first: bool | None = about("True as --day-first, false as --month-first.")
     cache_generated: bool | None = about("As --cache-generated.")
+    ids: Literal["whole", "turn", "start", "shared", "separate"] | None = about("As --ids.")
 
 
 class TraceEntry(Reading):
