@@ -178,12 +178,3 @@ class Architecture:
         """One copy of the cache of a sequence of this length, with no padding."""
         held = (group.kept_tokens(tokens) * group.bytes_per_token(kv_dtype) for group in self.attention)
         return sum(held, np.multiply(tokens > 0, float(self.state_bytes)))
-
-    def attention_flop(self, tokens: Numbers) -> Numbers:
-        """Causal attention over the first `tokens` positions."""
-        total: Numbers = 0.0
-        for group in self.attention:
-            inside: Numbers = np.minimum(tokens, group.span_tokens) if group.span_tokens else tokens
-            pairs = inside * (inside + 1) / 2 + (tokens - inside) * group.span_tokens
-            total = total + pairs * (group.layers * group.prefill_flop_per_pair / group.tokens_per_entry)
-        return total
