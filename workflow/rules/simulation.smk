@@ -1,0 +1,36 @@
+# Needs the answers of vLLM's scheduler, and the calibration and slides of the tiers part.
+# Makes the simulator's agreement with vLLM, its comparison with the closed form, two figures and the claims.
+
+REPLAY = Path(resource("resources/serving/replay/cases.json"))
+
+
+def mooncake_if_used(wildcards):
+    """The check alone downloads nothing."""
+    return source("mooncake") if any(entry.get("source") == "mooncake" for entry in SCENARIOS.values()) else []
+
+
+rule check_simulation:
+    input:
+        references=[str(REPLAY), *sorted(str(path) for path in REPLAY.parent.iterdir() if path != REPLAY)],
+        mooncake=mooncake_if_used,
+        platform=resource("resources/scenarios/talk.yaml"),
+        chat=resource("resources/scenarios/chat.yaml"),
+        calibration=rules.validate_tiers.output.calibration,
+        validation=rules.validate_tiers.output.validation,
+    output:
+        checks=result("simulation/checks.json"),
+        figures=[*figure("simulation/agreement"), *figure("simulation/closed-form")],
+        summary=result("simulation/summary.json"),
+    log:
+        log_file("simulation/check"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call("simulation:check", mark="tolerance"),
+        files=named_files,
+    shell:
+        STEP
+
+
+SUMMARIES += [rules.check_simulation.output.summary]
+RESULTS += rules.check_simulation.output

@@ -1,0 +1,135 @@
+"""The step that checks the simulator against vLLM's scheduler, and the talk's closed form against the simulator."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cachecliff.evidence import Claim, Evidence, Status
+from cachecliff.files import json_bytes, read_json, six_digits
+from cachecliff.planning.search import outcome_of
+from cachecliff.receipts.formats import document
+from cachecliff.report.simulation.study_figures import Agreement, Comparison, agreement_figure, comparison_figure
+from cachecliff.reuse import arrange
+from cachecliff.serving.analytic.working_sets import AssumedDemand
+from cachecliff.serving.scenario import Scenario, load_scenario
+from cachecliff.serving.simulation import Deployment, simulate, workload_of
+from cachecliff.serving.simulation.assumed import assumed_workload
+from cachecliff.serving.step_time import read_step_time
+from cachecliff.traces import read_trace
+
+Json = dict[str, Any]
+RESULT = "simulation/checks.json"
+TOLERANCE_MS = 0.1
+SLIDE_REQUESTS = 480
+RATES_PER_S = (1, 2, 4, 6, 7, 8, 9)
+
+
+def agreement(case: Json, folder: Path, log: Path) -> Agreement:
+    """One reference run. Its answer has each request's hit, preemptions, first token and finish."""
+    limits = {key: case[key] for key in ("gpu_blocks", "max_num_batched_tokens", "max_num_seqs")}
+    deployment = Deployment(step_time=read_step_time(folder / case["step_time"]), scheduling="sync", **limits)
+    run = simulate(deployment, workload_of(arrange(read_trace(log), requests=case["requests"]), ties="keep"))
+    _, cached, preemptions, first_s, finish_s = np.loadtxt(folder / case["answer"], delimiter=",", skiprows=1).T
+    off_ms = 1e3 * np.maximum(abs(run.first_token_s - first_s), abs(run.finish_s - finish_s))
+    same = (run.cached_tokens == cached) & (run.preemptions == preemptions) & (off_ms <= TOLERANCE_MS)
+    return Agreement(
+        Path(case["answer"]).stem,
+        run.requests,
+        int(same.sum()),
+        int(preemptions.sum()),
+        round(float(off_ms.max()), 3),
+        first_s - run.arrival_s,
+        run.first_token_s - run.arrival_s,
+    )
+
+
+def _changed(scenario: Scenario, session: Json, **workload: Any) -> Scenario:
+    assert scenario.workload and scenario.workload.session
+    workload["session"] = scenario.workload.session.model_copy(update=session)
+    return scenario.model_copy(update={"workload": scenario.workload.model_copy(update=workload)})
+
+
+def _compared(sweep: str, bar: Json, scenario: Scenario, requests: int | None = SLIDE_REQUESTS) -> Comparison:
+    assert scenario.workload
+    server = scenario.server()
+    deployment = Deployment(server, tiers=scenario.tiers, gpu_memory_share=scenario.gpu_memory_share)
+    run = simulate(deployment, assumed_workload(scenario.workload, server, requests=requests))
+    figures = (bar["reuse"], bar["ttft_s"], run.hit_rate, run.ttft_s.mean, bar.get("reported_ttft_s"))
+    return Comparison(sweep, bar["setting"], *(one and six_digits(one) for one in figures))
+
+
+def _slides(talk: Json, platform: Scenario) -> Iterator[Comparison]:
+    """Both models get the working set that the closed form fitted to slide 12."""
+    assert platform.workload and platform.workload.batch
+    fitted_bytes = talk["slide_12"]["fitted_working_set_gb"] * 1e9
+    for bar in talk["slide_11"]["bars"]:
+        yield _compared("slide 11", bar, _changed(platform, {"reuse": bar["setting"]}))
+    fitted = _changed(platform, {"working_set_bytes": fitted_bytes})
+    for bar in talk["slide_12"]["bars"]:
+        tier = platform.tiers[0].model_copy(update={"capacity_bytes": round(bar["setting"] * 1e9)})
+        yield _compared("slide 12", bar, fitted.model_copy(update={"tiers": (tier,)}))
+    for bar in talk["slide_13"]["bars"]:
+        session = {"working_set_bytes": fitted_bytes * bar["setting"] / platform.workload.batch}
+        yield _compared("slide 13", bar, _changed(platform, session, batch=round(bar["setting"])))
+
+
+def _rates(chat: Scenario) -> Iterator[Comparison]:
+    for rate in RATES_PER_S:
+        scenario = _changed(chat, {}, requests_per_s=float(rate))
+        demand = AssumedDemand(scenario, scenario.server())
+        outcome = outcome_of(demand, demand.hierarchy)
+        yield _compared("rate", {"setting": rate, "reuse": outcome.reuse, "ttft_s": outcome.ttft_s}, scenario, None)
+
+
+def _claim(key: str, title: str, unit: str, value: float, evidence: Evidence, note: str) -> Claim:
+    status = Status.ARITHMETIC_ONLY
+    return Claim(f"simulation.{key}", title, unit, None, six_digits(value), evidence, status, RESULT, note)
+
+
+def _claims(runs: list[Agreement], rows: list[Comparison]) -> Iterator[Claim]:
+    for run in runs:
+        title = f"Requests of {run.name} on which the simulator equals vLLM's scheduler"
+        note = f"Hits and preemptions exactly, and times to {TOLERANCE_MS} ms."
+        claim = _claim(f"vllm.{run.name}", title, "requests", run.equal, Evidence.REPORTED, note)
+        yield replace(claim, published=run.requests, status=claim.status if run.equal == run.requests else Status.DIFFERS)
+    note = "The simulated figure is the mean TTFT of 16 clients in a closed loop, which is our reading of the batch."
+    for slide in ("slide 11", "slide 12"):
+        errors = [abs(row.ttft_s / row.reported_ttft_s - 1) for row in rows if row.sweep == slide and row.reported_ttft_s]
+        title = f"{slide.capitalize()}: mean error of the simulator on all its points"
+        yield _claim(f"{slide.replace(' ', '')}.error", title, "%", 100 * float(np.mean(errors)), Evidence.MODELLED, note)
+    gap = max(abs(row.closed_form_reuse - row.reuse) for row in rows if row.sweep != "rate")
+    title = "Slides 11 to 13: the largest gap in reuse between the closed form and the simulator"
+    yield _claim("slides.reuse_gap", title, "points", 100 * gap, Evidence.MODELLED, "Both are models.")
+
+
+def check(
+    *,
+    references: list[Path],
+    mooncake: list[Path],
+    platform: Path,
+    chat: Path,
+    calibration: Path,
+    validation: Path,
+    checks: Path,
+    figures: list[Path],
+    summary: Path,
+) -> None:
+    """`references` starts with the list of cases. Those on the Mooncake trace run only if it is at hand."""
+    folder = references[0].parent
+    runs = [
+        agreement(case, folder, mooncake[0] if case["log"] == "mooncake" else folder / case["log"])
+        for case in read_json(references[0])
+        if mooncake or case["log"] != "mooncake"
+    ]
+    rows = [
+        *_slides(read_json(validation)["talk"], load_scenario(platform, calibration=calibration)),
+        *_rates(load_scenario(chat, calibration=calibration)),
+    ]
+    agreement_figure(runs).write(figures[:3])
+    comparison_figure(rows).write(figures[3:])
+    totals = [{key: value for key, value in vars(run).items() if not key.endswith("ttft_s")} for run in runs]
+    checks.write_bytes(json_bytes(document("simulation-checks", runs=totals, comparisons=rows)))
+    summary.write_bytes(json_bytes(document("summary", findings=[], not_run=[], claims=list(_claims(runs, rows)))))
