@@ -20,6 +20,7 @@ if "headroom" in config:
 if "tiers" in config:
 
     include: "workflow/rules/tiers.smk"
+    include: "workflow/rules/simulation.smk"
 
 
 if config.get("tiers", {}).get("plans"):

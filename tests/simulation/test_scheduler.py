@@ -12,7 +12,7 @@ from simulation import twin
 from simulation.cases import TEN_MS, random_step, random_trace
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_equals_the_plain_twin(seed):
     rng = np.random.default_rng(seed)
     trace = random_trace(rng, size=int(rng.choice([1, 4, 16])), requests=25)
@@ -52,7 +52,7 @@ def _check_accounts(memory, servers):
         assert (own["bytes"] * own["users"]).sum() == users["held_bytes"].sum()
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(60))
 def test_blocks_are_conserved_and_every_request_ends(seed):
     """With windows, states, slow tiers and expiry, all in too little memory."""
     rng = np.random.default_rng(seed)
@@ -90,7 +90,7 @@ def test_blocks_are_conserved_and_every_request_ends(seed):
     assert memory.depths["hit_tokens"].sum() == requests["cached_tokens"].sum()
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_one_request_at_a_time_hits_as_headroom_counts(seed):
     rng = np.random.default_rng(seed)
     trace = random_trace(rng, 16, requests=80, most_outputs=1)

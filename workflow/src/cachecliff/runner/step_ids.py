@@ -30,6 +30,7 @@ STEPS = {
     "tiers:size_scenario": "studies.sizing.steps:size_scenario",
     "tiers_drawing:draw": "studies.sizing.drawing:draw",
     "tiers_claims:summarise": "studies.sizing.claims:summarise",
+    "simulation:check": "studies.sizing.scheduler:check",
     # Fleet plans
     "plans:search_family": "studies.plans.steps:search_family",
     "plans:decide": "studies.plans.steps:decide_plan",

@@ -65,7 +65,7 @@ def _load_warnings(run: Run) -> dict[str, object]:
             workload.clients > available
         ),
         "The log has lengths alone, so no request hits. A server that finds shared prefixes would do better.": (
-            not trace.block_count and not trace.warnings
+            not trace.block_count and not any("lengths alone" in note for note in trace.warnings)
         ),
     }
 
@@ -103,7 +103,9 @@ def warnings(run: Run) -> tuple[str, ...]:
             f"The {depth.name} tier is smaller than the HBM above it ({show_bytes(in_hbm * schedulers)} of KV) and "
             "holds a copy of that, so it adds little. Make it larger, or use --placement add."
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
-    return (*(note for note, holds in said.items() if holds), *run.workload.trace.warnings)
+    # That sessions start together is said above with the way out, and only where the load follows the log's times.
+    of_the_log = (note for note in run.workload.trace.warnings if not note.endswith("start together."))
+    return (*(note for note, holds in said.items() if holds), *of_the_log)
 
 
 def assumptions(run: Run) -> tuple[str, ...]:

@@ -47,10 +47,21 @@ def agreement_figure(runs: list[Agreement]) -> Picture:
     rows = []
     with axes() as (plot,):
         for run, colour in zip(runs, PALETTE, strict=False):
-            shown = np.argsort(run.vllm_ttft_s, kind="stable")[np.linspace(0, run.requests - 1, MOST_POINTS, dtype=int)]
+            shown = np.argsort(run.vllm_ttft_s, kind="stable")[
+                np.linspace(0, run.requests - 1, MOST_POINTS, dtype=int)
+            ]
             theirs, ours = run.vllm_ttft_s[shown].round(4), run.ttft_s[shown].round(4)
-            plot.loglog(theirs, ours, linestyle="", markersize=4, label=run.name, **point_style(Evidence.MODELLED, colour))
-            rows += [{"run": run.name, "vllm_ttft_s": x, "ttft_s": y} for x, y in zip(theirs, ours, strict=True)]
+            plot.loglog(
+                theirs,
+                ours,
+                linestyle="",
+                markersize=4,
+                label=run.name,
+                **point_style(Evidence.MODELLED, colour),
+            )
+            rows += [
+                {"run": run.name, "vllm_ttft_s": x, "ttft_s": y} for x, y in zip(theirs, ours, strict=True)
+            ]
         plot.axline((1, 1), (10, 10), color=GREY, linewidth=0.8)
         plot.set(xlabel="TTFT under vLLM's scheduler (s)", ylabel="Simulated TTFT (s)")
         plot.legend()
@@ -66,10 +77,19 @@ def comparison_figure(rows: list[Comparison]) -> Picture:
     with axes(len(SWEEPS), 10) as plots:
         for plot, (sweep, label) in zip(plots, SWEEPS.items(), strict=True):
             for (name, key, evidence), colour in zip(lines, PALETTE, strict=False):
-                known = [(row.setting, getattr(row, key)) for row in rows if row.sweep == sweep and getattr(row, key)]
+                known = [
+                    (row.setting, getattr(row, key))
+                    for row in rows
+                    if row.sweep == sweep and getattr(row, key)
+                ]
                 joined = "-" if evidence == Evidence.MODELLED else ""
                 if known:
-                    plot.plot(*zip(*known, strict=True), label=name, linestyle=joined, **point_style(evidence, colour))
+                    plot.plot(
+                        *zip(*known, strict=True),
+                        label=name,
+                        linestyle=joined,
+                        **point_style(evidence, colour),
+                    )
             plot.set(xlabel=label, ylabel="TTFT (s)", yscale="log")
         plots[0].legend()
         return picture(plots[0], [vars(row) for row in rows])

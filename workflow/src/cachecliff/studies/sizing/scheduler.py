@@ -11,7 +11,12 @@ from cachecliff.evidence import Claim, Evidence, Status
 from cachecliff.files import json_bytes, read_json, six_digits
 from cachecliff.planning.search import outcome_of
 from cachecliff.receipts.formats import document
-from cachecliff.report.simulation.study_figures import Agreement, Comparison, agreement_figure, comparison_figure
+from cachecliff.report.simulation.study_figures import (
+    Agreement,
+    Comparison,
+    agreement_figure,
+    comparison_figure,
+)
 from cachecliff.reuse import arrange
 from cachecliff.serving.analytic.working_sets import AssumedDemand
 from cachecliff.serving.scenario import Scenario, load_scenario
@@ -32,7 +37,9 @@ def agreement(case: Json, folder: Path, log: Path) -> Agreement:
     limits = {key: case[key] for key in ("gpu_blocks", "max_num_batched_tokens", "max_num_seqs")}
     deployment = Deployment(step_time=read_step_time(folder / case["step_time"]), scheduling="sync", **limits)
     run = simulate(deployment, workload_of(arrange(read_trace(log), requests=case["requests"]), ties="keep"))
-    _, cached, preemptions, first_s, finish_s = np.loadtxt(folder / case["answer"], delimiter=",", skiprows=1).T
+    _, cached, preemptions, first_s, finish_s = np.loadtxt(
+        folder / case["answer"], delimiter=",", skiprows=1
+    ).T
     off_ms = 1e3 * np.maximum(abs(run.first_token_s - first_s), abs(run.finish_s - finish_s))
     same = (run.cached_tokens == cached) & (run.preemptions == preemptions) & (off_ms <= TOLERANCE_MS)
     return Agreement(
@@ -81,7 +88,9 @@ def _rates(chat: Scenario) -> Iterator[Comparison]:
         scenario = _changed(chat, {}, requests_per_s=float(rate))
         demand = AssumedDemand(scenario, scenario.server())
         outcome = outcome_of(demand, demand.hierarchy)
-        yield _compared("rate", {"setting": rate, "reuse": outcome.reuse, "ttft_s": outcome.ttft_s}, scenario, None)
+        yield _compared(
+            "rate", {"setting": rate, "reuse": outcome.reuse, "ttft_s": outcome.ttft_s}, scenario, None
+        )
 
 
 def _claim(key: str, title: str, unit: str, value: float, evidence: Evidence, note: str) -> Claim:
@@ -94,12 +103,28 @@ def _claims(runs: list[Agreement], rows: list[Comparison]) -> Iterator[Claim]:
         title = f"Requests of {run.name} on which the simulator equals vLLM's scheduler"
         note = f"Hits and preemptions exactly, and times to {TOLERANCE_MS} ms."
         claim = _claim(f"vllm.{run.name}", title, "requests", run.equal, Evidence.REPORTED, note)
-        yield replace(claim, published=run.requests, status=claim.status if run.equal == run.requests else Status.DIFFERS)
+        yield replace(
+            claim,
+            published=run.requests,
+            tests_us=True,
+            status=claim.status if run.equal == run.requests else Status.DIFFERS,
+        )
     note = "The simulated figure is the mean TTFT of 16 clients in a closed loop, which is our reading of the batch."
     for slide in ("slide 11", "slide 12"):
-        errors = [abs(row.ttft_s / row.reported_ttft_s - 1) for row in rows if row.sweep == slide and row.reported_ttft_s]
+        errors = [
+            abs(row.ttft_s / row.reported_ttft_s - 1)
+            for row in rows
+            if row.sweep == slide and row.reported_ttft_s
+        ]
         title = f"{slide.capitalize()}: mean error of the simulator on all its points"
-        yield _claim(f"{slide.replace(' ', '')}.error", title, "%", 100 * float(np.mean(errors)), Evidence.MODELLED, note)
+        yield _claim(
+            f"{slide.replace(' ', '')}.error",
+            title,
+            "%",
+            100 * float(np.mean(errors)),
+            Evidence.MODELLED,
+            note,
+        )
     gap = max(abs(row.closed_form_reuse - row.reuse) for row in rows if row.sweep != "rate")
     title = "Slides 11 to 13: the largest gap in reuse between the closed form and the simulator"
     yield _claim("slides.reuse_gap", title, "points", 100 * gap, Evidence.MODELLED, "Both are models.")
@@ -132,4 +157,6 @@ def check(
     comparison_figure(rows).write(figures[3:])
     totals = [{key: value for key, value in vars(run).items() if not key.endswith("ttft_s")} for run in runs]
     checks.write_bytes(json_bytes(document("simulation-checks", runs=totals, comparisons=rows)))
-    summary.write_bytes(json_bytes(document("summary", findings=[], not_run=[], claims=list(_claims(runs, rows)))))
+    summary.write_bytes(
+        json_bytes(document("summary", findings=[], not_run=[], claims=list(_claims(runs, rows))))
+    )

@@ -1,0 +1,60 @@
+"""Against vLLM 0.35's own scheduler and cache manager, driven without a GPU."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cachecliff import read_trace
+from cachecliff.reuse import arrange
+from cachecliff.serving.server import build_server
+from cachecliff.serving.simulation import Deployment, simulate, workload_of
+from cachecliff.serving.simulation.layout import layout_of
+from cachecliff.serving.step_time import read_step_time
+from simulation.cases import REPLAY, with_tiers
+
+CASES = json.loads((REPLAY / "cases.json").read_text())
+FAST = Deployment(step_time=read_step_time(REPLAY / "fast.json"), gpu_blocks=4096, scheduling="sync")
+
+
+@pytest.fixture(scope="module")
+def mooncake(real_file):
+    return arrange(read_trace(real_file("mooncake/conversation_trace.jsonl")), requests=3000)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["answer"])
+def test_every_request_of_a_reference_run(case, cli, real_file, tmp_path):
+    log = (
+        real_file("mooncake/conversation_trace.jsonl") if case["log"] == "mooncake" else REPLAY / case["log"]
+    )
+    limits = ("requests", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs")
+    flags = [f"--{name.replace('_', '-')}={case[name]}" for name in limits]
+    flags += ["--step-time", REPLAY / case["step_time"], "--scheduling", "sync", "--ties", "keep"]
+    cli("simulate", log, *flags, "--per-request", tmp_path / "out.csv")
+    ours, theirs = (
+        np.genfromtxt(path, delimiter=",", names=True)
+        for path in (tmp_path / "out.csv", REPLAY / case["answer"])
+    )
+    for name in theirs.dtype.names:
+        np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-4, err_msg=name)
+
+
+def test_the_cpu_tier(mooncake):
+    workload = workload_of(mooncake, ties="keep")
+    assert round(simulate(FAST, workload).hit_rate, 4) == 0.0919
+    tiered = with_tiers(replace(FAST, server=build_server("llama-3.1-8b", "h100")), 512, 16_384)
+    assert round(simulate(tiered, workload).hit_rate, 4) == 0.2632
+
+
+@pytest.mark.parametrize(
+    ("model", "cache_bytes", "block_tokens", "vllm"),
+    [("gemma-3-27b", 490e9, 512, 0.168), ("gpt-oss-120b", 70e9, 64, 0.050)],
+)
+def test_window_layers(mooncake, model, cache_bytes, block_tokens, vllm):
+    deployment = replace(FAST, server=build_server(model, "h200"), block_tokens=block_tokens)
+    blocks = int(cache_bytes / layout_of(deployment, 512).lanes[0].hbm_bytes)
+    run = simulate(
+        replace(deployment, gpu_blocks=blocks), workload_of(mooncake, concurrency=1, output_tokens=1)
+    )
+    assert run.hit_rate == pytest.approx(vllm, abs=0.002)
