@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from cachecliff.report.figures import axes, picture
 from cachecliff.report.page import render
 from cachecliff.report.simulation import notes, text
 from cachecliff.report.simulation.answer import Simulation
+from cachecliff.report.simulation.study_figures import plain_log_ticks
 from cachecliff.serving.simulation import Run
 from cachecliff.serving.simulation.workload import Floats
 from cachecliff.traces.ragged import Ints
@@ -28,7 +29,7 @@ def _draw(panel: Axes, times_s: Floats, lines: Mapping[str, Floats], label: str)
     for name, values in lines.items():
         panel.plot(times_s, values, label=name, linewidth=1.4, marker="." if len(times_s) < 5 else None)
     panel.set(xlabel="Time (s)", ylabel=label)
-    panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0)
+    panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
 
 
 def _latency(run: Run, groups: list[Ints], times_s: Floats) -> bytes:
@@ -43,8 +44,7 @@ def _latency(run: Run, groups: list[Ints], times_s: Floats) -> bytes:
             _draw(panel, times_s, dict(zip(("p50", "p90", "p99"), marks.T, strict=True)), label)
             if np.nanmax(marks) > 30 * np.nanmin(marks):
                 panel.set_yscale("log")
-                panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-                panel.yaxis.set_minor_formatter(NullFormatter())
+                plain_log_ticks(panel.yaxis)
             else:
                 panel.set_ylim(bottom=0)
         return picture(panels[0], []).svg

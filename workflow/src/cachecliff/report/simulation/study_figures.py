@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from cachecliff.evidence import Evidence
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
 
 MOST_POINTS = 60
+WIDE_SWEEPS = ("slide 13", "rate")
 SWEEPS = {
     "slide 11": "Slide 11: the share of requests that reuse",
     "slide 12": "Slide 12: the tier's capacity (GB)",
@@ -43,6 +46,12 @@ class Comparison:
     reported_ttft_s: float | None
 
 
+def plain_log_ticks(axis: Axis) -> None:
+    """The house style draws no mathematics, so powers of ten are written out."""
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
 def agreement_figure(runs: list[Agreement]) -> Picture:
     rows = []
     with axes() as (plot,):
@@ -64,6 +73,8 @@ def agreement_figure(runs: list[Agreement]) -> Picture:
             ]
         plot.axline((1, 1), (10, 10), color=GREY, linewidth=0.8)
         plot.set(xlabel="TTFT under vLLM's scheduler (s)", ylabel="Simulated TTFT (s)")
+        plain_log_ticks(plot.xaxis)
+        plain_log_ticks(plot.yaxis)
         plot.legend()
         return picture(plot, rows)
 
@@ -90,6 +101,7 @@ def comparison_figure(rows: list[Comparison]) -> Picture:
                         linestyle=joined,
                         **point_style(evidence, colour),
                     )
-            plot.set(xlabel=label, ylabel="TTFT (s)", yscale="log")
+            plot.set(xlabel=label, ylabel="TTFT (s)", yscale="log" if sweep in WIDE_SWEEPS else "linear")
+            plain_log_ticks(plot.yaxis)
         plots[0].legend()
         return picture(plots[0], [vars(row) for row in rows])

@@ -10,7 +10,7 @@ import numpy as np
 from cachecliff.evidence import Claim, Evidence, Status
 from cachecliff.files import json_bytes, read_json, six_digits
 from cachecliff.planning.search import outcome_of
-from cachecliff.receipts.formats import document
+from cachecliff.records import document, encode
 from cachecliff.report.simulation.study_figures import (
     Agreement,
     Comparison,
@@ -158,5 +158,5 @@ def check(
     totals = [{key: value for key, value in vars(run).items() if not key.endswith("ttft_s")} for run in runs]
     checks.write_bytes(json_bytes(document("simulation-checks", runs=totals, comparisons=rows)))
     summary.write_bytes(
-        json_bytes(document("summary", findings=[], not_run=[], claims=list(_claims(runs, rows))))
+        json_bytes(document("summary", findings=[], not_run=[], claims=encode(list(_claims(runs, rows)))))
     )
