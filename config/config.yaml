@@ -117,3 +117,29 @@ tiers:
   scenarios:
     mooncake: {file: resources/scenarios/mooncake.yaml, source: mooncake}
     chat: {file: resources/scenarios/chat.yaml}
+  # The prices are our assumptions, in dollars: rent for a GPU, and a purchase for memory.
+  plans:
+    mooncake:
+      title: Mooncake chat on Llama-3.1-70B
+      source: mooncake
+      assumed_prices: true
+      with:
+        model: llama-3.1-70b
+        gpus: [h100=2.50/h, h200=3.50/h]
+        tiers: ["ddr=2TB,price=4/GB"]
+        target_p99: 10 s
+        target_tpot: 60 ms
+    weka:
+      title: 72 WEKA agent sessions on MiniMax-M2.5
+      source: weka
+      assumed_prices: true
+      with:
+        model: minimax-m2.5
+        sessions: 72
+        repeat: 3
+        gpus: [h200=3.50/h]
+        tp: [4, 8]
+        dp: 1
+        tiers: ["ddr=2TB,price=4/GB"]
+        target_p99: 5 s
+        target_tpot: 30 ms

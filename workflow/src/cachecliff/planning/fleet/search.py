@@ -14,8 +14,8 @@ from cachecliff.planning.fleet.candidates import Fleet, Trial
 from cachecliff.planning.fleet.space import Line, Space
 
 # A line can hover just past the target however large it grows. It is given up after this many near misses, or
-# after as many as simulate this many requests if that is more.
-NEAR_MISSES, NEAR_MISS_REQUESTS = 8, 60_000
+# after as many as simulate this many prompt tokens if that is more.
+NEAR_MISSES, NEAR_MISS_TOKENS = 8, 200_000_000
 
 Progress = Callable[[int, float], None]
 """Takes the number of fleets simulated, and the least cost so far."""
@@ -81,7 +81,8 @@ class Search:
     def __init__(self, space: Space, known: Iterable[Trial] = (), progress: Progress | None = None) -> None:
         self.space, self._progress = space, progress
         self.trials = list(known)
-        self._patience = max(NEAR_MISSES, NEAR_MISS_REQUESTS // space.workload.requests)
+        tokens = int(space.workload.trace.prompt_tokens.sum()) * space.workload.repeat
+        self._patience = max(NEAR_MISSES, NEAR_MISS_TOKENS // max(tokens, 1))
 
     def explore(self, lines: Sequence[Line], rivals: Callable[[Line, Fleet], bool]) -> None:
         """Go on until no fleet on these lines could be cheaper than the cheapest of the line's rivals."""
