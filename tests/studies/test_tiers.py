@@ -126,7 +126,7 @@ def test_an_absent_source_is_not_run_and_the_rest_is(validated):
         sizings=[absent],
         figures=figures,
     )
-    assert "68.2" in figures[11].read_text()
+    assert "60.1,52" in figures[11].read_text()
     assert figures[-1].read_text() == "status\nnot run\n"
 
 

@@ -99,8 +99,9 @@ def _steps(near: Constants, load: LoadRun) -> tuple[Observation, Observation]:
 
 
 def _means(constants: Constants, load: LoadRun) -> tuple[float, float]:
+    """To the five digits that are stored, so that the study recomputes the same errors."""
     run = load.simulated(constants)
-    return run.ttft_s.mean, run.tpot_s.mean
+    return float(f"{run.ttft_s.mean:.5g}"), float(f"{run.tpot_s.mean:.5g}")
 
 
 def _recorded(
