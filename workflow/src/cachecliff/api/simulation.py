@@ -71,7 +71,8 @@ def deployment_of(scenario: "Scenario | None", flags: Mapping[str, Any]) -> Depl
     keys |= _given(typed)
     named = {name: keys[name] for name in _SERVER if keys.get(name) is not None}
     if "model" in named and "gpu" in named:
-        keys["server"] = build_server(**named | {"model": str(named["model"])})
+        named["model"] = str(named["model"])
+        keys["server"] = build_server(**named)
     elif named.keys() - {"engine"} or str(named.get("engine", "vllm")).lower() != "vllm":
         missing = " and ".join(f"--{name}" for name in ("model", "gpu") if name not in named)
         raise InputError(f"--{next(iter(named)).replace('_', '-')} needs {missing} as well.")

@@ -9,6 +9,7 @@ from cachecliff.units import show_bytes, show_number, show_seconds
 
 BUSY_SHARE = 0.7
 SHORT_SHARE = 0.1
+HIDING_BLOCKS = 10
 
 
 def counted(count: int, noun: str) -> str:
@@ -72,6 +73,7 @@ def _load_warnings(run: Run) -> dict[str, object]:
 
 def warnings(run: Run) -> tuple[str, ...]:
     deployment, layout, server = run.deployment, run.layout, run.deployment.server
+    trace = run.workload.trace
     short = int((run.prompt_tokens <= layout.block_tokens).sum())
     left_out = "They are left out of every figure."
     said = {
@@ -85,6 +87,13 @@ def warnings(run: Run) -> tuple[str, ...]:
         f"This model's block is {layout.block_tokens:,} tokens, and a hit is a whole number of blocks. "
         f"{short:,} of {run.requests:,} prompts are no longer than that, and never hit.": (
             server and server.storage.hit_tokens > 1 and short > SHORT_SHARE * run.requests
+        ),
+        f"Window and recurrent layers resume only at a prompt's last whole block of {layout.block_tokens:,} tokens, "
+        f"which this log's blocks of {trace.block_tokens:,} can hide. The real hit rate may be well above this.": (
+            len(layout.lanes) > 1
+            and trace.block_count
+            and layout.block_tokens % trace.block_tokens
+            and layout.block_tokens < HIDING_BLOCKS * trace.block_tokens
         ),
         "The KV cache has no limit. Give one with --gpu-blocks, or with --model and --gpu.": (
             layout.gpu_cache_tokens is None
@@ -104,7 +113,7 @@ def warnings(run: Run) -> tuple[str, ...]:
             "holds a copy of that, so it adds little. Make it larger, or use --placement add."
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
     # That sessions start together is said above with the way out, and only where the load follows the log's times.
-    of_the_log = (note for note in run.workload.trace.warnings if not note.endswith("start together."))
+    of_the_log = (note for note in trace.warnings if not note.endswith("start together."))
     return (*(note for note, holds in said.items() if holds), *of_the_log)
 
 

@@ -58,7 +58,8 @@ def _block_tokens(deployment: Deployment, log_block_tokens: int | None) -> int:
     if deployment.block_tokens or not server or (deployment.gpu_blocks and log_block_tokens):
         return deployment.block_tokens or log_block_tokens or 16
     own = max(server.storage.block_tokens, server.storage.hit_tokens)
-    return own if server.storage.hit_tokens > 1 else max(own, log_block_tokens or 16)
+    logged = log_block_tokens or 16
+    return own if server.storage.hit_tokens > 1 and logged % own else max(own, logged)
 
 
 def _lanes(server: "Server", block_tokens: int) -> tuple[Lane, ...]:

@@ -64,8 +64,9 @@ def _compared(sweep: str, bar: Json, scenario: Scenario, requests: int | None = 
     server = scenario.server()
     deployment = Deployment(server, tiers=scenario.tiers, gpu_memory_share=scenario.gpu_memory_share)
     run = simulate(deployment, assumed_workload(scenario.workload, server, requests=requests))
-    figures = (bar["reuse"], bar["ttft_s"], run.hit_rate, run.ttft_s.mean, bar.get("reported_ttft_s"))
-    return Comparison(sweep, bar["setting"], *(one and six_digits(one) for one in figures))
+    closed_form = (six_digits(bar["reuse"]), bar["ttft_s"] and six_digits(bar["ttft_s"]))
+    simulated = (six_digits(run.hit_rate), six_digits(run.ttft_s.mean))
+    return Comparison(sweep, bar["setting"], *closed_form, *simulated, bar.get("reported_ttft_s"))
 
 
 def _slides(talk: Json, platform: Scenario) -> Iterator[Comparison]:
