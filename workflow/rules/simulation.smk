@@ -6,7 +6,9 @@ REPLAY = Path(resource("resources/serving/replay/cases.json"))
 
 def mooncake_if_used(wildcards):
     """The check alone downloads nothing."""
-    return source("mooncake") if any(entry.get("source") == "mooncake" for entry in SCENARIOS.values()) else []
+    return (
+        source("mooncake") if any(entry.get("source") == "mooncake" for entry in SCENARIOS.values()) else []
+    )
 
 
 rule check_simulation:
