@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 from cachecliff import CachecliffError, __version__
 
 GROUPS = {
-    "Understand a request log": ("headroom", "diagnose", "convert"),
+    "Understand a request log": ("headroom", "diagnose", "convert", "fetch"),
     "Decide what to buy": ("ttft", "size", "simulate", "plan", "calibrate"),
     "Run a study, or measure a device": ("run", "init", "probe", "status", "retry", "amend"),
     "Audit a study": ("verify", "explain", "sign", "bundle"),
@@ -22,9 +22,7 @@ class _Grouped(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for heading, names in GROUPS.items():
             with formatter.section(heading):
-                formatter.write_dl(
-                    [(name, self.commands[name].short_help) for name in names]
-                )
+                formatter.write_dl([(name, self.commands[name].short_help) for name in names])
 
 
 app = typer.Typer(cls=_Grouped, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

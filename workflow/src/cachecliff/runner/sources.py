@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 from platformdirs import user_cache_path
 
 from cachecliff.documents import read_yaml
-from cachecliff.errors import CachecliffError, InputError
-from cachecliff.files import replacing, sha256_file
+from cachecliff.errors import CachecliffError, InputError, unknown_name
+from cachecliff.files import replacing, sha256_file, write_whole
+from cachecliff.runner.home import HOME
 
 DOWNLOAD_TIMEOUT_S = 10
 
@@ -113,3 +114,19 @@ def supply(
             message = f"a strict run needs the source {name!r}, but {error}. {how_to_supply(name, pins)}"
             raise UnavailableError(message) from error
         return []
+
+
+def save_source(name: str, folder: Path) -> Path:
+    """Copy a shipped source into `folder / name`. A file there with other bytes is never replaced."""
+    pins = read_pins(HOME / "resources" / "sources.yaml")
+    if name not in pins:
+        raise unknown_name("log", name, pins)
+    for pin in pins[name]:
+        if (copy := folder / name / pin.cached.name).exists():
+            _check(copy, pin, copy)
+            continue
+        try:
+            write_whole(copy, locate(pin, mirror_folders([]), download=True).read_bytes())
+        except UnavailableError as error:
+            raise UnavailableError(f"{error}. {how_to_supply(name, pins[name])}") from error
+    return folder / name

@@ -88,7 +88,9 @@ class Search:
         """Go on until no fleet on these lines could be cheaper than the cheapest of the line's rivals."""
         while lines:
             steps = {}
-            for line in lines:
+            # Whether a request fits in a replica does not depend on the rest of the fleet.
+            too_small = {trial.fleet.shape for trial in self.trials if trial.rejected}
+            for line in (line for line in lines if line.shape not in too_small):
                 bound = _least_cost(trial for trial in self.trials if rivals(line, trial.fleet))
                 tried = {trial.fleet: trial for trial in self.trials if line.holds(trial.fleet)}
                 if fleet := _next_fleet(line, bound, tried, self._patience):

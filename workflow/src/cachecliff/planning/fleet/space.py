@@ -17,6 +17,7 @@ from cachecliff.reuse import NEVER, engine_distances
 from cachecliff.serving.accuracy import error_of
 from cachecliff.serving.server import Server, build_server, valid_tps
 from cachecliff.serving.simulation import Deployment, Workload, simulate
+from cachecliff.serving.step_time import step_time_of
 from cachecliff.units import round_up
 
 Tiers = tuple[BoughtTier, ...]
@@ -25,7 +26,7 @@ NODE_GPUS = 8
 TIER_SIZES = 6
 """Each is half of the one above."""
 # The closed form and the simulator differ a little, so a bound rules a fleet out only with this much to spare.
-BOUND_SLACK = 1.15
+IDLE_SLACK, BOUND_SLACK = 1.05, 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +124,7 @@ class Space:
         tpot_s = question.target_tpot and question.target_tpot / (1 + tpot)
         return Limits(question.target_p99 / (1 + ttft), tpot_s, ttft, tpot)
 
-    def _idle_ttfts_s(self, server: Server) -> np.ndarray:
+    def _idle_prefills_s(self, server: Server) -> np.ndarray:
         prompts = np.maximum(self.workload.trace.prompt_tokens[self._within_context], 1)
         return np.asarray(server.prefill(prompts * 1.0, self._reuse[0] * 1.0).total_s)
 
@@ -138,12 +139,13 @@ class Space:
                 server.kv_room_bytes(tokens, Deployment.gpu_memory_share)
             except InputError:
                 return Exclusion(shape, binds, prompt_tokens=tokens)
-        idle_s = self._idle_ttfts_s(server)
+        step = step_time_of(server)
+        idle_s = self._idle_prefills_s(server) + step.request_delay_s + step.prompt_token_delay_s * prompts
         slow = np.argsort(idle_s)[math.floor(0.99 * (len(idle_s) - 1))]
-        if idle_s[slow] > BOUND_SLACK * limits.ttft_p99_s:
+        if idle_s[slow] > IDLE_SLACK * limits.ttft_p99_s:
             return Exclusion(shape, "ttft", float(idle_s[slow]), int(prompts[slow]))
         step_s = float(server.decode(1, float(prompts.min())).total_s)
-        if step_s > BOUND_SLACK * (limits.tpot_s or math.inf):
+        if step_s > IDLE_SLACK * (limits.tpot_s or math.inf):
             return Exclusion(shape, "tpot", step_s)
         return None
 
@@ -184,7 +186,7 @@ class Space:
             return 0.0
         server = self.servers[shape]
         # A step that serves many short prompts pays its fixed time only once.
-        work_s = np.maximum(self._idle_ttfts_s(server) - server.prefill(1.0).total_s, 0)
+        work_s = np.maximum(self._idle_prefills_s(server) - server.prefill(1.0).total_s, 0)
         timely_s = np.sort(work_s)[: math.floor(0.99 * len(work_s))].sum()
         return float(timely_s / (self.workload.starts_s.max() + self.question.target_p99) / shape.dp)
 
