@@ -62,7 +62,8 @@ def test_a_missing_source_is_an_error_only_when_strict(served):
 def test_fetch_saves_a_checked_copy_and_replaces_no_other_file(cli, real_file, tmp_path):
     log = real_file("mooncake/conversation_trace.jsonl")
     assert cli("fetch", "Mooncake", "-o", tmp_path).code == 0
-    assert (copy := tmp_path / "mooncake" / log.name).read_bytes() == log.read_bytes()
+    copy = tmp_path / "mooncake" / log.name
+    assert copy.read_bytes() == log.read_bytes()
     copy.write_text("mine")
     done = cli("fetch", "mooncake", "-o", tmp_path)
     assert (done.code, "wrong hash" in done.err, copy.read_text()) == (2, True, "mine")

@@ -48,7 +48,7 @@ def rounds_to(value: float | str | None, written: str) -> bool:
     if value is None or isinstance(value, str):
         return False
     places = len(written.partition(".")[2])
-    return abs(value - float(written.replace(",", ""))) <= 0.5001 * 10**-places
+    return abs(value - float(written.replace(",", ""))) <= 0.5001 / 10.0**places
 
 
 def prose(text: str) -> Markup:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cachecliff.errors import InputError
-from cachecliff.evidence import Claim, Evidence, Finding, status_of
+from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
 from cachecliff.records import Document, Json
 from cachecliff.reuse.sweeps import ControlPoint, CurvePoint
 
@@ -136,6 +136,26 @@ def _too_long(answer: Json) -> str:
     )
 
 
+def trace_claims(both: Comparison, trace: TraceCounts) -> list[Claim]:
+    """For a real log that the publication did not use. The id holds the cache's size, which the config sets."""
+    evidence = Evidence(trace.answer["evidence"])
+    if trace in both.traces.values() or evidence is Evidence.SYNTHETIC:
+        return []
+    return [
+        Claim(
+            f"headroom.{trace.id}.{count}_at_{trace.gpu_tokens}",
+            f"{trace.title}: headroom, as {counter} counts",
+            "points",
+            None,
+            trace.answer[count]["headroom_pp"],
+            evidence,
+            Status.ARITHMETIC_ONLY,
+            f"headroom/traces/{trace.id}.json",
+        )
+        for count, counter in (("flat", "the publication"), ("engine", "an engine"))
+    ]
+
+
 def _ids(stream: str, *controls: str) -> tuple[str, ...]:
     return tuple(f"headroom.{stream}.{figure}" for figure in ("headroom", *controls))
 
@@ -173,4 +193,5 @@ def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
                 f"{answer['requests']:,} requests, or {answer['engine']['headroom_pp']:.3f} as an engine "
                 f"counts.{_too_long(answer)}",
                 Evidence(answer["evidence"]),
+                tuple(claim.id for claim in trace_claims(both, trace)),
             )

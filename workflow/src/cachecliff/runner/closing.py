@@ -14,6 +14,7 @@ PARTS = {
     "residency": "L2 residency",
     "headroom": "Offload headroom",
     "tiers": "Tiered memory",
+    "simulation": "The simulator",
     "plans": "Fleet plans",
 }
 _MOST_DISAGREEMENTS = 8

@@ -7,7 +7,14 @@ from cachecliff.documents import read_yaml
 from cachecliff.evidence import Claim, Evidence, Finding, weakest
 from cachecliff.files import json_bytes
 from cachecliff.records import Document, Json, encode
-from cachecliff.report.headroom_findings import STREAMS, Comparison, TraceCounts, claims, findings
+from cachecliff.report.headroom_findings import (
+    STREAMS,
+    Comparison,
+    TraceCounts,
+    claims,
+    findings,
+    trace_claims,
+)
 from cachecliff.runner.sources import how_to_supply, read_pins
 from cachecliff.studies.headroom.steps import read_counts, to_show
 
@@ -40,7 +47,7 @@ def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Pat
             for trace in results
             if trace.source and not trace.run
         ],
-        claims=list(claims(both)),
+        claims=[*claims(both), *(claim for trace in shown for claim in trace_claims(both, trace))],
         shown=[trace.id for trace in shown],
         evidence=weakest([Evidence.MEASURED, *(trace.answer["evidence"] for trace in shown)]),
         streams={stream: trace.id for stream, trace in streams.items()},

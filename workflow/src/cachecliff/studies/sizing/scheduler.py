@@ -1,16 +1,15 @@
 """The step that checks the simulator against vLLM's scheduler, and the talk's closed form against the simulator."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cachecliff.evidence import Claim, Evidence, Status
 from cachecliff.files import json_bytes, read_json, six_digits
 from cachecliff.planning.search import outcome_of
 from cachecliff.records import document, encode
+from cachecliff.report.simulation.study import TOLERANCE_MS, claims, findings
 from cachecliff.report.simulation.study_figures import (
     Agreement,
     Comparison,
@@ -26,8 +25,6 @@ from cachecliff.serving.step_time import read_step_time
 from cachecliff.traces import read_trace
 
 Json = dict[str, Any]
-RESULT = "simulation/checks.json"
-TOLERANCE_MS = 0.1
 SLIDE_REQUESTS = 480
 RATES_PER_S = (1, 2, 4, 6, 7, 8, 9)
 
@@ -94,43 +91,6 @@ def _rates(chat: Scenario) -> Iterator[Comparison]:
         )
 
 
-def _claim(key: str, title: str, unit: str, value: float, evidence: Evidence, note: str) -> Claim:
-    status = Status.ARITHMETIC_ONLY
-    return Claim(f"simulation.{key}", title, unit, None, six_digits(value), evidence, status, RESULT, note)
-
-
-def _claims(runs: list[Agreement], rows: list[Comparison]) -> Iterator[Claim]:
-    for run in runs:
-        title = f"Requests of {run.name} on which the simulator equals vLLM's scheduler"
-        note = f"Hits and preemptions exactly, and times to {TOLERANCE_MS} ms."
-        claim = _claim(f"vllm.{run.name}", title, "requests", run.equal, Evidence.REPORTED, note)
-        yield replace(
-            claim,
-            published=run.requests,
-            tests_us=True,
-            status=claim.status if run.equal == run.requests else Status.DIFFERS,
-        )
-    note = "The simulated figure is the mean TTFT of 16 clients in a closed loop, which is our reading of the batch."
-    for slide in ("slide 11", "slide 12"):
-        errors = [
-            abs(row.ttft_s / row.reported_ttft_s - 1)
-            for row in rows
-            if row.sweep == slide and row.reported_ttft_s
-        ]
-        title = f"{slide.capitalize()}: mean error of the simulator on all its points"
-        yield _claim(
-            f"{slide.replace(' ', '')}.error",
-            title,
-            "%",
-            100 * float(np.mean(errors)),
-            Evidence.MODELLED,
-            note,
-        )
-    gap = max(abs(row.closed_form_reuse - row.reuse) for row in rows if row.sweep != "rate")
-    title = "Slides 11 to 13: the largest gap in reuse between the closed form and the simulator"
-    yield _claim("slides.reuse_gap", title, "points", 100 * gap, Evidence.MODELLED, "Both are models.")
-
-
 def check(
     *,
     references: list[Path],
@@ -158,6 +118,6 @@ def check(
     comparison_figure(rows).write(figures[3:])
     totals = [{key: value for key, value in vars(run).items() if not key.endswith("ttft_s")} for run in runs]
     checks.write_bytes(json_bytes(document("simulation-checks", runs=totals, comparisons=rows)))
-    summary.write_bytes(
-        json_bytes(document("summary", findings=[], not_run=[], claims=encode(list(_claims(runs, rows)))))
-    )
+    found = list(claims(runs, rows))
+    said = {"findings": encode(findings(found)), "not_run": [], "claims": encode(found)}
+    summary.write_bytes(json_bytes(document("summary", **said)))
