@@ -83,12 +83,12 @@ def plan_of(decision: Decision, space: Space, log: Sequence[str]) -> Plan:
     others = sorted(rivals, key=lambda trial: trial.fleet.cost_per_hour)
     searched = f"{len(decision.trials):,} fleets were simulated. {error_in_words(decision.error)}"
     return Plan(
-        plan=best and option(best),
+        plan=option(best) if best else None,
         alternatives=tuple(map(option, others)),
-        without_tier=bare and option(bare),
+        without_tier=option(bare) if bare else None,
         saving_per_hour=text.saving_per_hour(decision),
         holds_traffic=decision.holds_traffic,
-        for_twice=decision.for_twice and option(decision.for_twice, 2),
+        for_twice=option(decision.for_twice, 2) if decision.for_twice else None,
         limits=decision.limits,
         error=decision.error,
         requests=decision.requests,

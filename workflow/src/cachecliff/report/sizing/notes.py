@@ -1,5 +1,6 @@
 """What a sizing rests on, in sentences: its load, its assumptions, and the warnings that change its meaning."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 BAND_TOLERANCE = 0.005
 
 
-def _that_hold(notes: dict[str, object]) -> tuple[str, ...]:
+def _that_hold(notes: Mapping[str, object]) -> tuple[str, ...]:
     return tuple(note for note, holds in notes.items() if holds)
 
 
