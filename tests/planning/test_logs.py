@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cachecliff import InputError, size
 from cachecliff.planning.sizing import demand_of
-from cachecliff.serving.analytic.retrieval import Hierarchy, Level
+from cachecliff.serving.analytic.retrieval import EffectiveTier, Hierarchy
 from cachecliff.serving.scenario import load_scenario
 from cachecliff.serving.simulation import Deployment, simulate, workload_of
 from cachecliff.traces import Trace, read_trace
@@ -131,7 +131,7 @@ def test_hits_of_each_tier_equal_the_slow_simulators(
 def test_more_capacity_or_bandwidth_never_raises_a_logs_ttft(requests, capacities, first, second):
     demand = demand_of(scenario(), log_of(requests, block_tokens=2000, tick_s=0.3)[2])
     hbm, *sizes = (capacity * demand.block_bytes for capacity in capacities)
-    upper, lower = Level(sizes[0], 10**first, 0.01), Level(sizes[1], 10**second, 0.05)
+    upper, lower = EffectiveTier(sizes[0], 10**first, 0.01), EffectiveTier(sizes[1], 10**second, 0.05)
     for placement in ("copy", "add"):
         now = demand.measure(Hierarchy(hbm, (upper, lower), placement))
         for better in (

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cachecliff import size, sweep_ttft
 from cachecliff.planning.sizing import demand_of
 from cachecliff.report.sizing.text import sizing_in_words
-from cachecliff.serving.analytic.retrieval import Hierarchy, Level
+from cachecliff.serving.analytic.retrieval import EffectiveTier, Hierarchy
 from cachecliff.serving.scenario import load_scenario
 
 SCENARIOS = Path(__file__).parents[2] / "resources/scenarios"
@@ -52,11 +52,11 @@ def workloads(draw):
 
 
 MODELS = st.sampled_from(["llama-3.1-8b", "gpt-oss-20b", "qwen2.5-1.5b", "mistral-7b-v0.1"])
-LEVELS = st.builds(Level, power(8, 13), power(8, 12), power(-4, 0))
+EFFECTIVE_TIERS = st.builds(EffectiveTier, power(8, 13), power(8, 12), power(-4, 0))
 HIERARCHIES = st.builds(
     Hierarchy,
     power(8, 11),
-    st.lists(LEVELS, min_size=1, max_size=3).map(tuple),
+    st.lists(EFFECTIVE_TIERS, min_size=1, max_size=3).map(tuple),
     st.sampled_from(["copy", "add"]),
 )
 
@@ -75,11 +75,11 @@ def test_random_is_at_most_oracle_which_is_at_most_the_workloads_reuse(workload,
 def test_more_capacity_or_bandwidth_never_raises_ttft(workload, model, hierarchy, bound, factor):
     demand = demand_of(scenario(workload, model=model, bound=bound, tp=4))
     better = [replace(hierarchy, gpu_cache_bytes=hierarchy.gpu_cache_bytes * factor)]
-    for depth, level in enumerate(hierarchy.levels):
+    for depth, tier in enumerate(hierarchy.tiers):
         for name in ("capacity_bytes", "delivered_bytes_per_s"):
-            levels = list(hierarchy.levels)
-            levels[depth] = replace(level, **{name: getattr(level, name) * factor})
-            better.append(replace(hierarchy, levels=tuple(levels)))
+            tiers = list(hierarchy.tiers)
+            tiers[depth] = replace(tier, **{name: getattr(tier, name) * factor})
+            better.append(replace(hierarchy, tiers=tuple(tiers)))
     limit = demand.measure(hierarchy).ttft_s * (1 + 1e-9)
     assert all(demand.measure(one).ttft_s <= limit for one in better)
 
@@ -199,9 +199,9 @@ def test_no_sizes_on_a_grid_meet_the_target_more_cheaply(placement, ddr_price, s
     tiers = [f"ddr=100GB,price={ddr_price}/GB", "storage=1TB,bandwidth=20GB/s,price=0.1/GB"]
     demand = demand_of(scenario(tiers=tiers, placement=placement))
     sizes = np.linspace(0, 600e9, 121)
-    upper, lower = demand.hierarchy.levels
+    upper, lower = demand.hierarchy.tiers
     grid = (replace(upper, capacity_bytes=sizes[:, None]), replace(lower, capacity_bytes=sizes))
-    ttft_s = demand.measure(replace(demand.hierarchy, levels=grid)).ttft_s
+    ttft_s = demand.measure(replace(demand.hierarchy, tiers=grid)).ttft_s
     target_s = ttft_s.min() + share * (ttft_s[0, -1] - ttft_s.min())
     costs = (sizes[:, None] * ddr_price + sizes * 0.1) / 1e9
     found = size(scenario(tiers=tiers, placement=placement, target={"ttft": f"{target_s} s"})).recommended

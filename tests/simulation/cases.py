@@ -12,7 +12,7 @@ from cachecliff.serving.step_time import LinearStep, StepTime
 from cachecliff.traces import Trace
 from cachecliff.traces.ragged import offsets_of
 
-REPLAY = Path(__file__).parents[2] / "resources/serving/replay"
+REFERENCES = Path(__file__).parents[2] / "resources/serving/vllm-scheduler"
 TEN_MS = LinearStep(0.01, 0, 0, 0).step_time()
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from cachecliff import InputError, load_scenario, read_trace
 from cachecliff.api.simulation import simulate
-from simulation.cases import REPLAY
+from simulation.cases import REFERENCES
 
-CHATS, STEP = REPLAY / "chats.jsonl", ("--step-time", REPLAY / "slow.json")
+CHATS, STEP = REFERENCES / "chats.jsonl", ("--step-time", REFERENCES / "slow.json")
 LLAMA = ("--model", "llama-3.1-8b", "--gpu", "h100")
 
 
@@ -90,4 +90,4 @@ def test_a_scenario_reaches_the_reuse_that_it_assumes():
 def test_the_page_has_four_figures_and_no_path(cli, tmp_path):
     assert cli("simulate", CHATS, *LLAMA, "--report", tmp_path / "page.html").code == 0
     page = (tmp_path / "page.html").read_text()
-    assert page.count("<figure>") == 4 and str(REPLAY) not in page
+    assert page.count("<figure>") == 4 and str(REFERENCES) not in page

@@ -12,10 +12,10 @@ from cachecliff.serving.server import build_server
 from cachecliff.serving.simulation import Deployment, simulate, workload_of
 from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.serving.step_time import read_step_time
-from simulation.cases import REPLAY, with_tiers
+from simulation.cases import REFERENCES, with_tiers
 
-CASES = json.loads((REPLAY / "cases.json").read_text())
-FAST = Deployment(step_time=read_step_time(REPLAY / "fast.json"), gpu_blocks=4096, scheduling="sync")
+CASES = json.loads((REFERENCES / "cases.json").read_text())
+FAST = Deployment(step_time=read_step_time(REFERENCES / "fast.json"), gpu_blocks=4096, scheduling="sync")
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +26,17 @@ def mooncake(real_file):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["answer"])
 def test_every_request_of_a_reference_run(case, cli, real_file, tmp_path):
     log = (
-        real_file("mooncake/conversation_trace.jsonl") if case["log"] == "mooncake" else REPLAY / case["log"]
+        real_file("mooncake/conversation_trace.jsonl")
+        if case["log"] == "mooncake"
+        else REFERENCES / case["log"]
     )
     limits = ("requests", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs")
     flags = [f"--{name.replace('_', '-')}={case[name]}" for name in limits]
-    flags += ["--step-time", REPLAY / case["step_time"], "--scheduling", "sync", "--ties", "keep"]
+    flags += ["--step-time", REFERENCES / case["step_time"], "--scheduling", "sync", "--ties", "keep"]
     cli("simulate", log, *flags, "--per-request", tmp_path / "out.csv")
     ours, theirs = (
         np.genfromtxt(path, delimiter=",", names=True)
-        for path in (tmp_path / "out.csv", REPLAY / case["answer"])
+        for path in (tmp_path / "out.csv", REFERENCES / case["answer"])
     )
     for name in theirs.dtype.names:
         np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-4, err_msg=name)

@@ -1,7 +1,7 @@
 # Needs the answers of vLLM's scheduler, and the calibration and slides of the tiers part.
 # Makes the simulator's agreement with vLLM, its comparison with the closed form, two figures and the claims.
 
-REPLAY = Path(resource("resources/serving/replay/cases.json"))
+CASES = Path(resource("resources/serving/vllm-scheduler/cases.json"))
 
 
 def mooncake_if_used(wildcards):
@@ -13,7 +13,7 @@ def mooncake_if_used(wildcards):
 
 rule check_simulation:
     input:
-        references=[str(REPLAY), *sorted(str(path) for path in REPLAY.parent.iterdir() if path != REPLAY)],
+        references=[str(CASES), *sorted(str(path) for path in CASES.parent.iterdir() if path != CASES)],
         mooncake=mooncake_if_used,
         platform=resource("resources/scenarios/talk.yaml"),
         chat=resource("resources/scenarios/chat.yaml"),

@@ -8,11 +8,12 @@ from cachecliff.cliff import verdict as verdicts
 from cachecliff.cliff.seal import Seal, changed_parts, is_inconclusive
 from cachecliff.cliff.verdict import ShownVerdict, Verdict, latest_measurement, shares_data
 from cachecliff.receipts import ledger
-from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.checks import Check
 from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.history import Checks, History
 from cachecliff.receipts.seal import is_bound
 from cachecliff.records import decode
+from cachecliff.wording import counted
 
 # Results are told apart by where a reader finds them. A step's name is whatever the manifest says it is.
 _TEST_FILE = re.compile(r"residency/tests/([^/]+)/(prediction|seal|measurement|verdict)\.json")
@@ -93,7 +94,7 @@ def check_copies(check: Check, history: History) -> None:
                 )
                 check.require(entered, history.files.result(name), "not the ledger's measurement")
     check.notes += _notes_on_gaps(history, tests)
-    check.summary = f"The seals and measurements of {count(len(tests), 'test')} are the ledger's."
+    check.summary = f"The seals and measurements of {counted(len(tests), 'test')} are the ledger's."
 
 
 def _held_out_digests(history: History, tests: dict[str, Names]) -> set[str]:
@@ -148,7 +149,7 @@ def check_ancestry(check: Check, history: History) -> None:
                         check.require(file.sha256 not in digests, shown, fault)
                 if not is_inconclusive(history.result(names["seal"])):
                     _check_training(check, history, names)
-    check.summary = f"No held-out data is an ancestor of any of {count(len(tests), 'prediction')}."
+    check.summary = f"No held-out data is an ancestor of any of {counted(len(tests), 'prediction')}."
 
 
 def _verdict(history: History, entry: VerdictEntry) -> Verdict:
@@ -212,7 +213,7 @@ def check_verdicts(check: Check, history: History) -> None:
             with check.reading(history.files.result(names["verdict"])):
                 if not is_inconclusive(history.result(names["measurement"])):
                     _check_verdict_copy(check, history, test, names)
-    check.summary = f"{count(len(entered), 'verdict')}, each as its sealed rule gives it."
+    check.summary = f"{counted(len(entered), 'verdict')}, each as its sealed rule gives it."
 
 
 CHECKS: Checks = {"copies": check_copies, "held-out": check_ancestry, "verdicts": check_verdicts}

@@ -13,6 +13,7 @@ from cachecliff.models.keys import Keys
 from cachecliff.models.layers import layers_of
 from cachecliff.models.mixers import mixer_of
 from cachecliff.models.precision import PLAIN, Format, Quantisation
+from cachecliff.wording import that_hold
 
 # Keys that change what is cached in a way that the sums do not follow.
 _UNKNOWN_CACHE = re.compile(
@@ -111,7 +112,7 @@ def _assumptions(keys: Keys) -> list[str]:
             values.get("vision_config") and not _vision_params(keys)
         ),
     }
-    return [text for text, holds in notes.items() if holds]
+    return list(that_hold(notes))
 
 
 def architecture_from(

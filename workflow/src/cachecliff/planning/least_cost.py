@@ -21,8 +21,8 @@ UNPRICED_RATIO = 1000.0
 
 
 def resized(hierarchy: Hierarchy, sizes: Sequence[float]) -> Hierarchy:
-    levels = zip(hierarchy.levels, sizes, strict=True)
-    return replace(hierarchy, levels=tuple(replace(one, capacity_bytes=float(size)) for one, size in levels))
+    tiers = zip(hierarchy.tiers, sizes, strict=True)
+    return replace(hierarchy, tiers=tuple(replace(one, capacity_bytes=float(size)) for one, size in tiers))
 
 
 def _with(sizes: Sizes, index: int, size: int) -> Sizes:

@@ -106,13 +106,13 @@ def size_tier(demand: Demand, target: Target | None, depth: int, tier: Tier | No
     if tier is None:
         free = round(float(demand.hierarchy.gpu_cache_bytes))
         return TierSizing("hbm", free, None, None, None, None, smallest, None, at_smallest)
-    level, unit_price = demand.hierarchy.levels[depth - 1], tier.price_per_byte
-    rate = float(level.delivered_bytes_per_s)
+    effective, unit_price = demand.hierarchy.tiers[depth - 1], tier.price_per_byte
+    rate = float(effective.delivered_bytes_per_s)
     return TierSizing(
         kind=tier.kind,
         capacity_bytes=tier.capacity_bytes,
         delivered_bytes_per_s=rate,
-        delay_s=level.delay_s,
+        delay_s=effective.delay_s,
         price=None if unit_price is None else unit_price * tier.capacity_bytes,
         binds=_binds(_service_by_size_and_rate(demand, depth), tier.capacity_bytes, rate),
         smallest_bytes=smallest,

@@ -15,7 +15,7 @@ from cachecliff.planning.least_cost import priced, ways_to_meet
 from cachecliff.planning.search import capacity_bandwidth_map, outcome_of, size_tier
 from cachecliff.serving.analytic.demand import Demand
 from cachecliff.serving.analytic.request import Validation
-from cachecliff.serving.analytic.retrieval import level_of
+from cachecliff.serving.analytic.retrieval import effective_tier
 from cachecliff.serving.analytic.working_sets import AssumedDemand
 from cachecliff.serving.scenario import Scenario
 
@@ -136,6 +136,6 @@ def sweep_ttft(
     if not (np.all(capacities >= 0) and np.all(bandwidths > 0)):
         raise InputError("a sweep needs capacities of zero or more, and bandwidths above zero.")
     demand = demand_of(scenario)
-    first = level_of(demand.server, with_default_tiers(scenario).tiers[0], bandwidths)
-    levels = (replace(first, capacity_bytes=capacities), *demand.hierarchy.levels[1:])
-    return np.asarray(demand.measure(replace(demand.hierarchy, levels=levels)).ttft_s)
+    first = effective_tier(demand.server, with_default_tiers(scenario).tiers[0], bandwidths)
+    tiers = (replace(first, capacity_bytes=capacities), *demand.hierarchy.tiers[1:])
+    return np.asarray(demand.measure(replace(demand.hierarchy, tiers=tiers)).ttft_s)

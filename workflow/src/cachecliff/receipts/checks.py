@@ -17,11 +17,6 @@ _MOST_LINES = 20
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def count(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{number:,} {noun if number == 1 else plural}"
-
-
 def printable(text: str) -> str:
     """A name or a reason from someone else's run must not drive the terminal, or forge a line of the report."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -7,13 +7,14 @@ from typing import Any
 
 from cachecliff.receipts import ledger
 from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.checks import Check
 from cachecliff.receipts.entries import AttemptEntry, Entry, MeasurementEntry, SealEntry
 from cachecliff.receipts.integrity import entry_name
 from cachecliff.receipts.manifest import Manifest
 from cachecliff.receipts.seal import is_bound
 from cachecliff.receipts.snapshot import Snapshot
 from cachecliff.records import Json, current
+from cachecliff.wording import counted
 
 
 @dataclass
@@ -108,5 +109,5 @@ def check_order(check: Check, history: History) -> None:
                 _check_measurement(check, history, entry)
     held_out = [entry for entry in ledger.select(history.entries, MeasurementEntry) if entry.seal]
     check.summary = (
-        f"{count(len(held_out), 'held-out measurement')}, each behind an earlier seal of its test."
+        f"{counted(len(held_out), 'held-out measurement')}, each behind an earlier seal of its test."
     )

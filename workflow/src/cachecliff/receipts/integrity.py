@@ -6,7 +6,7 @@ from pathlib import Path
 from cachecliff.errors import CachecliffError
 from cachecliff.files import PARTIAL_SUFFIX, sha256_file
 from cachecliff.receipts import ledger
-from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.checks import Check
 from cachecliff.receipts.entries import Entry, parse_entry
 from cachecliff.receipts.manifest import (
     MANIFEST,
@@ -18,6 +18,7 @@ from cachecliff.receipts.manifest import (
 )
 from cachecliff.receipts.snapshot import Snapshot
 from cachecliff.receipts.steps import parsed_logs
+from cachecliff.wording import counted
 
 
 def entry_name(files: Snapshot, index: int) -> str:
@@ -54,7 +55,7 @@ def check_results(check: Check, files: Snapshot, manifest: Manifest) -> None:
         with check.reading(name):
             files.require(name, digest)
     refuse_unlisted(check, files.under(files.result("")), set(manifest.subjects))
-    check.summary = f"{count(len(manifest.subjects), 'file')} match the manifest, and there is no other."
+    check.summary = f"{counted(len(manifest.subjects), 'file')} match the manifest, and there is no other."
 
 
 def check_result_sums(check: Check, files: Snapshot, manifest: Manifest) -> None:
@@ -93,7 +94,7 @@ def check_steps(check: Check, files: Snapshot, manifest: Manifest) -> None:
         graph.prepare()
     except CycleError as error:
         check.failures.append(f"{files.result(error.args[1][0])}: it is recorded as its own ancestor.")
-    check.summary = f"Each result was written by one of {count(len(manifest.steps), 'recorded step')}."
+    check.summary = f"Each result was written by one of {counted(len(manifest.steps), 'recorded step')}."
 
 
 def _read_entry(files: Snapshot, index: int) -> Entry:
@@ -112,7 +113,7 @@ def check_ledger(check: Check, files: Snapshot, manifest: Manifest) -> list[Entr
         last += 1
     if last < covered:
         gone = entry_name(files, last + 1)
-        check.failures.append(f"{gone}: missing. The manifest's ledger has {count(covered, 'entry')}.")
+        check.failures.append(f"{gone}: missing. The manifest's ledger has {counted(covered, 'entry')}.")
         return None
     refuse_unlisted(check, found, {entry_name(files, index) for index in range(1, last + 1)})
     before = len(check.failures)
@@ -132,10 +133,10 @@ def check_ledger(check: Check, files: Snapshot, manifest: Manifest) -> list[Entr
             check.require(entry.previous == previous, name, "its link to the entry before it is broken")
     if last > covered:
         check.notes.append(
-            f"{count(last - covered, 'later entry')}, from {entry_name(files, covered + 1)} on, are chained but "
+            f"{counted(last - covered, 'later entry')}, from {entry_name(files, covered + 1)} on, are chained but "
             "in no manifest yet. The next finished run covers them."
         )
-    check.summary = f"{count(covered, 'entry')} form one chain, which ends at the manifest's head."
+    check.summary = f"{counted(covered, 'entry')} form one chain, which ends at the manifest's head."
     return entries if len(check.failures) == before else None
 
 
@@ -157,7 +158,7 @@ def check_objects(check: Check, files: Snapshot, manifest: Manifest, entries: li
     ]
     top = map(files.receipt, (MANIFEST, SIGNATURE, OWN_SUMS, RESULT_SUMS))
     refuse_unlisted(check, others, {*top, *map(files.stored, expected)})
-    check.summary = f"{count(len(expected), 'stored object')} are whole, and there is no other."
+    check.summary = f"{counted(len(expected), 'stored object')} are whole, and there is no other."
 
 
 def _state(folder: Path, name: str, digest: str) -> str | None:
@@ -198,12 +199,12 @@ def check_inputs(check: Check, files: Snapshot, manifest: Manifest, shipped: Pat
             else:
                 whose = "this cachecliff's copy of " * (origin == "package")
                 check.notes.append(f"{whose}{name} is {fault}. The store holds the one that the run read.")
-    check.summary = f"{count(matching, 'input file')} are as the run read them."
+    check.summary = f"{counted(matching, 'input file')} are as the run read them."
     if apart:
         check.notes.append(
-            f"{count(apart, 'input file')} are not here to compare. The store holds their bytes."
+            f"{counted(apart, 'input file')} are not here to compare. The store holds their bytes."
         )
     if traces:
         check.notes.append(
-            f"{count(len(traces), 'request log')} are known by digest only. --recompute reads them."
+            f"{counted(len(traces), 'request log')} are known by digest only. --recompute reads them."
         )

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from cachecliff.errors import InputError
 from cachecliff.files import replacing, sha256_bytes, write_whole
-from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.checks import Check
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.manifest import MANIFEST, OWN_SUMS, SIGNATURE, checksum_list
 from cachecliff.receipts.snapshot import Snapshot
+from cachecliff.wording import counted
 
 # Keeps a signature that the same key made for git, say, from passing as one on a manifest.
 NAMESPACE = "cachecliff"
@@ -101,6 +102,6 @@ def check_signature(check: Check, files: Snapshot, allowed_signers: str | None, 
         else:
             trusted = signer(manifest, signature, allowed_signers)
             check.require(trusted, name, f"signed by {fingerprint}, which is not a key that you trust")
-            later = f"it does not cover the ledger's last {count(later_entries, 'entry')}"
+            later = f"it does not cover the ledger's last {counted(later_entries, 'entry')}"
             check.require(not later_entries, name, later)
             check.summary = f"Signed by the trusted key {fingerprint}."

@@ -108,9 +108,6 @@ class Snapshot:
             raise CachecliffError(f"{name}: altered. Its SHA-256 is {found[:12]}, not {digest[:12]}.")
         return name
 
-    def stored_json(self, digest: str) -> Any:
-        return self.json(self.require(self.stored(digest), digest))
-
 
 def _refuse_past_limits(place: Path, files: int, total_bytes: int) -> None:
     if files > MAX_FILES or total_bytes > MAX_TOTAL_BYTES:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.checks import Check
 from cachecliff.receipts.entries import AttemptEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
 from cachecliff.receipts.layout import Run
 from cachecliff.records import Digest
+from cachecliff.wording import counted
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -124,7 +125,7 @@ def check_timestamps(check: Check, history: History, roots: "list[Certificate]")
     if not roots:
         stamped = wanted.keys() & {entry.seal for entry in ledger.select(history.entries, TimestampEntry)}
         check.unknown.append(
-            f"Tokens are stored for {len(stamped)} of {count(len(wanted), 'seal')}. --timestamp-root checks them."
+            f"Tokens are stored for {len(stamped)} of {counted(len(wanted), 'seal')}. --timestamp-root checks them."
             if stamped
             else "No seal has a timestamp, so the ledger shows order but not when a prediction was made."
         )
@@ -144,5 +145,5 @@ def check_timestamps(check: Check, history: History, roots: "list[Certificate]")
                 check.require(in_time, place, f"the seal of {test!r} was timestamped after its attempt")
             check.notes.append(f"{test}: the seal {digest[:12]} existed by {attested.isoformat()}.")
     check.summary = (
-        f"{count(len(wanted), 'seal')}, each timestamped by a trusted authority before any attempt."
+        f"{counted(len(wanted), 'seal')}, each timestamped by a trusted authority before any attempt."
     )

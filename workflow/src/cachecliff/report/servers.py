@@ -5,6 +5,7 @@ import numpy as np
 from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.server import Server
+from cachecliff.wording import that_hold
 
 ENGINE_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "ideal": "An ideal engine"}
 
@@ -75,7 +76,7 @@ def _limits_of_reuse(server: Server, prompts: Numbers) -> list[str]:
             server.engine == "sglang" and model.recurrent
         ),
     }
-    return [note for note, holds in notes.items() if holds]
+    return list(that_hold(notes))
 
 
 def caveats_of(server: Server, prompt_tokens: Numbers | None = None) -> tuple[str, ...]:
@@ -95,6 +96,6 @@ def caveats_of(server: Server, prompt_tokens: Numbers | None = None) -> tuple[st
         _types(server),
         _copies(server),
         *(() if prompt_tokens is None else _limits_of_reuse(server, prompt_tokens)),
-        *(note for note, holds in others.items() if holds),
+        *that_hold(others),
     )
     return tuple(filter(None, notes))

@@ -10,7 +10,7 @@ from pathlib import Path
 from cachecliff.errors import InputError
 from cachecliff.evidence import Claim
 from cachecliff.files import sha256_file
-from cachecliff.receipts.checks import count, printable
+from cachecliff.receipts.checks import printable
 from cachecliff.receipts.entries import Entry, MeasurementEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
 from cachecliff.receipts.ledger import select
@@ -19,6 +19,7 @@ from cachecliff.records import Document, Json, decode
 from cachecliff.report.claims import MEANINGS, rounds_to
 from cachecliff.runner.home import HOME
 from cachecliff.runner.sources import read_pins
+from cachecliff.wording import counted
 
 _MOST_LOGS = 3
 _ORIGINS = {
@@ -177,7 +178,7 @@ def _tree(results: dict[str, Link], name: str, seen: set[str]) -> Iterator[str]:
         if file not in logs[_MOST_LOGS:]
     ]
     if len(logs) > _MOST_LOGS:
-        branches.append(iter([f"{count(len(logs) - _MOST_LOGS, 'more log')}, which --json lists"]))
+        branches.append(iter([f"{counted(len(logs) - _MOST_LOGS, 'more log')}, which --json lists"]))
     for branch in branches:
         last = branch is branches[-1]
         yield ("└─ " if last else "├─ ") + next(branch)

@@ -16,13 +16,14 @@ from typing import Any
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import read_json, sha256_file
-from cachecliff.receipts.checks import Check, count
+from cachecliff.receipts.checks import Check
 from cachecliff.receipts.history import History
 from cachecliff.receipts.steps import Input, Output, StepRecord
 from cachecliff.runner.compare import RELATIVE_TOLERANCE, close, numbers_in
 from cachecliff.runner.home import HOME, PACKAGE, code_digest
 from cachecliff.runner.sources import Pin, mirror_folders
 from cachecliff.runner.step_ids import STEPS
+from cachecliff.wording import counted
 
 # The keys of a scenario that may name a file.
 _FILE_KEYS = ("model", "gpu", "calibration", "step_time")
@@ -207,7 +208,7 @@ def _check_steps(
         with check.reading(history.files.result(step.outputs[0].name)):
             tally.update(_compare(check, history, step, Path(job["folder"])))
     check.summary = (
-        f"{count(len(planned), 'step')} rerun. Files identical: {tally['identical']}; "
+        f"{counted(len(planned), 'step')} rerun. Files identical: {tally['identical']}; "
         f"within a relative tolerance of {RELATIVE_TOLERANCE:g}: {tally['close']}."
     )
 

@@ -16,6 +16,7 @@ from cachecliff.report.headroom.replay import fine_print
 from cachecliff.report.terminal import WIDTH, Table, blocks, columns, paragraphs
 from cachecliff.reuse.diagnosis.answer import Diagnosis, Tally
 from cachecliff.reuse.diagnosis.breaks import Break
+from cachecliff.wording import counted
 
 # For each field of Causes: its name, a heading, and what it means.
 CAUSES = {
@@ -93,7 +94,7 @@ def break_in_words(breaks: Sequence[Break], diagnosis: Diagnosis) -> str:
     )
     what, groups = KINDS[worst.kind][0], groups_in_words(breaks, diagnosis.by)
     words = (
-        f"{what[0].upper()}{what[1:]} in {worst.where}: {requests:,} request{'s' * (requests != 1)}"
+        f"{what[0].upper()}{what[1:]} in {worst.where}: {counted(requests, 'request')}"
         f"{groups and f' with {groups}'}, since {first.since}. A fix recovers {saved:,} tokens "
         f"({saved / diagnosis.prompt_tokens:.1%})"
     )

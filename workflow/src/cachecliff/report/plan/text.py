@@ -6,6 +6,7 @@ from cachecliff.planning.fleet.space import Space
 from cachecliff.report.terminal import Table
 from cachecliff.serving.simulation import starts_together
 from cachecliff.units import show_bytes, show_seconds
+from cachecliff.wording import counted, that_hold
 
 
 def _split(tp: int, dp: int) -> str:
@@ -21,7 +22,7 @@ def _tiers(fleet: Fleet) -> str:
 
 
 def fleet_in_words(fleet: Fleet) -> str:
-    replicas = f"{fleet.replicas} replica{'s' * (fleet.replicas > 1)} at {_split(fleet.tp, fleet.dp)}"
+    replicas = f"{counted(fleet.replicas, 'replica')} at {_split(fleet.tp, fleet.dp)}"
     routing = f" and {fleet.routing} routing" if fleet.replicas * fleet.dp > 1 else ""
     return f"{fleet.gpus} × {fleet.gpu} as {replicas}, with {_tiers(fleet) or 'no tier'}{routing}"
 
@@ -148,7 +149,7 @@ def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
             "The queue grows through the log, so a longer one would miss the target.": seen.overloaded,
             "No --target-tpot was given, so the fleet may stream its replies slowly.": not keys.target_tpot,
         }
-    return tuple(note for note, holds in notes.items() if holds)
+    return that_hold(notes)
 
 
 def exclusions_in_words(decision: Decision, space: Space) -> list[str]:

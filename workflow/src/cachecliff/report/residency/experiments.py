@@ -7,7 +7,8 @@ from cachecliff.cliff.seal import Inconclusive, Seal
 from cachecliff.cliff.verdict import ShownVerdict, Verdict
 from cachecliff.evidence import Evidence
 from cachecliff.probe.protocol import KINDS
-from cachecliff.report.residency.findings import listed, retry_command
+from cachecliff.report.residency.findings import retry_command
+from cachecliff.wording import listed
 
 _EXPERIMENTS = {
     "survival": "Survival",

@@ -8,6 +8,7 @@ from cachecliff.cliff.posthoc import Mechanisms, PostHoc, PublishedPoint
 from cachecliff.cliff.seal import Inconclusive
 from cachecliff.cliff.verdict import LawScore, ShownVerdict, Verdict
 from cachecliff.evidence import Claim, Evidence, Finding, weakest
+from cachecliff.wording import listed
 
 _FIXED_SHARE = "a blob is half evicted by a fixed share of the cache"
 _FIXED_BYTES = "a blob is half evicted by a fixed number of bytes"
@@ -62,10 +63,6 @@ _COMPARED = {
 }
 _AGREEMENT = {"agrees": "{} agree.", "disagrees": "{} disagree.", "inconclusive": "{} could not be compared."}
 _QUESTIONS = ((_POLLUTERS, _AGAINST_READS), (_OPINIONS, _PROTECTION), (_COMPARED, _AGREEMENT))
-
-
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def retry_command(test: str, run_name: str) -> str:

@@ -6,14 +6,11 @@ from cachecliff.report.servers import caveats_of
 from cachecliff.serving.simulation import Run, starts_together
 from cachecliff.serving.simulation.layout import Depth
 from cachecliff.units import show_bytes, show_number, show_seconds
+from cachecliff.wording import counted, that_hold
 
 BUSY_SHARE = 0.7
 SHORT_SHARE = 0.1
 HIDING_BLOCKS = 10
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def headline(run: Run) -> str:
@@ -114,7 +111,7 @@ def warnings(run: Run) -> tuple[str, ...]:
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
     # That sessions start together is said above with the way out, and only where the load follows the log's times.
     of_the_log = (note for note in trace.warnings if not note.endswith("start together."))
-    return (*(note for note, holds in said.items() if holds), *of_the_log)
+    return (*that_hold(said), *of_the_log)
 
 
 def assumptions(run: Run) -> tuple[str, ...]:
@@ -162,7 +159,7 @@ def assumptions(run: Run) -> tuple[str, ...]:
         "figure as bandwidth= if that is lower.": any(depth.shared for depth in layout.depths),
     }
     return (
-        *(note for note, holds in said.items() if holds),
+        *that_hold(said),
         *(caveats_of(server) if server else ()),
         *(note for note in trace.assumptions if note not in trace.warnings),
     )

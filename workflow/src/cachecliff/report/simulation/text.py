@@ -7,6 +7,7 @@ from cachecliff.report.simulation.answer import Simulation
 from cachecliff.report.sizing.timing import error_in_words
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.units import show_number, show_seconds
+from cachecliff.wording import counted
 
 
 def latency_table(simulation: Simulation) -> Table:
@@ -45,7 +46,7 @@ def cache_table(simulation: Simulation) -> Table:
 def throughput(simulation: Simulation) -> str:
     return (
         f"The run took {show_seconds(simulation.duration_s)} and gave {show_number(simulation.output_tokens_per_s)} "
-        f"output tokens a second, with {notes.counted(simulation.preemptions, 'preemption')}."
+        f"output tokens a second, with {counted(simulation.preemptions, 'preemption')}."
     )
 
 

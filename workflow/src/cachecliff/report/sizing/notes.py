@@ -1,6 +1,5 @@
 """What a sizing rests on, in sentences: its load, its assumptions, and the warnings that change its meaning."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -10,15 +9,12 @@ from cachecliff.planning.answer import ReusePoint, Sized
 from cachecliff.planning.sizing import trace_of
 from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import show_bytes, show_number, show_seconds
+from cachecliff.wording import that_hold
 
 if TYPE_CHECKING:
     from cachecliff.serving.analytic.log_demand import LogDemand
 
 BAND_TOLERANCE = 0.005
-
-
-def _that_hold(notes: Mapping[str, object]) -> tuple[str, ...]:
-    return tuple(note for note, holds in notes.items() if holds)
 
 
 def name_of(sized: Sized) -> str:
@@ -42,7 +38,7 @@ def load_in_words(demand: Demand) -> str:
         f"over {scenario.replicas} replicas by {scenario.routing}": scenario.replicas > 1,
         f"a time-to-live of {format_timespan(scenario.ttl_s or 0)}": scenario.ttl_s,
     }
-    return ", ".join(_that_hold(parts))
+    return ", ".join(that_hold(parts))
 
 
 def change_in_words(keys: dict[str, Any]) -> str:
@@ -106,7 +102,7 @@ def warnings_of(sized: Sized, demand: Demand) -> tuple[str, ...]:
         "The waiting times come from a closed form that leaves out the effect of decoding on the queue. "
         "`cachecliff simulate` includes it.": sized.requests_per_s and not sized.simulated,
     }
-    return _that_hold((_log_warnings(cast("LogDemand", demand)) if sized.log else {}) | notes)
+    return that_hold((_log_warnings(cast("LogDemand", demand)) if sized.log else {}) | notes)
 
 
 def assumptions_of(demand: Demand) -> tuple[str, ...]:
@@ -116,7 +112,7 @@ def assumptions_of(demand: Demand) -> tuple[str, ...]:
             f"With no log to count, the figures take the {scenario.bound} bound.": True,
             "The TTFT of a closed batch is the time until all of it has a first token.": not demand.requests_per_s,
         }
-        return _that_hold(notes)
+        return that_hold(notes)
     from cachecliff.report.headroom.replay import order_in_words
 
     notes = {
@@ -125,4 +121,4 @@ def assumptions_of(demand: Demand) -> tuple[str, ...]:
         "over their tick, in their own order.": trace.tick_s and demand.requests_per_s,
         "The log takes the place of the scenario's workload.": scenario.workload,
     }
-    return (*trace.assumptions, *_that_hold(notes))
+    return (*trace.assumptions, *that_hold(notes))

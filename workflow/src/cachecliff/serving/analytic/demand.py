@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cachecliff.errors import InputError
 from cachecliff.models.architecture import Numbers
-from cachecliff.serving.analytic.retrieval import Hierarchy, level_of
+from cachecliff.serving.analytic.retrieval import Hierarchy, effective_tier
 from cachecliff.serving.scenario import Scenario
 from cachecliff.serving.server import Server
 
@@ -88,8 +88,8 @@ def hierarchy_of(scenario: Scenario, server: Server, running: Running) -> Hierar
             "`size` gives each replica its own tiers. For a tier that they share, run `cachecliff simulate`."
         )
     gpu_cache = running.free_bytes if scenario.gpu_cache_bytes is None else scenario.gpu_cache_bytes
-    levels = tuple(level_of(server, tier) for tier in scenario.tiers)
-    return Hierarchy(float(gpu_cache), levels, scenario.placement, server.storage.tier_copies)
+    tiers = tuple(effective_tier(server, tier) for tier in scenario.tiers)
+    return Hierarchy(float(gpu_cache), tiers, scenario.placement, server.storage.tier_copies)
 
 
 class Demand(Protocol):

@@ -129,12 +129,12 @@ class LogDemand:
 
     def request_times_s(self, hierarchy: Hierarchy) -> tuple[Floats, Floats | None]:
         """Each request's TTFT without waiting, and with it."""
-        service_s = np.asarray(serve(self.held(hierarchy), hierarchy.levels).seconds)
+        service_s = np.asarray(serve(self.held(hierarchy), hierarchy.tiers).seconds)
         return service_s, self._ttft_s(service_s)[0]
 
     def measure(self, hierarchy: Hierarchy) -> Outcomes:
         held = self.held(hierarchy)
-        service = serve(held, hierarchy.levels)
+        service = serve(held, hierarchy.tiers)
         ttft_s, busiest_s = self._ttft_s(np.asarray(service.seconds))
         p99_s = np.inf if ttft_s is None else float(np.percentile(ttft_s, 99))
         return Outcomes(

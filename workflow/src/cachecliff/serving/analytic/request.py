@@ -6,7 +6,7 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.hardware.specs import HBM_NAMES, Tier, tier_fields
 from cachecliff.serving.accuracy import ExpectedError, error_of
-from cachecliff.serving.analytic.retrieval import Prefix, level_of, serve
+from cachecliff.serving.analytic.retrieval import Prefix, effective_tier, serve
 from cachecliff.serving.server import MAX_TOKENS, Server
 from cachecliff.serving.step_time import step_time_of
 from cachecliff.units import show_bytes
@@ -106,7 +106,7 @@ def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: st
                 f"--tier {tier} cannot hold {cached_tokens:,} cached tokens, which take {show_bytes(needed)}. "
                 "Give a larger size, or none."
             )
-        tier, path, service = below.kind, "load", serve([nothing, prefix], [level_of(server, below)])
+        tier, path, service = below.kind, "load", serve([nothing, prefix], [effective_tier(server, below)])
     else:
         tier, path, service = tier and "hbm", "hbm", serve([prefix], [])
     operators = server.prefill(prompt, service.reused_tokens)

@@ -15,7 +15,7 @@ Placement = Literal["copy", "add"]
 
 
 @dataclass(frozen=True)
-class Level:
+class EffectiveTier:
     """A tier as the sums see it: the rate and delay that a load really gets."""
 
     capacity_bytes: Numbers
@@ -23,13 +23,13 @@ class Level:
     delay_s: float
 
 
-def level_of(server: Server, tier: Tier, bandwidth_bytes_per_s: Numbers | None = None) -> Level:
+def effective_tier(server: Server, tier: Tier, bandwidth_bytes_per_s: Numbers | None = None) -> EffectiveTier:
     """Every GPU that holds a head in HBM loads it over its own host link, whatever the tier stores."""
     nominal = tier.bandwidth_bytes_per_s if bandwidth_bytes_per_s is None else bandwidth_bytes_per_s
     links = server.gpu.host_link_bytes_per_s * server.tp * server.storage.tier_copies / server.kv_copies
     constants = server.constants
     delivered = np.minimum(nominal * (tier.efficiency or constants.transfer), links * constants.transfer)
-    return Level(float(tier.capacity_bytes), delivered, constants.load_latency_s + tier.latency_s)
+    return EffectiveTier(float(tier.capacity_bytes), delivered, constants.load_latency_s + tier.latency_s)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Hierarchy:
     """
 
     gpu_cache_bytes: Numbers
-    levels: tuple[Level, ...]
+    tiers: tuple[EffectiveTier, ...]
     placement: Placement
     tier_copies: float = 1.0
     """The bytes that the engine keeps in a tier for each byte of distinct KV."""
@@ -49,7 +49,7 @@ class Hierarchy:
         """The distinct KV held by HBM, then by HBM and the first tier, and so on."""
         sizes = [
             self.gpu_cache_bytes / kv_copies,
-            *(level.capacity_bytes / self.tier_copies for level in self.levels),
+            *(tier.capacity_bytes / self.tier_copies for tier in self.tiers),
         ]
         combine: Any = np.maximum if self.placement == "copy" else np.add
         return list(accumulate(sizes, combine))
@@ -58,9 +58,9 @@ class Hierarchy:
         """Without the tiers below `depth`, and with changes to the one there. Depth 0 is HBM."""
         if depth == 0:
             return replace(
-                self, gpu_cache_bytes=changes.get("capacity_bytes", self.gpu_cache_bytes), levels=()
+                self, gpu_cache_bytes=changes.get("capacity_bytes", self.gpu_cache_bytes), tiers=()
             )
-        return replace(self, levels=(*self.levels[: depth - 1], replace(self.levels[depth - 1], **changes)))
+        return replace(self, tiers=(*self.tiers[: depth - 1], replace(self.tiers[depth - 1], **changes)))
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Prefix:
         return cls(tokens, server.storage.load_bytes(tokens), server.prefill(prompt_tokens, tokens).total_s)
 
 
-def serve(held: Sequence[Prefix], levels: Sequence[Level]) -> Service:
+def serve(held: Sequence[Prefix], tiers: Sequence[EffectiveTier]) -> Service:
     """`held[d]` is the prefix held down to depth `d`. The request loads it as far as loading pays.
 
     A load passes through the tiers above its own, so it is no faster than any of them, and delays overlap.
@@ -94,8 +94,8 @@ def serve(held: Sequence[Prefix], levels: Sequence[Level]) -> Service:
     transfer_s: Numbers = 0.0
     rate: Numbers = np.inf
     delay_s = 0.0
-    for level, (above, prefix) in zip(levels, pairwise(held), strict=True):
-        rate, delay_s = np.minimum(rate, level.delivered_bytes_per_s), max(delay_s, level.delay_s)
+    for tier, (above, prefix) in zip(tiers, pairwise(held), strict=True):
+        rate, delay_s = np.minimum(rate, tier.delivered_bytes_per_s), max(delay_s, tier.delay_s)
         transfer_s = transfer_s + (prefix.kv_bytes - above.kv_bytes) / rate
         seconds = delay_s + transfer_s + prefix.prefill_s
         best, reused = np.minimum(best, seconds), np.where(seconds < best, prefix.tokens, reused)

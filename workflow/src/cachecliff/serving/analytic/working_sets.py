@@ -92,7 +92,7 @@ class AssumedDemand:
 
     def measure(self, hierarchy: Hierarchy) -> Outcomes:
         """Capacities and bandwidths may be arrays, for a sweep."""
-        server, depths = self.server, range(len(hierarchy.levels) + 1)
+        server, depths = self.server, range(len(hierarchy.tiers) + 1)
         session, system = self._hit_chances(hierarchy.reach_bytes(server.kv_copies))
         nothing = Prefix.of(server, self._prompt, 0.0)
         cases = [(1 - session[-1] - system[-1], serve([nothing], []))]
@@ -100,7 +100,7 @@ class AssumedDemand:
             prefix = Prefix.of(server, self._prompt, float(tokens))
             for depth, (above, chance) in enumerate(pairwise([0.0, *chances])):
                 held = [prefix if other >= depth else nothing for other in depths]
-                cases.append((chance - above, serve(held, hierarchy.levels)))
+                cases.append((chance - above, serve(held, hierarchy.tiers)))
         mean_s = sum(chance * case.seconds for chance, case in cases)
         square_s = sum(chance * case.seconds**2 for chance, case in cases)
         ttft_s, most_per_s = (

@@ -8,8 +8,8 @@ from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.serving.accuracy import family_of
 from cachecliff.serving.fitting.published import RULES, read_closed_loops
 from cachecliff.serving.fitting.records import RunPoint, Scored, ServersCheck
-from cachecliff.serving.fitting.replays import replay_ladders, replay_logs
 from cachecliff.serving.fitting.scores import Predicted, load_errors, mean_errors, read_folds, read_predicted
+from cachecliff.serving.fitting.unfitted import simulate_ladders, simulate_logs
 
 
 def _scored(rows: Sequence[Predicted]) -> tuple[Scored, ...]:
@@ -42,8 +42,8 @@ def check_servers(
         unusable_rows=unusable,
         resimulated=len(drifts),
         drift=round(max(drifts), 3),
-        ladders=replay_ladders(ladders, shipped_calibration()),
-        replays=replay_logs(runs, requests, shipped_calibration()),
+        ladders=simulate_ladders(ladders, shipped_calibration()),
+        logged_runs=simulate_logs(runs, requests, shipped_calibration()),
         points=tuple(
             RunPoint(
                 load.server.gpu.generation,

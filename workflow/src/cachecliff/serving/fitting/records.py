@@ -41,7 +41,7 @@ class Ladder:
 
 
 @dataclass(frozen=True)
-class Replay:
+class LoggedRun:
     """The means of one log of requests."""
 
     server: str
@@ -88,5 +88,5 @@ class ServersCheck(Document):
     resimulated: int
     drift: float
     ladders: tuple[Ladder, ...]
-    replays: tuple[Replay, ...]
+    logged_runs: tuple[LoggedRun, ...]
     points: tuple[RunPoint, ...]

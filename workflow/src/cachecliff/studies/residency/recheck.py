@@ -9,11 +9,12 @@ from cachecliff.cliff.rule import is_reported
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.probe.measurement import parse_measurement
 from cachecliff.receipts import ledger
-from cachecliff.receipts.checks import Check, Verification, count
+from cachecliff.receipts.checks import Check, Verification
 from cachecliff.receipts.entries import MeasurementEntry
 from cachecliff.receipts.history import History
 from cachecliff.records import encode
 from cachecliff.runner.recompute import check_by_recomputing, copy_checked
+from cachecliff.wording import counted
 
 
 def _check_reported(check: Check, history: History, name: str, scratch: Path) -> None:
@@ -44,7 +45,7 @@ def _check_measurements(check: Check, history: History, scratch: Path) -> None:
         if "measurement" in names:
             with check.reading(history.files.result(names["measurement"])):
                 _check_reported(check, history, names["measurement"], scratch)
-    check.summary = f"The summary of each of {count(raw, 'raw measurement')} follows from its cells."
+    check.summary = f"The summary of each of {counted(raw, 'raw measurement')} follows from its cells."
 
 
 def recheck(found: Verification, history: History) -> None:

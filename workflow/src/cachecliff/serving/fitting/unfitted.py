@@ -1,4 +1,4 @@
-"""Published runs that no fit uses, replayed in the simulator: llm-d's load ladders, and four request logs."""
+"""Published runs that no fit uses, simulated: llm-d's load ladders, and four request logs."""
 
 from functools import cache
 from itertools import groupby
@@ -9,7 +9,7 @@ import numpy as np
 from cachecliff.documents import Row, read_table
 from cachecliff.hardware.calibration import Calibration
 from cachecliff.hardware.specs import Tier
-from cachecliff.serving.fitting.records import Ladder, Replay, Stage
+from cachecliff.serving.fitting.records import Ladder, LoggedRun, Stage
 from cachecliff.serving.server import build_server
 from cachecliff.serving.simulation import Deployment, generated, simulate
 
@@ -95,7 +95,7 @@ def _ladder(rows: list[Row], seconds_at: dict[float, float], calibration: Calibr
     )
 
 
-def replay_ladders(path: Path, calibration: Calibration) -> tuple[Ladder, ...]:
+def simulate_ladders(path: Path, calibration: Calibration) -> tuple[Ladder, ...]:
     """A routing ladder that does not state how long its stages last is taken to match the one that does."""
     rows = read_table(path, ("set", "router", "offload", "rate_rps", "ttft_p90_ms"))
     seconds_at = {row.number("rate_rps"): row.number("duration_s") for row in rows if row.cells["duration_s"]}
@@ -108,11 +108,11 @@ def replay_ladders(path: Path, calibration: Calibration) -> tuple[Ladder, ...]:
     )
 
 
-def replay_logs(runs: Path, requests: Path, calibration: Calibration) -> tuple[Replay, ...]:
+def simulate_logs(runs: Path, requests: Path, calibration: Calibration) -> tuple[LoggedRun, ...]:
     """Each run has the scheduler's limits that its source states."""
     columns = ("run", "arrival_ms", "input_tokens", "output_tokens")
     log = np.array([[row.number(column) for column in columns] for row in read_table(requests, columns)])
-    replays = []
+    logged_runs = []
     for number, row in enumerate(read_table(runs, ("model", "gpu", "settings")), start=1):
         dp = 2 if "dp=2" in row.text("settings") else 1
         server = build_server(
@@ -126,5 +126,5 @@ def replay_logs(runs: Path, requests: Path, calibration: Calibration) -> tuple[R
         )
         run = simulate(deployment, generated(prompts, outputs, arrival_ms / 1e3))
         ttft_s, tpot_s = (row.number(f"{name}_mean_ms") / 1e3 for name in ("ttft", "tpot"))
-        replays.append(Replay(server.title, ttft_s, run.ttft_s.mean, tpot_s, run.tpot_s.mean))
-    return tuple(replays)
+        logged_runs.append(LoggedRun(server.title, ttft_s, run.ttft_s.mean, tpot_s, run.tpot_s.mean))
+    return tuple(logged_runs)
