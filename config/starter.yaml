@@ -6,7 +6,7 @@ headroom:
     mine:
       title: My traffic
       # Put your own files or folders here, outside logs/, which the run writes to.
-      # Only their digests enter the receipts.
+      # Their paths and digests enter the receipts, and none of their content.
       logs: [resources/examples/chat.jsonl]
 
 tiers:
