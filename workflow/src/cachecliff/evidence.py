@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cachecliff.records import always
+from cachecliff.records import Document, always
 
 
 class Evidence(StrEnum):
@@ -77,6 +77,16 @@ class Finding:
     text: str
     evidence: Evidence
     claims: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Summary(Document):
+    """What every part of the study hands to the report. A part adds the fields that its own section needs."""
+
+    KIND = "summary"
+    findings: tuple[Finding, ...]
+    not_run: tuple[str, ...]
+    claims: tuple[Claim, ...]
 
 
 def status_of(

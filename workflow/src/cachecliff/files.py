@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cachecliff.errors import InputError
-from cachecliff.records import Digest
+from cachecliff.records import Digest, decode
 
 PARTIAL_SUFFIX = ".partial"
+_Record = TypeVar("_Record")
 
 
 def sha256_bytes(data: bytes) -> Digest:
@@ -45,6 +46,10 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from error
+
+
+def read_as(record: type[_Record], path: Path) -> _Record:
+    return decode(record, read_json(path), path)
 
 
 @contextmanager

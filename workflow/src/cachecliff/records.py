@@ -47,21 +47,22 @@ def document(kind: str, /, **held: Any) -> Json:
     return {"format": f"cachecliff.{kind}", "version": 1, **held}
 
 
-def encode(value: Any) -> Any:
+def encode(value: Any, every_field: bool = False) -> Any:
+    """With `every_field`, for a result that a page reads as JSON and that identifies nothing."""
     if is_dataclass(value):
         head: Json = {}
         if isinstance(value, Document):
             head = {"format": f"cachecliff.{value.KIND}", "version": len(value.UPGRADES) + 1}
         values = ((one, getattr(value, one.name)) for one in fields(value))
         return head | {
-            one.name: encode(held)
+            one.name: encode(held, every_field)
             for one, held in values
-            if one.metadata.get("always") or held != _default(one)
+            if every_field or one.metadata.get("always") or held != _default(one)
         }
     if isinstance(value, Mapping):
-        return {key: encode(child) for key, child in value.items()}
+        return {key: encode(child, every_field) for key, child in value.items()}
     if isinstance(value, tuple | list):
-        return [encode(child) for child in value]
+        return [encode(child, every_field) for child in value]
     return value.value if isinstance(value, Enum) else value
 
 

@@ -1,6 +1,6 @@
 """The three validations of Micron's talk, predicted with constants that were fitted to none of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -117,12 +117,18 @@ class TalkCheck:
     """For prefill alone to keep up with the talk's rate."""
 
 
+def changed(scenario: Scenario, session: Mapping[str, Any], **keys: Any) -> Scenario:
+    """With other keys in its workload, and in that workload's session."""
+    assert scenario.workload and scenario.workload.session
+    keys["session"] = scenario.workload.session.model_copy(update=session)
+    return scenario.model_copy(update={"workload": scenario.workload.model_copy(update=keys)})
+
+
 def _demand(scenario: Scenario, **session: Any) -> AssumedDemand:
     workload = scenario.workload
     if not (workload and workload.session and workload.batch and scenario.tiers):
         raise InputError("the talk's scenario needs a tier, a batch and a session.")
-    workload = workload.model_copy(update={"session": workload.session.model_copy(update=session)})
-    return AssumedDemand(scenario.model_copy(update={"workload": workload}), scenario.server())
+    return AssumedDemand(changed(scenario, session), scenario.server())
 
 
 def _as_given(demand: AssumedDemand) -> Outcome:

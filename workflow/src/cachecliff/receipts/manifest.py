@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from cachecliff.errors import CachecliffError
-from cachecliff.files import read_json
+from cachecliff.files import read_as
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.snapshot import Snapshot, stays_inside
 from cachecliff.receipts.steps import Mark, StepRecord
@@ -112,7 +112,7 @@ def checksum_list(digests: Mapping[str, str]) -> bytes:
 
 def read_manifest(run: Run) -> Manifest:
     """For a run of one's own. `load` reads one that is not trusted."""
-    return decode(Manifest, read_json(run.manifest), run.manifest)
+    return read_as(Manifest, run.manifest)
 
 
 def load(files: Snapshot) -> Manifest:

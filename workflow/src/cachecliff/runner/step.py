@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.files import json_bytes, read_json, replacing, sha256_file, write_whole
+from cachecliff.files import json_bytes, read_as, read_json, replacing, sha256_file, write_whole
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.steps import MARKS, Input, Mark, Origin, Output, StepRecord, parsed_logs
 from cachecliff.records import Json, decode, encode
@@ -67,7 +67,7 @@ def record_path(run: Run, name: str) -> Path:
 
 def read_record(run: Run, name: str) -> tuple[StepRecord, list[tuple[Input, Path]]]:
     """The record of the step that wrote a result, and where on this machine each of its inputs was."""
-    kept = decode(_Kept, read_json(path := record_path(run, name)), path)
+    kept = read_as(_Kept, record_path(run, name))
     return kept.step, list(zip(kept.step.inputs, map(Path, kept.paths), strict=True))
 
 

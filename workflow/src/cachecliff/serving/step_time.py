@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.files import read_json
+from cachecliff.files import read_as
 from cachecliff.hardware.calibration import Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.records import Document, RecordError
-from cachecliff.records import decode as decode_record
 from cachecliff.serving.work import Work
 
 if TYPE_CHECKING:
@@ -228,7 +227,7 @@ class LinearStep(Document):
 
 def read_step_time(path: Path) -> StepTime:
     try:
-        step = decode_record(LinearStep, read_json(path), path)
+        step = read_as(LinearStep, path)
     except RecordError as error:
         raise InputError(
             f'{error} A step-time file has "format": "cachecliff.step-time", "version": 1, and step_s, '

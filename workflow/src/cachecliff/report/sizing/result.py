@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cachecliff.planning.answer import LogFacts, Outcome, Sized
 from cachecliff.planning.sizing import size_demand, trace_of
 from cachecliff.planning.variants import variants_of
+from cachecliff.records import document
 from cachecliff.report.sizing import notes
 from cachecliff.report.sizing.advice import recommend
 from cachecliff.report.sizing.timing import stated
@@ -55,7 +56,7 @@ class Sizing(Sized):
 
     def as_dict(self) -> dict[str, Any]:
         variants = tuple(map(asdict, self.variants))
-        return {"format": "cachecliff.sizing", "version": 1, **asdict(self), "variants": variants}
+        return document("sizing", **asdict(self), variants=variants)
 
     def to_frame(self) -> "pd.DataFrame":
         """The reuse at each capacity: the two bounds and, for a log, the exact figure."""

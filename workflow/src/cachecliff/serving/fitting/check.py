@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from cachecliff.files import read_as
 from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.serving.accuracy import family_of
 from cachecliff.serving.fitting.published import RULES, read_closed_loops
 from cachecliff.serving.fitting.records import RunPoint, Scored, ServersCheck
-from cachecliff.serving.fitting.scores import Predicted, load_errors, mean_errors, read_folds, read_predicted
+from cachecliff.serving.fitting.scores import Folds, Predicted, load_errors, mean_errors, read_predicted
 from cachecliff.serving.fitting.unfitted import simulate_ladders, simulate_logs
 
 
@@ -29,7 +30,7 @@ def check_servers(
     vllm = {row.loop.line: row for row in predicted if row.loop.engine == "vllm" and row.left_out == "set-up"}
     kept = [row for row in vllm.values() if not row.loop.set_aside]
     drifts = []
-    for fold in read_folds(folds).folds:
+    for fold in read_as(Folds, folds).folds:
         row = vllm[fold.line]
         run = row.loop.load.simulated(fold.constants)
         drifts.append(max(abs(run.ttft_s.mean / row.ttft_s - 1), abs(run.tpot_s.mean / row.tpot_s - 1)))

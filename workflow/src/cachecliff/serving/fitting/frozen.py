@@ -10,7 +10,7 @@ from pathlib import Path
 from cachecliff.files import json_bytes, write_whole
 from cachecliff.probe import Protocol
 from cachecliff.probe.experiments.step_times import Row, cases
-from cachecliff.records import encode
+from cachecliff.records import document, encode
 from cachecliff.serving.fitting.points import decode_point, pass_point, predicted_s
 from cachecliff.serving.server import build_server
 
@@ -33,7 +33,7 @@ def predicted_ms(case: Row, gpu: str) -> float:
 def frozen_predictions() -> bytes:
     due = cases(Protocol.from_json({"kind": "step-times"}))
     gpus = {gpu: [encode(case) | {"ms": predicted_ms(case, gpu)} for case in due] for gpu in GPUS}
-    return json_bytes({"format": "cachecliff.step-time-predictions", "version": 1, "gpus": gpus})
+    return json_bytes(document("step-time-predictions", gpus=gpus))
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from cachecliff.documents import read_table
-from cachecliff.files import read_json
 from cachecliff.hardware.calibration import Constants, LoadError
-from cachecliff.records import Document, decode
+from cachecliff.records import Document
 from cachecliff.serving.accuracy import family_of
 from cachecliff.serving.fitting.published import ClosedLoop
 from cachecliff.serving.server import Server
@@ -76,10 +75,6 @@ def read_predicted(path: Path, loops: Sequence[ClosedLoop]) -> list[Predicted]:
         for row in read_table(path, _COLUMNS)
         if (line := int(row.number("line"))) in by_line
     ]
-
-
-def read_folds(path: Path) -> Folds:
-    return decode(Folds, read_json(path), path)
 
 
 def mean_errors(rows: Sequence[Predicted]) -> tuple[float, float]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cachecliff.documents import read_yaml
-from cachecliff.evidence import Claim, Evidence, Finding, weakest
+from cachecliff.evidence import Evidence, Summary, weakest
 from cachecliff.files import json_bytes
-from cachecliff.records import Document, Json, encode
+from cachecliff.records import Json, encode
 from cachecliff.report.headroom_findings import (
     STREAMS,
     Comparison,
@@ -20,13 +20,9 @@ from cachecliff.studies.headroom.steps import read_counts, to_show
 
 
 @dataclass(frozen=True)
-class Summary(Document):
+class HeadroomSummary(Summary):
     """`streams` gives the id of the trace that stands for each of the publication's."""
 
-    KIND = "summary"
-    findings: list[Finding]
-    not_run: list[str]
-    claims: list[Claim]
     shown: list[str]
     evidence: Evidence
     streams: dict[str, str]
@@ -40,14 +36,14 @@ def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Pat
         Comparison(publication, read_yaml(publication).get("figures", {}), streams),
         to_show(results),
     )
-    content = Summary(
-        findings=list(findings(both, shown)),
-        not_run=[
+    content = HeadroomSummary(
+        findings=tuple(findings(both, shown)),
+        not_run=tuple(
             f"{trace.title} was not run. {how_to_supply(trace.source, read_pins(pins)[trace.source])}"
             for trace in results
             if trace.source and not trace.run
-        ],
-        claims=[*claims(both), *(claim for trace in shown for claim in trace_claims(both, trace))],
+        ),
+        claims=(*claims(both), *(claim for trace in shown for claim in trace_claims(both, trace))),
         shown=[trace.id for trace in shown],
         evidence=weakest([Evidence.MEASURED, *(trace.answer["evidence"] for trace in shown)]),
         streams={stream: trace.id for stream, trace in streams.items()},

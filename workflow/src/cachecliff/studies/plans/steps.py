@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cachecliff.errors import InputError
-from cachecliff.evidence import Claim, Finding
-from cachecliff.files import read_json, rounded_json_bytes
+from cachecliff.evidence import Summary
+from cachecliff.files import read_as, rounded_json_bytes
 from cachecliff.planning.fleet.candidates import Trial
 from cachecliff.planning.fleet.plan import decide, space_of
 from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Search
 from cachecliff.planning.fleet.space import Space
-from cachecliff.records import Document, Json, decode, encode
+from cachecliff.records import Document, Json, encode
 from cachecliff.report.plan.findings import Planned, claims_of, finding_of
 from cachecliff.report.plan.result import plan_of
 from cachecliff.runner.sources import how_to_supply, read_pins
@@ -29,11 +29,7 @@ class Family(Document):
 
 
 @dataclass(frozen=True)
-class Summary(Document):
-    KIND = "summary"
-    findings: list[Finding]
-    not_run: list[str]
-    claims: list[Claim]
+class PlansSummary(Summary):
     shown: list[str]
 
 
@@ -45,7 +41,9 @@ def _space(name: str, keys: Json, read: Json, logs: list[Path]) -> Iterator[Spac
         raise InputError(f"tiers.plans.{name}: {error}") from None
 
 
-def search_family(*, name: str, keys: Json, read: Json, files: list[Path], logs: list[Path], family: Path) -> None:
+def search_family(
+    *, name: str, keys: Json, read: Json, files: list[Path], logs: list[Path], family: Path
+) -> None:
     """`logs` is empty if the source could not be had. `keys` names the `files`."""
     found = Family((), ())
     if logs:
@@ -55,15 +53,24 @@ def search_family(*, name: str, keys: Json, read: Json, files: list[Path], logs:
 
 
 def decide_plan(
-    *, name: str, entry: Json, files: list[Path], logs: list[Path], families: list[Path], plan: Path, figure: list[Path]
+    *,
+    name: str,
+    entry: Json,
+    files: list[Path],
+    logs: list[Path],
+    families: list[Path],
+    plan: Path,
+    figure: list[Path],
 ) -> None:
     from cachecliff.report.figures import not_run_figure
     from cachecliff.report.plan.page import cost_figure
 
-    planned = Planned(name, entry.get("title", name), entry.get("source"), entry["with"], entry["assumed_prices"])
+    planned = Planned(
+        name, entry.get("title", name), entry.get("source"), entry["with"], entry["assumed_prices"]
+    )
     picture = None
     if logs:
-        known = [trial for path in families for trial in decode(Family, read_json(path), path).trials]
+        known = [trial for path in families for trial in read_as(Family, path).trials]
         with _space(name, entry["with"], entry["read"], logs) as space:
             found = plan_of(decide(space, known), space, ["LOG"])
         planned, picture = planned.answered(found, space.workload.trace.sources), cost_figure(found)
@@ -72,15 +79,15 @@ def decide_plan(
 
 
 def summarise(*, plans: list[Path], pins: list[Path], summary: Path) -> None:
-    results = [decode(Planned, read_json(path), path) for path in plans]
-    content = Summary(
-        findings=[finding_of(one) for one in results if one.result],
-        not_run=[
+    results = [read_as(Planned, path) for path in plans]
+    content = PlansSummary(
+        findings=tuple(finding_of(one) for one in results if one.result),
+        not_run=tuple(
             f"The plan for {one.title} was not run. {how_to_supply(one.source, read_pins(pins[0])[one.source])}"
             for one in results
             if one.source and not one.result
-        ],
-        claims=[claim for one in results for claim in claims_of(one)],
+        ),
+        claims=tuple(claim for one in results for claim in claims_of(one)),
         shown=[one.id for one in results if one.result],
     )
     summary.write_bytes(rounded_json_bytes(encode(content)))

@@ -11,11 +11,11 @@ from cachecliff.cliff.seal import Inconclusive, Seal, seal_of
 from cachecliff.cliff.verdict import ShownVerdict, Verdict, verdict_of
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
-from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
-from cachecliff.files import json_bytes, read_json, six_digits
+from cachecliff.evidence import Claim, Evidence, Status, Summary, status_of
+from cachecliff.files import json_bytes, read_as, read_json, six_digits
 from cachecliff.probe.advice import advice
 from cachecliff.probe.measurement import read_measurement
-from cachecliff.records import Document, Json, decode, encode
+from cachecliff.records import Json, encode
 from cachecliff.report.residency import experiments, findings
 from cachecliff.report.residency.claim_words import FOLLOW_UPS, NOTES, TITLES
 
@@ -23,14 +23,10 @@ _FIT, _POST_HOC = "residency/fits/anchors.json", "residency/replay.json"
 
 
 @dataclass(frozen=True)
-class Summary(Document):
+class ResidencySummary(Summary):
     """`said` has each test's sentences, and `earlier` the verdicts that no current test shows."""
 
-    KIND = "summary"
-    findings: tuple[Finding, ...]
-    claims: tuple[Claim, ...]
     tests: tuple[str, ...]
-    not_run: tuple[str, ...]
     experiments: tuple[experiments.Row, ...]
     said: Mapping[str, tuple[str, ...]]
     advice: Mapping[str, tuple[str, ...]]
@@ -156,7 +152,7 @@ def summarise(
 ) -> None:
     """`replay` is the id of the test on reported figures, and `set_aside` the verdicts of `verdict.set_aside`."""
     said = _Publication(published, read_yaml(published))
-    fitted, analysed = decode(Fit, read_json(fit), fit), decode(PostHoc, read_json(analysis), analysis)
+    fitted, analysed = read_as(Fit, fit), read_as(PostHoc, analysis)
     sealed = [seal_of(read_json(path), path) for path in seals]
     judged = {verdict.test: verdict for verdict in (verdict_of(read_json(path), path) for path in verdicts)}
     shown = {test: verdict for test, verdict in judged.items() if isinstance(verdict, ShownVerdict)}
@@ -178,17 +174,15 @@ def summarise(
     )
     on_show = [other for verdict in shown.values() for other in verdict.other_verdicts]
     current = {(verdict.seal, verdict.measurement) for verdict in shown.values()}
-    aside = zip(
-        (decode(Verdict, read_json(path), path) for path in set_aside), set_aside_evidence, strict=True
-    )
+    aside = zip((read_as(Verdict, path) for path in set_aside), set_aside_evidence, strict=True)
     dropped = [(one, Evidence(its)) for one, its in aside if (one.seal, one.measurement) not in current]
     earlier = [one for one, _ in dropped if one not in on_show]
     in_ledger = [seal for seal in sealed if isinstance(seal, Seal)]
     failed = [one for seal in in_ledger if isinstance(one := judged.get(seal.test), Inconclusive)]
     others = [verdict for test, verdict in judged.items() if test != replay and verdict not in failed]
     waiting = [seal for seal in in_ledger if seal.test not in {*judged, *(one.test for one in earlier)}]
-    forms = mechanisms and decode(Mechanisms, read_json(mechanisms), mechanisms)
-    found = Summary(
+    forms = mechanisms and read_as(Mechanisms, mechanisms)
+    found = ResidencySummary(
         findings=(
             *findings.on_reported(fitted, analysed, reported, claims),
             *([findings.on_mechanisms(forms)] if forms else []),

@@ -12,10 +12,10 @@ from cachecliff.cliff.seal import Blob, Estimator, Inconclusive, PredictedStep, 
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.evidence import Evidence
-from cachecliff.files import json_bytes, read_json, sha256_file, six_digits
+from cachecliff.files import json_bytes, read_as, sha256_file, six_digits
 from cachecliff.probe.experiments.step_times import cases
 from cachecliff.probe.protocol import Protocol
-from cachecliff.records import Document, Json, decode, encode
+from cachecliff.records import Document, Json, encode
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _estimator(law: str, fitted: Fit) -> Estimator:
 
 
 def _frozen_steps(path: Path, gpu: str, protocol: Protocol) -> tuple[PredictedStep, ...]:
-    gpus = decode(FrozenStepTimes, read_json(path), path).gpus
+    gpus = read_as(FrozenStepTimes, path).gpus
     if gpu not in gpus:
         raise InputError(f"{path}: {unknown_name('GPU', gpu, gpus)}")
     timed = set(map(case_of, cases(protocol)))
@@ -83,7 +83,7 @@ def predict(
     steps_of: str | None = None,
 ) -> None:
     """`steps_of` is the GPU whose step times are taken from `frozen_steps`."""
-    fitted = decode(Fit, read_json(fit), fit)
+    fitted = read_as(Fit, fit)
     if fitted.inconclusive:
         prediction.write_bytes(json_bytes(encode(Inconclusive(test, fitted.inconclusive))))
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 from cachecliff.cliff.seal import Inconclusive, Seal, changed_parts, is_inconclusive, seal_of
 from cachecliff.cliff.verdict import give, latest_measurement, show
 from cachecliff.errors import CachecliffError
-from cachecliff.files import json_bytes, read_json, sha256_file
+from cachecliff.files import json_bytes, read_as, read_json, sha256_file
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import VerdictEntry
 from cachecliff.receipts.layout import Run
@@ -55,7 +55,7 @@ def give_verdict(*, run: Run, seal: Path, measurement: Path, verdict: Path) -> N
     if is_inconclusive(read_json(measurement)):
         verdict.write_bytes(measurement.read_bytes())
         return
-    sealed = decode(Seal, read_json(seal), seal)
+    sealed = read_as(Seal, seal)
     of_seal, of_data, load = sha256_file(seal), sha256_file(measurement), cache(partial(store.get_json, run))
     with ledger.writing(run) as book:
         require(run, book.entries, sealed.test, of_seal)

@@ -11,9 +11,9 @@ from cachecliff.cliff.rule import Observation
 from cachecliff.cliff.seal import Seal, is_inconclusive
 from cachecliff.documents import read_yaml
 from cachecliff.evidence import Evidence, weakest
-from cachecliff.files import json_bytes, read_json, six_digits
+from cachecliff.files import json_bytes, read_as, read_json, six_digits
 from cachecliff.probe.measurement import read_measurement
-from cachecliff.records import decode, encode
+from cachecliff.records import encode
 from cachecliff.report.residency import experiment_figures
 from cachecliff.report.residency import figures as draw
 from cachecliff.studies.residency.prediction import training_of
@@ -54,7 +54,7 @@ def post_hoc(
     mechanisms: Path | None = None,
 ) -> None:
     """All that was asked of the publication's figures with those figures in view."""
-    fitted, sealed = decode(Fit, read_json(fit), fit), decode(Seal, read_json(seal), seal)
+    fitted, sealed = read_as(Fit, fit), read_as(Seal, seal)
     reported, published = read_json(measurement), read_yaml(published_laws)
     training, observed = training_of(fitted, published_laws), rule.observations(sealed, reported)
     form = fit_capacity(sealed.l2_bytes, observed)
@@ -92,7 +92,7 @@ def draw_test(
     if is_inconclusive(measured := read_json(measurement)):
         draw.nothing("Nothing held out was measured").write(laws_figure)
     else:
-        sealed, held_out = decode(Seal, read_json(seal), seal), read_measurement(measurement)
+        sealed, held_out = read_as(Seal, seal), read_measurement(measurement)
         if sealed.protocol.kind == "pollution" and not sealed.predictions:
             campaigns = []
             experiment_figures.polluters(held_out).write(laws_figure)
@@ -108,7 +108,7 @@ def draw_experiment(*, seal: Path, measurement: Path, result_figure: list[Path])
     if found and found.set_conflict and found.set_conflict.sets:
         picture = experiment_figures.caps(found, found.set_conflict)
     elif found and found.step_times:
-        picture = experiment_figures.steps(found, found.step_times, decode(Seal, read_json(seal), seal))
+        picture = experiment_figures.steps(found, found.step_times, read_as(Seal, seal))
     else:
         picture = draw.nothing("Nothing could be measured")
     picture.write(result_figure)

@@ -4,34 +4,31 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from cachecliff.files import read_json
+from cachecliff.files import read_as
 from cachecliff.planning.answer import Sized
-from cachecliff.planning.talk import TalkCheck
-from cachecliff.records import decode
 from cachecliff.report.figures import not_run_figure
 from cachecliff.report.sizing import figures as tiers_figures
-from cachecliff.report.sizing import validation_figures as tiers_validation_figures
-from cachecliff.serving.fitting.records import Prediction, ServersCheck
+from cachecliff.report.sizing import validation_figures
+from cachecliff.report.sizing.stored import SizedScenario, TierValidation
+from cachecliff.serving.fitting.records import ServersCheck
 
 FILES_PER_FIGURE = 3
 
 
 def draw(*, validation: Path, servers: Path, sizings: list[Path], figures: list[Path]) -> None:
     """`figures` lists the files of the six validation figures, and then of two for each scenario."""
-    checked = read_json(validation)
-    talk = TypeAdapter(TalkCheck).validate_python(checked["talk"])
-    fitted, further = ([Prediction(**row) for row in checked[key]] for key in ("points", "further_points"))
-    real = decode(ServersCheck, read_json(servers), servers)
+    checked = read_as(TierValidation, validation)
+    talk, real = checked.talk, read_as(ServersCheck, servers)
     pictures = [
-        tiers_validation_figures.points_figure(fitted, further),
-        tiers_validation_figures.load_figure(real.points),
-        tiers_validation_figures.ladders_figure(real.ladders),
-        tiers_validation_figures.miss_rate_figure(talk.slide_11),
-        tiers_validation_figures.capacity_figure(talk.slide_12),
-        tiers_validation_figures.pressure_figure(talk.slide_13),
+        validation_figures.points_figure(checked.points, checked.further_points),
+        validation_figures.load_figure(real.points),
+        validation_figures.ladders_figure(real.ladders),
+        validation_figures.miss_rate_figure(talk.slide_11),
+        validation_figures.capacity_figure(talk.slide_12),
+        validation_figures.pressure_figure(talk.slide_13),
     ]
     for path in sizings:
-        if saved := read_json(path)["sizing"]:
+        if saved := read_as(SizedScenario, path).sizing:
             sizing = TypeAdapter(Sized).validate_python(saved)
             pictures += [tiers_figures.reuse_figure(sizing), tiers_figures.map_figure(sizing)]
         else:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from cachecliff.files import json_bytes, read_json, six_digits
+from cachecliff.evidence import Summary
+from cachecliff.files import json_bytes, read_as, read_json, six_digits
 from cachecliff.planning.search import outcome_of
-from cachecliff.records import document, encode
+from cachecliff.planning.talk import Bar, TalkCheck, changed
+from cachecliff.records import Json, document, encode
 from cachecliff.report.simulation.study import TOLERANCE_MS, claims, findings
 from cachecliff.report.simulation.study_figures import (
     Agreement,
@@ -16,6 +17,7 @@ from cachecliff.report.simulation.study_figures import (
     agreement_figure,
     comparison_figure,
 )
+from cachecliff.report.sizing.stored import TierValidation
 from cachecliff.reuse import arrange
 from cachecliff.serving.analytic.working_sets import AssumedDemand
 from cachecliff.serving.scenario import Scenario, load_scenario
@@ -24,7 +26,6 @@ from cachecliff.serving.simulation.assumed import assumed_workload
 from cachecliff.serving.step_time import read_step_time
 from cachecliff.traces import read_trace
 
-Json = dict[str, Any]
 SLIDE_REQUESTS = 480
 RATES_PER_S = (1, 2, 4, 6, 7, 8, 9)
 
@@ -50,45 +51,37 @@ def agreement(case: Json, folder: Path, log: Path) -> Agreement:
     )
 
 
-def _changed(scenario: Scenario, session: Json, **workload: Any) -> Scenario:
-    assert scenario.workload and scenario.workload.session
-    workload["session"] = scenario.workload.session.model_copy(update=session)
-    return scenario.model_copy(update={"workload": scenario.workload.model_copy(update=workload)})
-
-
-def _compared(sweep: str, bar: Json, scenario: Scenario, requests: int | None = SLIDE_REQUESTS) -> Comparison:
+def _compared(sweep: str, bar: Bar, scenario: Scenario, requests: int | None = SLIDE_REQUESTS) -> Comparison:
     assert scenario.workload
     server = scenario.server()
     deployment = Deployment(server, tiers=scenario.tiers, gpu_memory_share=scenario.gpu_memory_share)
     run = simulate(deployment, assumed_workload(scenario.workload, server, requests=requests))
-    closed_form = (six_digits(bar["reuse"]), bar["ttft_s"] and six_digits(bar["ttft_s"]))
+    closed_form = (six_digits(bar.reuse), six_digits(bar.ttft_s) or None)
     simulated = (six_digits(run.hit_rate), six_digits(run.ttft_s.mean))
-    return Comparison(sweep, bar["setting"], *closed_form, *simulated, bar.get("reported_ttft_s"))
+    return Comparison(sweep, bar.setting, *closed_form, *simulated, bar.reported_ttft_s)
 
 
-def _slides(talk: Json, platform: Scenario) -> Iterator[Comparison]:
+def _slides(talk: TalkCheck, platform: Scenario) -> Iterator[Comparison]:
     """Both models get the working set that the closed form fitted to slide 12."""
     assert platform.workload and platform.workload.batch
-    fitted_bytes = talk["slide_12"]["fitted_working_set_gb"] * 1e9
-    for bar in talk["slide_11"]["bars"]:
-        yield _compared("slide 11", bar, _changed(platform, {"reuse": bar["setting"]}))
-    fitted = _changed(platform, {"working_set_bytes": fitted_bytes})
-    for bar in talk["slide_12"]["bars"]:
-        tier = platform.tiers[0].model_copy(update={"capacity_bytes": round(bar["setting"] * 1e9)})
+    fitted_bytes = talk.slide_12.fitted_working_set_gb * 1e9
+    for bar in talk.slide_11.bars:
+        yield _compared("slide 11", bar, changed(platform, {"reuse": bar.setting}))
+    fitted = changed(platform, {"working_set_bytes": fitted_bytes})
+    for bar in talk.slide_12.bars:
+        tier = platform.tiers[0].model_copy(update={"capacity_bytes": round(bar.setting * 1e9)})
         yield _compared("slide 12", bar, fitted.model_copy(update={"tiers": (tier,)}))
-    for bar in talk["slide_13"]["bars"]:
-        session = {"working_set_bytes": fitted_bytes * bar["setting"] / platform.workload.batch}
-        yield _compared("slide 13", bar, _changed(platform, session, batch=round(bar["setting"])))
+    for bar in talk.slide_13.bars:
+        session = {"working_set_bytes": fitted_bytes * bar.setting / platform.workload.batch}
+        yield _compared("slide 13", bar, changed(platform, session, batch=round(bar.setting)))
 
 
 def _rates(chat: Scenario) -> Iterator[Comparison]:
     for rate in RATES_PER_S:
-        scenario = _changed(chat, {}, requests_per_s=float(rate))
+        scenario = changed(chat, {}, requests_per_s=float(rate))
         demand = AssumedDemand(scenario, scenario.server())
         outcome = outcome_of(demand, demand.hierarchy)
-        yield _compared(
-            "rate", {"setting": rate, "reuse": outcome.reuse, "ttft_s": outcome.ttft_s}, scenario, None
-        )
+        yield _compared("rate", Bar(rate, outcome.reuse, outcome.ttft_s or 0.0), scenario, None)
 
 
 def check(
@@ -111,7 +104,7 @@ def check(
         if mooncake or case["log"] != "mooncake"
     ]
     rows = [
-        *_slides(read_json(validation)["talk"], load_scenario(platform, calibration=calibration)),
+        *_slides(read_as(TierValidation, validation).talk, load_scenario(platform, calibration=calibration)),
         *_rates(load_scenario(chat, calibration=calibration)),
     ]
     agreement_figure(runs).write(figures[:3])
@@ -119,5 +112,4 @@ def check(
     totals = [{key: value for key, value in vars(run).items() if not key.endswith("ttft_s")} for run in runs]
     checks.write_bytes(json_bytes(document("simulation-checks", runs=totals, comparisons=rows)))
     found = list(claims(runs, rows))
-    said = {"findings": encode(findings(found)), "not_run": [], "claims": encode(found)}
-    summary.write_bytes(json_bytes(document("summary", **said)))
+    summary.write_bytes(json_bytes(encode(Summary(tuple(findings(found)), (), tuple(found)))))

@@ -2,26 +2,21 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
-from cachecliff.files import rounded_json_bytes, sha256_file
+from cachecliff.files import json_bytes, read_as, rounded_json_bytes, sha256_file
 from cachecliff.hardware.calibration import shipped_calibration
+from cachecliff.planning import talk
 from cachecliff.planning.sizing import demand_of
-from cachecliff.records import document
+from cachecliff.records import Json, encode
 from cachecliff.report.sizing import text as tiers_text
 from cachecliff.report.sizing.result import sizing_of
+from cachecliff.report.sizing.stored import ErrorAtLength, SizedScenario, TierValidation
 from cachecliff.report.sizing.timing import CONSTANTS, constant_in_words
 from cachecliff.serving.analytic.request import NEVER_VALIDATED
-from cachecliff.serving.fitting.records import ServersCheck
 from cachecliff.serving.scenario import load_scenario
 from cachecliff.studies.headroom.logs import read_logs
-
-
-def _write_rounded(path: Path, kind: str, /, **fields: Any) -> None:
-    """Every field is written, since the pages read them all."""
-    path.write_bytes(rounded_json_bytes(document(kind, **fields)))
 
 
 def validate(
@@ -35,13 +30,12 @@ def validate(
     validation: Path,
 ) -> None:
     """The shipped constants were fitted to the shipped `measurements`. Any others are fitted here, from them."""
-    from cachecliff.planning import talk
     from cachecliff.serving.fitting import own
     from cachecliff.serving.fitting.files import read_measurements
     from cachecliff.serving.fitting.points import mean_error, predictions
-    from cachecliff.serving.fitting.scores import read_folds
+    from cachecliff.serving.fitting.scores import Folds
 
-    measured, long_fit = read_measurements([measurements]), read_folds(folds)
+    measured, long_fit = read_measurements([measurements]), read_as(Folds, folds)
     if shipped := long_fit.measurements_sha256 == sha256_file(measurements):
         fitted, unseen_s = shipped_calibration(), iter(long_fit.single_requests_s)
         points = [
@@ -55,9 +49,7 @@ def validate(
     reported = talk.Slides.parse(read_yaml(slides), str(slides))
     lengths = sorted({row.prompt_tokens for row in further})
     generations = [fitted.constants, *(one.constants for one in fitted.generations)]
-    _write_rounded(
-        validation,
-        "tier-validation",
+    found = TierValidation(
         calibration=fitted,
         shipped=shipped,
         constants=[
@@ -68,26 +60,26 @@ def validate(
         points=points,
         further_points=further,
         further_errors=[
-            {"prompt_tokens": n, "error": mean_error([row for row in further if row.prompt_tokens == n])}
-            for n in lengths
+            ErrorAtLength(n, mean_error([row for row in further if row.prompt_tokens == n])) for n in lengths
         ],
         reported=reported.model_dump(),
         talk=talk.check_talk(load_scenario(platform, calibration=calibration), reported),
     )
+    validation.write_bytes(rounded_json_bytes(encode(found, every_field=True)))
 
 
 def check_servers(*, servers: Path, **published: Path) -> None:
     from cachecliff.serving.fitting import check
 
-    _write_rounded(servers, ServersCheck.KIND, **vars(check.check_servers(**published)))
+    servers.write_bytes(rounded_json_bytes(encode(check.check_servers(**published), every_field=True)))
 
 
 def size_scenario(
     *,
     name: str,
     has_file: bool,
-    keys: dict[str, Any],
-    read: dict[str, Any],
+    keys: Json,
+    read: Json,
     source: str | None,
     calibration: Path,
     files: list[Path],
@@ -96,7 +88,7 @@ def size_scenario(
 ) -> None:
     """`files` starts with the scenario's own, if it has one. `logs` is empty if `source` could not be had."""
     if source and not logs:
-        _write_rounded(sizing, "tier-scenario", id=name, source=source, sizing=None)
+        sizing.write_bytes(json_bytes(encode(SizedScenario(name, source, None))))
         return
     try:
         path = files[0] if has_file else None
@@ -114,4 +106,4 @@ def size_scenario(
         "tail": tiers_text.tail_in_words(found),
         "collapse": tiers_text.collapse_in_words(found),
     }
-    _write_rounded(sizing, "tier-scenario", id=name, source=source, sizing=found.as_dict(), words=words)
+    sizing.write_bytes(rounded_json_bytes(encode(SizedScenario(name, source, found.as_dict(), words))))
