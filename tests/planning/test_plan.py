@@ -200,6 +200,50 @@ def test_a_users_text_stays_one_word_in_the_settings(tmp_path):
     assert shlex.split(found.settings[-1])[:3] == ["vllm", "serve", str(folder)]
 
 
+def test_a_log_of_lengths_alone_is_planned_but_says_nothing_of_a_tier(tmp_path):
+    rows = (f"2024-01-01 00:00:{second:02},{2000 + second},50\n" for second in range(60))
+    (log := tmp_path / "lengths.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + "".join(rows))
+    found = plan(log, "llama-3.1-8b", "h100=2/h", "5s", tp=1, tiers="ddr=1TB,price=4/GB", requests=50)
+    assert (found.plan.replicas, found.plan.latency.hit_rate, found.requests) == (1, 0, 50)
+    assert "cannot be said" in found.answer[-1] and "lengths alone" in repr(found)
+
+
+def test_a_split_that_the_engines_buffers_leave_no_room_in_is_passed_over():
+    short = replace(
+        conversations(0, requests=20), prompt_tokens=np.full(20, 100), output_tokens=np.full(20, 9)
+    )
+    short = replace(short, offsets=np.zeros(21, int), blocks=short.blocks[:0], block_count=0)
+    found = plan(short, "llama-3.1-70b", "h100=2/h", "5s", tp=[1, 2], dtype="fp8")
+    assert found.plan.tp == 2 and any("on h100 at TP 1" in note for note in found.notes)
+
+
+def test_room_to_grow_is_not_claimed_from_clients_that_were_rounded_away():
+    asked = {"tp": 1, "margin": 0, "concurrency": 1, "max_gpus": 1}
+    alone = plan(trace := conversations(0, requests=40), "llama-3.1-8b", "l40s=1/h", "1 h", **asked)
+    tpot = f"{alone.plan.latency.tpot_s * 1.001} s"
+    assert plan(trace, "llama-3.1-8b", "l40s=1/h", "1 h", target_tpot=tpot, **asked).holds_traffic == 1
+
+
+@pytest.mark.parametrize(("load", "said"), [({}, 1), ({"sessions": 4}, 0)])
+def test_a_common_start_is_said_once_and_only_where_the_logs_times_are_used(tmp_path, load, said):
+    for name in "abcd":
+        turns = [
+            {"t": 9.0 * n, "in": 64 * n + 65, "out": 9, "hash_ids": list(range(n + 1))} for n in range(5)
+        ]
+        session = {"id": name, "block_size": 64, "hash_id_scope": "local", "requests": turns}
+        (tmp_path / f"{name}.json").write_text(json.dumps(session))
+    found = plan(tmp_path, "llama-3.1-8b", "h100=2/h", "5s", tp=1, **load)
+    assert sum("all start" in warning for warning in found.warnings) == said
+    assert (found.holds_traffic is None, found.for_twice is None) == (said, said)
+
+
+def test_memory_goes_above_storage_in_whatever_order_they_are_typed():
+    assert list(space(conversations(0), tiers=["nvme=1TB,price=1/TB", "ddr=9GB,price=4/GB"]).tiers) == [
+        "ddr",
+        "storage",
+    ]
+
+
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(InputError, match="Did you mean 'target_tpot'"):
         plan(LOG, "llama-3.1-8b", "h100=2/h", "5s", target_tpt="1s")

@@ -9,6 +9,7 @@ from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Progress
 from cachecliff.report.plan.commands import log_arguments
 from cachecliff.report.plan.result import Plan, plan_of
+from cachecliff.reuse import arrange
 from cachecliff.traces import Trace, read_trace
 
 __all__ = ["Plan", "plan"]
@@ -16,10 +17,11 @@ __all__ = ["Plan", "plan"]
 
 def plan(
     log: Trace | str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    model: str,
+    model: str | os.PathLike[str],
     gpus: str | Sequence[str] | Mapping[str, str],
     target_p99: str,
     *,
+    requests: int | None = None,
     progress: Progress | None = None,
     **keys: Any,
 ) -> Plan:
@@ -28,9 +30,8 @@ def plan(
     The other keywords are the flags of `cachecliff plan`, in its spellings: `gpus=["h100=2.50/h"]`,
     `tiers=["ddr=1TB,price=4/GB"]`, `target_tpot="50ms"`, `sessions=64`.
     """
-    question = Question.parse({"model": model, "gpus": gpus, "target_p99": target_p99, **keys}, "")
+    question = Question.parse({"model": str(model), "gpus": gpus, "target_p99": target_p99, **keys}, "")
     trace = log if isinstance(log, Trace) else read_trace(log, lengths_only=True)
-    space = space_of(question, trace)
-    return plan_of(
-        decide(space, progress=progress), space, log_arguments([one.name for one in trace.sources])
-    )
+    space = space_of(question, arrange(trace, requests=requests))
+    files = log_arguments([one.name for one in trace.sources] or ["LOG"], requests=requests)
+    return plan_of(decide(space, progress=progress), space, files)

@@ -109,7 +109,7 @@ def plan(
         refuse_overwrite(report, [*logs, *(Path(name) for name in named if name and Path(name).exists())])
     reading = (format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids)
     with log.reading_options(*reading) as options:
-        trace = arrange(read_trace(logs, lengths_only=True, **options), order="time", requests=requests)
+        trace = arrange(read_trace(logs, lengths_only=True, **options), requests=requests)
     space, watched = space_of(question, trace), sys.stderr.isatty()
     decision = decide(space, progress=_show_progress if watched else None)
     print("\r\033[K" * watched, end="", file=sys.stderr, flush=True)

@@ -125,8 +125,9 @@ def size(
 
         named = (path, scenario.calibration, scenario.model, gpu)
         refuse_overwrite(report, [*logs, *(Path(name) for name in named if name and Path(name).exists())])
-    trace = None
+    trace, typed = None, ["LOG"]
     if logs:
+        from cachecliff.report.plan.commands import log_arguments
         from cachecliff.reuse import arrange
         from cachecliff.traces import read_trace
 
@@ -139,6 +140,7 @@ def size(
                 requests=requests,
                 regroup=regroup,
             )
+            typed = log_arguments(logs, requests=requests, **options)
     demand = demand_of(scenario, trace)
     sizing = sizing_of(scenario, demand)
     if report:
@@ -146,7 +148,6 @@ def size(
 
         write_whole(report, sizing_page(sizing, demand))
         print(f"Wrote {report}", file=sys.stderr)
-    typed = [str(file) for file in logs] or ["LOG"]
     print(
         json_bytes(sizing.as_dict()).decode() if json else sizing_in_words(sizing, demand, typed, verbose),
         end="",

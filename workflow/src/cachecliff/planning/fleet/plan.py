@@ -1,5 +1,6 @@
 """From a search to a decision: the fleet, its rivals, its room to grow, and what binds if there is none."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -10,7 +11,8 @@ from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Progress, Search, cheapest, in_parallel
 from cachecliff.planning.fleet.space import Line, Space
 from cachecliff.serving.accuracy import ExpectedError, error_of
-from cachecliff.serving.simulation import workload_of
+from cachecliff.serving.simulation import Workload, starts_together, workload_of
+from cachecliff.serving.simulation.workload import RATE_SCALES
 from cachecliff.traces import Trace
 
 GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
@@ -26,7 +28,10 @@ class Decision:
     runners_up: tuple[Trial, ...]
     """The cheapest that was found for each of the next best shapes."""
     holds_traffic: float | None
-    """The largest multiple of the traffic, among `GROWTH`, up to which the best fleet keeps the target."""
+    """The largest multiple of the traffic, among `GROWTH`, up to which the best fleet keeps the target.
+
+    None also if the load is one burst, which has no rate to multiply.
+    """
     for_twice: Trial | None
     """The cheapest fleet of the same shape and router for twice the traffic."""
     closest: Trial | None
@@ -70,6 +75,18 @@ def _like(lines: list[Line], fleet: Fleet) -> list[Line]:
     ]
 
 
+def is_one_burst(workload: Workload) -> bool:
+    return not workload.clients and (starts_together(workload.trace) or not workload.starts_s.max())
+
+
+def _holds_traffic(space: Space, fleet: Fleet) -> float:
+    """Clients come whole, so their number is rounded up."""
+    clients = len(space.workload.starts_s) if space.workload.clients else 0
+    factors = [math.ceil(round(clients * more, 6)) / clients if clients else more for more in GROWTH]
+    grown = in_parallel(space.evaluate, [fleet] * len(factors), factors)
+    return (1.0, *GROWTH)[len(list(takewhile(lambda trial: trial.meets, grown)))]
+
+
 def _for_twice(space: Space, fleet: Fleet) -> Trial | None:
     keys = {"tp": (fleet.tp,), "dp": (fleet.dp,), "routing": (fleet.routing,)}
     keys |= {"gpus": (space.question.gpus[list(space.gpus).index(fleet.gpu)],)}
@@ -93,18 +110,21 @@ def _closest(space: Space) -> Trial | None:
 def decide(space: Space, known: Iterable[Trial] = (), progress: Progress | None = None) -> Decision:
     """`known` are the trials of earlier searches over parts of this space."""
     search = Search(space, known, progress)
-    holds_traffic = for_twice = closest = None
-    if best := cheapest(search.run()):
+    holds_traffic = for_twice = None
+    closest = None if cheapest(search.run()) else _closest(space)
+    if closest and closest.meets:
+        # The search gave its line up after many near misses, but the largest fleet on it gets there.
+        search.trials.append(closest)
+        search.run()
+        closest = None
+    if best := cheapest(search.trials):
         # The runners-up were searched with no tier, so the nearest two are given the winner's tiers too.
         near = {trial.fleet.shape for trial in _best_of_each_shape(search.trials)[1:3]}
         lines = [line for line in _like(space.lines(), best.fleet) if line.shape in near]
         search.explore(lines, lambda line, fleet: fleet.shape == line.shape)
         best = cheapest(search.trials) or best
-        grown = in_parallel(space.evaluate, [best.fleet] * len(GROWTH), GROWTH)
-        holds_traffic = (1.0, *GROWTH)[len(list(takewhile(lambda trial: trial.meets, grown)))]
-        for_twice = _for_twice(space, best.fleet)
-    else:
-        closest = _closest(space)
+        if not is_one_burst(space.workload) and space.workload.rate_scale * GROWTH[-1] <= RATE_SCALES[1]:
+            holds_traffic, for_twice = _holds_traffic(space, best.fleet), _for_twice(space, best.fleet)
     shape = shown.fleet.shape if (shown := best or closest) else list(space.servers)[-1]
     return Decision(
         best=best,

@@ -17,6 +17,7 @@ from cachecliff.reuse import NEVER, engine_distances
 from cachecliff.serving.accuracy import error_of
 from cachecliff.serving.server import Server, build_server, valid_tps
 from cachecliff.serving.simulation import Deployment, Workload, simulate
+from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.serving.step_time import step_time_of
 from cachecliff.units import round_up
 
@@ -70,6 +71,8 @@ class Space:
         gpus = [gpu_offer(text, question.amortise) for text in question.gpus]
         tiers = [tier_offer(text, question.amortise) for text in question.tiers]
         self.gpus = {offer.name: offer for offer in gpus}
+        # Memory is never put below a disk, in whatever order the two were typed.
+        tiers.sort(key=lambda offer: offer.tier.kind == "storage")
         self.tiers = {offer.tier.kind: offer for offer in tiers}
         self.model = find_model(question.model)
         self.servers = {shape: self._server(shape) for name in self.gpus for shape in self._shapes(name)}
@@ -107,6 +110,8 @@ class Space:
     def _reuse(self) -> tuple[np.ndarray, int]:
         """The tokens that each request could find cached, and the tokens of cache with which all of them do."""
         trace = self.workload.trace
+        if not trace.block_count:
+            return np.zeros(int(self._within_context.sum())), 0
         distances = engine_distances(trace)
         hits = np.flatnonzero(distances != NEVER)
         cached = np.diff(np.searchsorted(hits, trace.offsets)) * trace.block_tokens
@@ -129,14 +134,13 @@ class Space:
         return np.asarray(server.prefill(prompts * 1.0, self._reuse[0] * 1.0).total_s)
 
     def _exclusion(self, shape: Shape) -> Exclusion | None:
-        server, limits = self.servers[shape], self.limits(shape)
-        prompts, longest = (
-            self.workload.trace.prompt_tokens[self._within_context],
-            self._lengths[self._within_context],
-        )
+        server, limits, trace = self.servers[shape], self.limits(shape), self.workload.trace
+        prompts, longest = trace.prompt_tokens[self._within_context], self._lengths[self._within_context]
         for binds, tokens in (("weights", 1), ("memory", int(longest.max()))):
             try:
                 server.kv_room_bytes(tokens, Deployment.gpu_memory_share)
+                # The simulator also sets HBM aside for the engine's buffers, and these may leave no block.
+                layout_of(Deployment(server), trace.block_tokens if trace.block_count else None)
             except InputError:
                 return Exclusion(shape, binds, prompt_tokens=tokens)
         step = step_time_of(server)

@@ -100,7 +100,7 @@ def _offloading(fleet: Fleet) -> tuple[list[str], list[str]]:
             f"# LMCache stages each transfer in host memory. These {STAGING_GIB} GiB are not priced."
         )
     server = ["--l1-size-gb", f"{memory_bytes / GIB or STAGING_GIB:.4g}", "--eviction-policy", "LRU"]
-    lines.append(shlex.join(["lmcache", "server", *server, "--l2-adapter", _compact(adapter)]))
+    lines.append(shlex.join(["lmcache", "server", *server, "--l2-adapter", _compact(adapter)]) + " &")
     return lines, [
         "--kv-transfer-config",
         _compact({"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"}),

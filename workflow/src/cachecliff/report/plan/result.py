@@ -60,7 +60,7 @@ class Plan:
         return pd.DataFrame(map(candidate_row, self.candidates))
 
     def __repr__(self) -> str:
-        return "<Plan: " + "\n ".join(self.answer) + ">"
+        return "<Plan: " + "\n ".join((*self.answer, *self.warnings)) + ">"
 
 
 def candidate_row(trial: Trial) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def plan_of(decision: Decision, space: Space, log: Sequence[str]) -> Plan:
         table=text.fleet_table([best, *others]) if best else [],
         settings=tuple(settings(space, best.fleet)) if best else (),
         warnings=text.warnings_of(decision, space),
-        notes=(searched, *text.exclusions_in_words(decision, space), *space.workload.trace.assumptions),
+        notes=(searched, *text.notes_of(decision, space)),
         candidates=decision.trials,
     )
 

@@ -1,12 +1,17 @@
 """A decision in plain words: what to buy, what it saves, how sure that is, and what binds if nothing will do."""
 
 from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Trial
-from cachecliff.planning.fleet.plan import GROWTH, Decision
+from cachecliff.planning.fleet.plan import GROWTH, Decision, is_one_burst
 from cachecliff.planning.fleet.space import Space
+from cachecliff.report.servers import caveats_of
+from cachecliff.report.simulation.notes import block_warnings, log_warnings
 from cachecliff.report.terminal import Table
-from cachecliff.serving.simulation import starts_together
+from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.units import show_bytes, show_seconds
 from cachecliff.wording import counted, that_hold
+
+_FOR_SPEED = "Try a looser target, a faster GPU, FP8 weights, or more GPUs in a replica with --tp."
+_FOR_MEMORY = "Try a GPU with more memory, an FP8 --dtype or --kv-dtype, or more GPUs in a replica with --tp."
 
 
 def _split(tp: int, dp: int) -> str:
@@ -49,6 +54,8 @@ def tier_verdict(decision: Decision, space: Space) -> str:
     """Whether a tier pays. Empty if none was on offer, or if there is no plan."""
     if not (space.tiers and decision.best):
         return ""
+    if not space.workload.trace.block_count:
+        return "Whether a tier would pay cannot be said from this log."
     if not decision.best.fleet.tiers:
         return "No tier pays: none of those on offer makes the fleet cheaper."
     if not decision.without_tier:
@@ -73,17 +80,21 @@ def _excluded(one: Exclusion, space: Space) -> str:
     }[one.binds]
 
 
-def _what_binds(decision: Decision, space: Space) -> str:
+def _what_binds(decision: Decision, space: Space) -> list[str]:
+    """The cause, and then the way out."""
     if closest := decision.closest:
         rejects = f" It rejects {closest.rejected:,} requests for lack of memory." if closest.rejected else ""
-        return (
+        return [
             f"The closest within --max-gpus {space.question.max_gpus} is {fleet_in_words(closest.fleet)}. "
-            f"It gives {_latency(closest)}.{rejects}"
-        )
+            f"It gives {_latency(closest)}.{rejects}",
+            _FOR_MEMORY if closest.rejected else f"{_FOR_SPEED} If requests queue, raise --max-gpus.",
+        ]
+    if len(decision.excluded) < len(space.servers):
+        return ["No replica that was tried has room for a single one of the requests.", _FOR_MEMORY]
     # The shape that came nearest says most: it passed the tests that the others failed.
     order = ("tpot", "ttft", "memory", "weights")
     nearest = min(decision.excluded, key=lambda one: (order.index(one.binds), one.idle_s or 0, -one.shape.tp))
-    return _excluded(nearest, space)
+    return [_excluded(nearest, space), _FOR_SPEED if nearest.idle_s else _FOR_MEMORY]
 
 
 def _margin(decision: Decision, space: Space) -> str:
@@ -97,8 +108,7 @@ def answer_in_words(decision: Decision, space: Space) -> list[str]:
     if not (best := decision.best):
         return [
             f"No fleet meets {_target(space)} with {_margin(decision, space)}.",
-            _what_binds(decision, space),
-            "Try a looser target, a faster GPU, FP8 weights, or more GPUs in a replica with --tp.",
+            *_what_binds(decision, space),
         ]
     return [
         f"Buy {fleet_in_words(best.fleet)}. It costs {best.fleet.cost_per_hour:,.2f} an hour.",
@@ -119,24 +129,31 @@ def growth_in_words(decision: Decision) -> str:
     if not decision.for_twice:
         return f"{room} No fleet of this kind within --max-gpus holds twice the traffic."
     twice = decision.for_twice.fleet
+    if decision.best and twice == decision.best.fleet:
+        return f"{room} The same fleet serves twice the traffic."
     return f"{room} Twice the traffic takes {fleet_in_words(twice)}, for {twice.cost_per_hour:,.2f} an hour."
 
 
 def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
     keys, workload, error = space.question, space.workload, decision.error
-    notes: dict[str, object] = dict.fromkeys(workload.trace.warnings, True) | {
+    notes: dict[str, object] = {
+        "The log's conversations all start at once, so this sizes for one burst and not for a steady load. Give "
+        f"{'--concurrency' if workload.trace.conversations is None else '--sessions'} N to keep N of them "
+        "running.": is_one_burst(workload),
+        **log_warnings(workload.trace, spread=not workload.clients and workload.ties == "spread"),
         f"{decision.past_context:,} of the {decision.requests:,} requests are past {space.model.name}'s context of "
         f"{space.model.context_tokens:,} tokens. A server refuses them, so no fleet here serves them.": (
             decision.past_context
         ),
-        "The log's conversations all start at once, so this sizes for one burst. Give --sessions N to keep N "
-        "of them running.": not workload.clients and starts_together(workload.trace),
         f"The log has fewer than {workload.clients:,} clients' worth of work, so the load is lighter than asked. "
         "Add copies with --repeat N.": workload.clients > len(workload.turns[0]) * workload.repeat,
     }
     if decision.best and (seen := decision.best.latency):
         ttft_spare = keys.target_p99 / seen.ttft_p99_s - 1
         tpot_spare = keys.target_tpot / seen.tpot_s - 1 if keys.target_tpot and seen.tpot_s else error.tpot
+        deployment, trace = space.deployment(decision.best.fleet), workload.trace
+        if trace.block_count:
+            notes |= block_warnings(trace, deployment.server, layout_of(deployment, trace.block_tokens))
         notes |= {
             f"The margin is thin: the TTFT has {ttft_spare:.0%} to spare, and the model's error is {error.ttft:.0%}.": (
                 ttft_spare < error.ttft
@@ -145,15 +162,21 @@ def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
                 tpot_spare < error.tpot
             ),
             f"The room for traffic is thin: a server that is {error.tpot:.0%} slower than modelled, which is the "
-            "model's error, could miss the target.": (decision.holds_traffic or 1) - 1 < error.tpot,
+            "model's error, could miss the target.": (decision.holds_traffic or GROWTH[-1]) - 1 < error.tpot,
             "The queue grows through the log, so a longer one would miss the target.": seen.overloaded,
             "No --target-tpot was given, so the fleet may stream its replies slowly.": not keys.target_tpot,
         }
     return that_hold(notes)
 
 
-def exclusions_in_words(decision: Decision, space: Space) -> list[str]:
-    return [_excluded(one, space) for one in decision.excluded]
+def notes_of(decision: Decision, space: Space) -> list[str]:
+    """What was ruled out, and what the plan assumes of its server and of the log."""
+    trace = space.workload.trace
+    return [
+        *(_excluded(one, space) for one in decision.excluded),
+        *(caveats_of(space.servers[decision.best.fleet.shape]) if decision.best else ()),
+        *(note for note in trace.assumptions if note not in trace.warnings),
+    ]
 
 
 def fleet_table(trials: list[Trial]) -> Table:

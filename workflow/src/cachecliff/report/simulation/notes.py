@@ -3,14 +3,17 @@
 import math
 
 from cachecliff.report.servers import caveats_of
+from cachecliff.serving.server import Server
 from cachecliff.serving.simulation import Run, starts_together
-from cachecliff.serving.simulation.layout import Depth
+from cachecliff.serving.simulation.layout import Depth, Layout
+from cachecliff.traces import Trace
 from cachecliff.units import show_bytes, show_number, show_seconds
 from cachecliff.wording import counted, that_hold
 
 BUSY_SHARE = 0.7
 SHORT_SHARE = 0.1
 HIDING_BLOCKS = 10
+COARSE_TICK_S = 10
 
 
 def headline(run: Run) -> str:
@@ -68,10 +71,34 @@ def _load_warnings(run: Run) -> dict[str, object]:
     }
 
 
+def log_warnings(trace: Trace, spread: bool) -> dict[str, object]:
+    """The reader's own, but for that about a common start: each command says that where it matters, with a way out."""
+    return {note: not note.endswith("start together.") for note in trace.warnings} | {
+        f"The log's clock ticks only every {trace.tick_s:g} s, so requests with one time are spread over the tick. "
+        "Real bursts within it would raise the p99.": spread and trace.tick_s >= COARSE_TICK_S
+    }
+
+
+def block_warnings(trace: Trace, server: Server | None, layout: Layout) -> dict[str, object]:
+    short = int((trace.prompt_tokens <= layout.block_tokens).sum())
+    return {
+        f"This model's block is {layout.block_tokens:,} tokens, and a hit is a whole number of blocks. "
+        f"{short:,} of {trace.requests:,} prompts are no longer than that, and never hit.": (
+            server and server.storage.hit_tokens > 1 and short > SHORT_SHARE * trace.requests
+        ),
+        f"Window and recurrent layers resume only at a prompt's last whole block of {layout.block_tokens:,} tokens, "
+        f"which this log's blocks of {trace.block_tokens:,} can hide. The real hit rate may be well above this.": (
+            len(layout.lanes) > 1
+            and trace.block_count
+            and layout.block_tokens % trace.block_tokens
+            and layout.block_tokens < HIDING_BLOCKS * trace.block_tokens
+        ),
+    }
+
+
 def warnings(run: Run) -> tuple[str, ...]:
     deployment, layout, server = run.deployment, run.layout, run.deployment.server
-    trace = run.workload.trace
-    short = int((run.prompt_tokens <= layout.block_tokens).sum())
+    trace, workload = run.workload.trace, run.workload
     left_out = "They are left out of every figure."
     said = {
         f"Rejected: {run.rejected:,} of {run.requests:,} requests cannot fit in a replica's KV cache even alone. "
@@ -81,17 +108,7 @@ def warnings(run: Run) -> tuple[str, ...]:
             run.past_context
         ),
         **_load_warnings(run),
-        f"This model's block is {layout.block_tokens:,} tokens, and a hit is a whole number of blocks. "
-        f"{short:,} of {run.requests:,} prompts are no longer than that, and never hit.": (
-            server and server.storage.hit_tokens > 1 and short > SHORT_SHARE * run.requests
-        ),
-        f"Window and recurrent layers resume only at a prompt's last whole block of {layout.block_tokens:,} tokens, "
-        f"which this log's blocks of {trace.block_tokens:,} can hide. The real hit rate may be well above this.": (
-            len(layout.lanes) > 1
-            and trace.block_count
-            and layout.block_tokens % trace.block_tokens
-            and layout.block_tokens < HIDING_BLOCKS * trace.block_tokens
-        ),
+        **block_warnings(trace, server, layout),
         "The KV cache has no limit. Give one with --gpu-blocks, or with --model and --gpu.": (
             layout.gpu_cache_tokens is None
         ),
@@ -109,9 +126,8 @@ def warnings(run: Run) -> tuple[str, ...]:
             f"The {depth.name} tier is smaller than the HBM above it ({show_bytes(in_hbm * schedulers)} of KV) and "
             "holds a copy of that, so it adds little. Make it larger, or use --placement add."
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
-    # That sessions start together is said above with the way out, and only where the load follows the log's times.
-    of_the_log = (note for note in trace.warnings if not note.endswith("start together."))
-    return (*that_hold(said), *of_the_log)
+    said |= log_warnings(trace, spread=not workload.clients and workload.ties == "spread")
+    return that_hold(said)
 
 
 def assumptions(run: Run) -> tuple[str, ...]:

@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
+from cachecliff.hardware.specs import Tier, find_gpu
 from cachecliff.planning.answer import Outcome, Recommended, Sized, Target
-from cachecliff.planning.sizing import WORTHWHILE_GAIN, worthwhile
+from cachecliff.planning.sizing import WORTHWHILE_GAIN, trace_of, worthwhile
 from cachecliff.serving.accuracy import error_of
 from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import show_bytes, show_number, show_seconds, typed_bytes
@@ -51,7 +52,7 @@ def _change(sized: Sized, after: Outcome) -> str:
             f"to {show_seconds(after.unqueued_ttft_s)}."
         )
         return f"{change} Under the log's load, {_latency(sized, after)}." if sized.simulated else change
-    return f"With this, {_latency(sized, after)}, against {show_seconds(before.ttft_s or 0)} with HBM alone."
+    return f"With this, {_latency(sized, after)}, against a mean of {show_seconds(before.ttft_s or 0)} with HBM alone."
 
 
 def _nothing_to_gain(sized: Sized) -> str:
@@ -145,22 +146,37 @@ def recommend(sized: Sized, demand: Demand) -> str:
 
 
 def plan_command(demand: Demand, logs: Sequence[str], model: str) -> str:
-    """The words in capitals are for the reader to fill in."""
-    scenario = demand.scenario
-    words = [
-        "cachecliff",
-        "plan",
-        *logs,
-        "--model",
-        model,
-        "--gpu",
-        f"{scenario.gpu.like or 'GPU.yaml'}=PRICE/h",
-    ]
-    for flag, dtype in (("--dtype", scenario.dtype), ("--kv-dtype", scenario.kv_dtype)):
-        words += [flag, dtype] if dtype else []
+    """`logs` are the files and the flags that read them. The words in capitals are for the reader to fill in."""
+    scenario, trace = demand.scenario, trace_of(demand)
+    gpu = (
+        scenario.gpu.like if scenario.gpu.like and find_gpu(scenario.gpu.like) == scenario.gpu else "GPU.yaml"
+    )
+    words = ["cachecliff", "plan", *logs, "--model", model, "--gpu", f"{gpu}=PRICE/h"]
+    others = {
+        "--dtype": scenario.dtype,
+        "--kv-dtype": scenario.kv_dtype,
+        "--engine": scenario.engine != "vllm" and scenario.engine,
+        "--calibration": scenario.calibration and "CALIBRATION.json",
+    }
+    if trace is not None:
+        others["--concurrency" if trace.conversations is None else "--sessions"] = (
+            not demand.requests_per_s and "N"
+        )
+        others["--output-tokens"] = trace.output_tokens is None and "N"
+    words += [word for flag, value in others.items() if value for word in (flag, str(value))]
     for tier in scenario.tiers:
         price = "PRICE" if tier.price_per_byte is None else f"{tier.price_per_byte * 1e9:.6g}"
-        figures = f"bandwidth={typed_bytes(tier.bandwidth_bytes_per_s)}/s,price={price}/GB"
-        words += ["--tier", f"{tier.kind}={typed_bytes(tier.capacity_bytes)},{figures}"]
+        usual = Tier.parse({"kind": tier.kind, "capacity": "1 GB"}, "")
+        figures = {
+            f"{tier.kind}={typed_bytes(tier.capacity_bytes)}": True,
+            f"bandwidth={typed_bytes(tier.bandwidth_bytes_per_s)}/s": (
+                tier.bandwidth_bytes_per_s != usual.bandwidth_bytes_per_s
+            ),
+            f"latency={tier.latency_s * 1e3:g}ms": tier.latency_s != usual.latency_s,
+            f"efficiency={100 * (tier.efficiency or 0):g}%": tier.efficiency != usual.efficiency,
+            f"price={price}/GB": True,
+            "shared": tier.shared,
+        }
+        words += ["--tier", ",".join(figure for figure, differs in figures.items() if differs)]
     p99_s = scenario.target.ttft_p99_s
     return shlex.join([*words, "--target-p99", f"{p99_s:g}s" if p99_s else "TIME"])

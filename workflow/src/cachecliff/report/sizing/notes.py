@@ -32,7 +32,7 @@ def load_in_words(demand: Demand) -> str:
         load = f"a closed batch of {workload.batch:,}" if workload.batch else rate
         return f"{load}, each with {workload.prompt_tokens:,} tokens in and {workload.output_tokens:,} out"
     parts = {
-        f"{trace.requests:,} requests from a log": True,
+        f"{trace.requests:,} request{'s' * (trace.requests > 1)} from a log": True,
         rate: demand.requests_per_s,
         f"a mean of {trace.prompt_tokens.mean():,.0f} tokens in and {demand.output_tokens:,.0f} out": True,
         f"over {scenario.replicas} replicas by {scenario.routing}": scenario.replicas > 1,
@@ -69,10 +69,11 @@ def band_in_words(curve: tuple[ReusePoint, ...]) -> str:
 
 
 def _log_warnings(demand: "LogDemand") -> dict[str, object]:
+    from cachecliff.report.simulation.notes import log_warnings
     from cachecliff.serving.simulation import starts_together
 
     trace, together = demand.trace, starts_together(demand.trace)
-    return dict.fromkeys(trace.warnings, True) | {
+    return log_warnings(trace, spread=bool(demand.requests_per_s)) | {
         "The log's conversations all start at once, so its times are not arrivals and no waiting is counted. "
         "For the TTFT under load, run `cachecliff simulate` with --sessions N.": together,
         "The replay has no usable times, so it has no arrival rate and no waiting.": not (
@@ -121,4 +122,4 @@ def assumptions_of(demand: Demand) -> tuple[str, ...]:
         "over their tick, in their own order.": trace.tick_s and demand.requests_per_s,
         "The log takes the place of the scenario's workload.": scenario.workload,
     }
-    return (*trace.assumptions, *that_hold(notes))
+    return (*(note for note in trace.assumptions if note not in trace.warnings), *that_hold(notes))

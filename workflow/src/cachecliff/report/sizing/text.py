@@ -135,7 +135,7 @@ def needs_a_fleet(sizing: Sizing) -> bool:
 
 
 def sizing_in_words(sizing: Sizing, demand: Demand, files: Sequence[str], verbose: bool = False) -> str:
-    """`files` are the logs, as they were typed."""
+    """`files` are the logs as they were typed, and the flags that read them."""
     evidence = (
         f"The reuse is {'counted from the log' if sizing.log else 'assumed'} [{sizing.reuse_evidence}], "
         f"and the times come from a model [{sizing.time_evidence}]."
