@@ -6,6 +6,7 @@ from pathlib import PurePath
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture
 from cachecliff.report.page import render
 from cachecliff.report.plan.result import Plan, candidate_row
+from cachecliff.report.plan.text import gpu_name
 from cachecliff.report.sizing.figures import plain_log_axis
 
 
@@ -20,8 +21,11 @@ def cost_figure(plan: Plan) -> Picture:
                 stopped, [top_s] * len(stopped), "^", color=GREY, alpha=0.4, label="too slow; stopped early"
             )
         for index, gpu in enumerate(dict.fromkeys(trial.fleet.gpu for trial, _ in ended)):
-            colour = PALETTE[index % len(PALETTE)]
-            for tiered, marker, label in ((False, "o", f"{gpu}, no tier"), (True, "s", f"{gpu} with a tier")):
+            colour, name = PALETTE[index % len(PALETTE)], gpu_name(gpu)
+            for tiered, marker, label in (
+                (False, "o", f"{name}, no tier"),
+                (True, "s", f"{name} with a tier"),
+            ):
                 kind = [(t, s) for t, s in ended if t.fleet.gpu == gpu and bool(t.fleet.tiers) is tiered]
                 if kind:
                     plot.scatter(

@@ -1,5 +1,7 @@
 """A decision in plain words: what to buy, what it saves, how sure that is, and what binds if nothing will do."""
 
+from pathlib import PurePath
+
 from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Trial
 from cachecliff.planning.fleet.plan import GROWTH, Decision, is_one_burst
 from cachecliff.planning.fleet.space import Space
@@ -12,6 +14,11 @@ from cachecliff.wording import counted, that_hold
 
 _FOR_SPEED = "Try a looser target, a faster GPU, FP8 weights, or more GPUs in a replica with --tp."
 _FOR_MEMORY = "Try a GPU with more memory, an FP8 --dtype or --kv-dtype, or more GPUs in a replica with --tp."
+
+
+def gpu_name(typed: str) -> str:
+    """A GPU's file is named without its folder, because the answer also goes on pages that are shared."""
+    return PurePath(typed).name
 
 
 def _split(tp: int, dp: int) -> str:
@@ -29,7 +36,7 @@ def _tiers(fleet: Fleet) -> str:
 def fleet_in_words(fleet: Fleet) -> str:
     replicas = f"{counted(fleet.replicas, 'replica')} at {_split(fleet.tp, fleet.dp)}"
     routing = f" and {fleet.routing} routing" if fleet.replicas * fleet.dp > 1 else ""
-    return f"{fleet.gpus} × {fleet.gpu} as {replicas}, with {_tiers(fleet) or 'no tier'}{routing}"
+    return f"{fleet.gpus} × {gpu_name(fleet.gpu)} as {replicas}, with {_tiers(fleet) or 'no tier'}{routing}"
 
 
 def _latency(trial: Trial) -> str:
@@ -63,12 +70,12 @@ def tier_verdict(decision: Decision, space: Space) -> str:
     other, saving = decision.without_tier.fleet, saving_per_hour(decision) or 0
     return (
         f"The tier pays: it saves {saving:,.2f} an hour ({saving / other.cost_per_hour:.0%}) against the best fleet "
-        f"with no tier, which is {other.gpus} × {other.gpu} at {_split(other.tp, other.dp)}."
+        f"with no tier, which is {other.gpus} × {gpu_name(other.gpu)} at {_split(other.tp, other.dp)}."
     )
 
 
 def _excluded(one: Exclusion, space: Space) -> str:
-    where = f"{one.shape.gpu} at {_split(one.shape.tp, one.shape.dp)}"
+    where = f"{gpu_name(one.shape.gpu)} at {_split(one.shape.tp, one.shape.dp)}"
     idle = show_seconds(one.idle_s or 0)
     return {
         "weights": f"The weights of {space.model.name} do not fit on {where}.",
@@ -164,6 +171,8 @@ def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
             f"The room for traffic is thin: a server that is {error.tpot:.0%} slower than modelled, which is the "
             "model's error, could miss the target.": (decision.holds_traffic or GROWTH[-1]) - 1 < error.tpot,
             "The queue grows through the log, so a longer one would miss the target.": seen.overloaded,
+            "No reply in the log has a second token, so there is no TPOT and decoding takes no "
+            "time. Give a typical length with --output-tokens N.": seen.tpot_s is None,
             "No --target-tpot was given, so the fleet may stream its replies slowly.": not keys.target_tpot,
         }
     return that_hold(notes)
@@ -186,7 +195,7 @@ def fleet_table(trials: list[Trial]) -> Table:
         fleet, seen = trial.fleet, trial.latency
         assert seen
         tiers = [f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers]
-        name = f"{fleet.gpus} × {fleet.gpu}, {_split(fleet.tp, fleet.dp)}"
+        name = f"{fleet.gpus} × {gpu_name(fleet.gpu)}, {_split(fleet.tp, fleet.dp)}"
         times = [show_seconds(seen.ttft_p99_s), show_seconds(seen.tpot_s) if seen.tpot_s else "–"]
         rows.append([name, f"{fleet.cost_per_hour:,.2f}", *times, ", ".join(tiers) or "none"])
         rows[-1] += [f"{seen.hit_rate:.1%}", fleet.routing]

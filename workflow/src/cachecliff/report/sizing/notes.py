@@ -9,7 +9,7 @@ from cachecliff.planning.answer import ReusePoint, Sized
 from cachecliff.planning.sizing import trace_of
 from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import show_bytes, show_number, show_seconds
-from cachecliff.wording import that_hold
+from cachecliff.wording import counted, that_hold
 
 if TYPE_CHECKING:
     from cachecliff.serving.analytic.log_demand import LogDemand
@@ -32,7 +32,7 @@ def load_in_words(demand: Demand) -> str:
         load = f"a closed batch of {workload.batch:,}" if workload.batch else rate
         return f"{load}, each with {workload.prompt_tokens:,} tokens in and {workload.output_tokens:,} out"
     parts = {
-        f"{trace.requests:,} request{'s' * (trace.requests > 1)} from a log": True,
+        f"{counted(trace.requests, 'request')} from a log": True,
         rate: demand.requests_per_s,
         f"a mean of {trace.prompt_tokens.mean():,.0f} tokens in and {demand.output_tokens:,.0f} out": True,
         f"over {scenario.replicas} replicas by {scenario.routing}": scenario.replicas > 1,
