@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cachecliff import InputError, plan
+from cachecliff import InputError, load_scenario, plan, read_trace, size
 from cachecliff.planning.fleet.offers import gpu_offer, tier_offer
 from cachecliff.planning.fleet.plan import decide, space_of
 from cachecliff.planning.fleet.question import Question
@@ -68,10 +68,12 @@ def test_the_search_finds_what_an_exhaustive_one_does(seed, keys):
     fleets = []
     for (shape, server), choice in product(searched.servers.items(), choices):
         for replicas, routing in product(range(1, 6 // shape.tp + 1), question.routing):
-            size, shared = choice or (0, False)
+            capacity, shared = choice or (0, False)
             cost = replicas * shape.tp * searched.gpus[shape.gpu].cost_per_hour
-            cost += size * offer.cost_per_byte_hour * (1 if shared else replicas)
-            tiers = (offer.tier.model_copy(update={"capacity_bytes": size, "shared": shared}),) * bool(size)
+            cost += capacity * offer.cost_per_byte_hour * (1 if shared else replicas)
+            tiers = (offer.tier.model_copy(update={"capacity_bytes": capacity, "shared": shared}),) * bool(
+                capacity
+            )
             fleets.append((cost, Deployment(server, replicas=replicas, routing=routing, tiers=tiers)))
 
     def meets(deployment):
@@ -206,6 +208,18 @@ def test_a_log_of_lengths_alone_is_planned_but_says_nothing_of_a_tier(tmp_path):
     found = plan(log, "llama-3.1-8b", "h100=2/h", "5s", tp=1, tiers="ddr=1TB,price=4/GB", requests=50)
     assert (found.plan.replicas, found.plan.latency.hit_rate, found.requests) == (1, 0, 50)
     assert "cannot be said" in found.answer[-1] and "lengths alone" in repr(found)
+    with pytest.raises(InputError, match="lengths alone"):
+        size(load_scenario(model="llama-3.1-8b", gpu="h100"), read_trace(log, lengths_only=True))
+
+
+def test_the_command_that_size_prints_plans_for_the_same_log_and_tier(cli):
+    tier = "nvme=1TB,bandwidth=3GB/s,latency=2ms,efficiency=50%,price=100/TB"
+    asked = ("--requests", 60, "--interleave", 4, "--model", "llama-3.1-8b", "--gpu", "h100", "--tier", tier)
+    printed = cli("size", "--trace", LOG, *asked, "--target-p99", "5s").out
+    line = next(line for line in printed.splitlines() if line.startswith("  cachecliff plan"))
+    words = shlex.split(line.replace("PRICE", "2").replace(" N ", " 4 "))[1:]
+    assert tier_offer(words[words.index("--tier") + 1], YEAR_S).tier == tier_offer(tier, YEAR_S).tier
+    assert json.loads(cli(*words, "--tp", 1, "--json").out)["requests"] == 60
 
 
 def test_a_split_that_the_engines_buffers_leave_no_room_in_is_passed_over():

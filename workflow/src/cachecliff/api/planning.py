@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cachecliff import units
 from cachecliff.planning.fleet.plan import decide, space_of
 from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Progress
@@ -21,7 +22,7 @@ def plan(
     gpus: str | Sequence[str] | Mapping[str, str],
     target_p99: str,
     *,
-    requests: int | None = None,
+    requests: int | str | None = None,
     progress: Progress | None = None,
     **keys: Any,
 ) -> Plan:
@@ -32,6 +33,7 @@ def plan(
     """
     question = Question.parse({"model": str(model), "gpus": gpus, "target_p99": target_p99, **keys}, "")
     trace = log if isinstance(log, Trace) else read_trace(log, lengths_only=True)
+    requests = units.count(requests) if isinstance(requests, str) else requests
     space = space_of(question, arrange(trace, requests=requests))
     files = log_arguments([one.name for one in trace.sources] or ["LOG"], requests=requests)
     return plan_of(decide(space, progress=progress), space, files)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.errors import InputError
 from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.trace import BlockIds, Trace
@@ -46,6 +47,8 @@ def reusable_blocks(trace: Trace) -> Ints:
 def engine_touches(trace: Trace) -> tuple[BlockIds, Ints]:
     """The blocks that each request leaves in the cache, tail first, and each request's offset in them."""
     full = trace.prompt_tokens // trace.block_tokens
+    if full.any() and not trace.block_count:
+        raise InputError("the log has lengths alone, so reuse cannot be known from it. Use simulate or plan.")
     generated_offsets, generated = trace.generated_offsets, trace.generated_blocks
     if generated_offsets is None or generated is None:
         generated_offsets, generated = np.zeros_like(trace.offsets), np.empty(0, np.int32)
