@@ -1,5 +1,6 @@
 """The failures that a user sees as a message and an exit status, without a traceback."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -22,3 +23,15 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     close = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"unknown {kind} {name!r}.{hint} Known: {', '.join(choices) or 'none'}.")
+
+
+def print_failure(error: CachecliffError | OSError) -> int:
+    """Tell the user, and give the exit status. A path that cannot be used is bad input."""
+    if isinstance(error, CachecliffError):
+        message, status = str(error), error.exit_code
+    else:
+        bad_path = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+        place = f"{error.filename}: " if error.filename else ""
+        message, status = f"{place}{error.strerror or error}", 2 if isinstance(error, bad_path) else 1
+    print(f"error: {message}", file=sys.stderr)
+    return status

@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from cachecliff import CachecliffError, __version__
+from cachecliff.errors import print_failure
 
 GROUPS = {
     "Understand a request log": ("headroom", "diagnose", "convert", "fetch"),
@@ -50,11 +51,5 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="cachecliff")
-    except CachecliffError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
-        bad_path = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
-        sys.exit(2 if isinstance(error, bad_path) else 1)
+    except (CachecliffError, OSError) as error:
+        sys.exit(print_failure(error))

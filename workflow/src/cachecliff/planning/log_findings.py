@@ -14,8 +14,9 @@ from cachecliff.planning.findings import (
     curve_capacities,
 )
 from cachecliff.planning.search import first_true
-from cachecliff.serving.analytic.log_demand import Floats, LogDemand
+from cachecliff.serving.analytic.log_demand import LogDemand
 from cachecliff.serving.analytic.working_sets import effective_reuse
+from cachecliff.serving.step_time import Floats
 
 
 def _point(demand: LogDemand, capacity_bytes: int) -> ReusePoint:

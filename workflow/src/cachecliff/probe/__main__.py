@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from cachecliff.errors import CachecliffError
+from cachecliff.errors import CachecliffError, print_failure
 from cachecliff.probe.command import probe_command
 
 
@@ -27,14 +27,8 @@ def main() -> int:
     )
     try:
         probe_command(**vars(parser.parse_args()))
-    except CachecliffError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_code
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
-        bad_path = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
-        return 2 if isinstance(error, bad_path) else 1
+    except (CachecliffError, OSError) as error:
+        return print_failure(error)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0

@@ -16,7 +16,7 @@ from cachecliff.records import Digest, Json, always, encode
 # The most valuable first, which is the order of `probe --all`.
 KINDS = ("survival", "pollution", "set-conflict", "step-times", "byte-true")
 DEVICES = ("cpu", "cuda")
-ESTIMATORS = SAMPLED, WHOLE_READ = "sampled", "whole-read"
+SAMPLED, WHOLE_READ = "sampled", "whole-read"
 # The unprotected arm pollutes with plain reads. The last three differ from it only in their polluter.
 UNPROTECTED, PROTECTED = "unprotected", "protected"
 WRITES, SHARED_READS, EVICT_FIRST = "writes", "shared-reads", "evict-first"

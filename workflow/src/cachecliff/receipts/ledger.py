@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from cachecliff.errors import CachecliffError
+from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, sha256_bytes, write_whole
 from cachecliff.receipts.entries import Entry, News, parse_entry
 from cachecliff.receipts.layout import Run
@@ -38,6 +38,11 @@ def _chain(run: Run) -> dict[Digest, Entry]:
             raise CachecliffError(f"{path}: the link to {before} is broken. {_RESTORE}")
         chain[sha256_bytes(data)] = entry
     return chain
+
+
+def require(run: Run) -> None:
+    if not run.ledger.is_dir():
+        raise InputError(f"{run.ledger}: run {run.name!r} has no ledger. Check --dir and --name.")
 
 
 def read(run: Run) -> list[Entry]:

@@ -87,8 +87,7 @@ def amend(run: Run, test: str, reason: str) -> None:
     """Allow one new seal for a test that has been attempted. Its earlier verdicts stay."""
     if not reason.strip():
         raise InputError("--reason is empty. Say what changed and why: the ledger keeps it.")
-    if not run.ledger.is_dir():
-        raise InputError(f"{run.ledger}: run {run.name!r} has no ledger. Check --dir and --name.")
+    ledger.require(run)
     with ledger.writing(run) as book:
         seals = {entry.subject: entry.seal for entry in ledger.select(book.entries, SealEntry)}
         if test not in seals:

@@ -60,7 +60,7 @@ def _copies(server: Server) -> str:
     )
 
 
-def _limits_of_reuse(server: Server, prompts: Numbers) -> list[str]:
+def _limits_of_reuse(server: Server, prompts: Numbers) -> tuple[str, ...]:
     storage, model, engine = server.storage, server.model, ENGINE_NAMES[server.engine]
     short = int(np.sum(np.less_equal(prompts, storage.hit_tokens)))
     why = ", to hold its recurrent state" if model.recurrent else ""
@@ -76,7 +76,7 @@ def _limits_of_reuse(server: Server, prompts: Numbers) -> list[str]:
             server.engine == "sglang" and model.recurrent
         ),
     }
-    return list(that_hold(notes))
+    return that_hold(notes)
 
 
 def caveats_of(server: Server, prompt_tokens: Numbers | None = None) -> tuple[str, ...]:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cachecliff.evidence import Claim, Status
-from cachecliff.files import read_json
+from cachecliff.files import read_as, read_json
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.manifest import read_manifest
-from cachecliff.records import decode
 
 RELATIVE_TOLERANCE = 1e-4
 
@@ -54,7 +53,7 @@ class Comparison:
 
 
 def read_claims(run: Run) -> list[Claim]:
-    return decode(list[Claim], read_json(path := run.results / "claims.json"), path)
+    return read_as(list[Claim], run.results / "claims.json")
 
 
 def _files(run: Run) -> dict[str, tuple[str, str, set[str]]]:

@@ -14,7 +14,7 @@ from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_as, read_json, replacing, sha256_file, write_whole
 from cachecliff.receipts.layout import Run
 from cachecliff.receipts.steps import MARKS, Input, Mark, Origin, Output, StepRecord, parsed_logs
-from cachecliff.records import Json, decode, encode
+from cachecliff.records import Json, encode
 from cachecliff.runner.home import HOME, code_digest
 from cachecliff.runner.step_ids import resolve
 
@@ -172,7 +172,7 @@ def leave_error(run: Run, error: CachecliffError) -> None:
 
 
 def errors_left(run: Run) -> list[LeftError]:
-    return [decode(LeftError, read_json(path), path) for path in sorted(run.work.glob("errors/*.json"))]
+    return [read_as(LeftError, path) for path in sorted(run.work.glob("errors/*.json"))]
 
 
 def main(call_json: str, files_json: str) -> None:

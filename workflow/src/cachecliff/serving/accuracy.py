@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cachecliff.hardware.calibration import LoadError, shipped_calibration
 from cachecliff.serving.server import Server
 
-_GPUS = {"hopper": "H100 and H200", "blackwell": "B200 and B300"}
+GENERATION_GPUS = {"hopper": "H100 and H200", "blackwell": "B200 and B300"}
 _FAMILIES = {
     "dense": "dense models",
     "moe": "mixtures of experts",
@@ -48,10 +48,10 @@ def family_of(server: Server) -> str:
 def _applies(error: LoadError, server: Server, errors: tuple[LoadError, ...]) -> bool:
     family, generation = family_of(server), server.gpu.generation
     if error.left_out == "generation":
-        return generation not in _GPUS and not error.family
+        return generation not in GENERATION_GPUS and not error.family
     # A GPU of no measured generation has Hopper's constants, so Hopper's errors are the least to expect.
     if error.family != family or error.generation not in (
-        generation if generation in _GPUS else "hopper",
+        generation if generation in GENERATION_GPUS else "hopper",
         "",
     ):
         return False
@@ -81,7 +81,7 @@ def error_of(server: Server) -> ExpectedError:
         ("vLLM", _LEFT_OUT[worst.left_out]) if worst.engine == "vllm" else ("SGLang", "none of them fitted")
     )
     models = f"{_FAMILIES[worst.family]} under " if worst.family else ""
-    basis = f"{models}{engine} on {_GPUS.get(worst.generation, 'H100 to B300')}, {how}"
+    basis = f"{models}{engine} on {GENERATION_GPUS.get(worst.generation, 'H100 to B300')}, {how}"
     if server.calibration != shipped:
         basis += ", with the shipped constants rather than yours"
     return ExpectedError(worst.ttft, worst.tpot, basis, worst.points)

@@ -10,8 +10,7 @@ from cachecliff.runner.dispatch.once import UNDER_WAY, follow, look, request_loc
 
 def allow_retry(run: Run, subject: str) -> int:
     """The number of the attempt that the next run makes. `subject` is a test or a training campaign."""
-    if not run.ledger.is_dir():
-        raise InputError(f"{run.ledger}: run {run.name!r} has no ledger. Check --dir and --name.")
+    ledger.require(run)
     entries = ledger.read(run)
     if subject not in (known := {entry.subject for entry in entries}):
         unknown = unknown_name("test or training campaign", subject, known)

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.serving.analytic.checkpoints import Checkpoints
@@ -13,9 +12,9 @@ from cachecliff.serving.analytic.retrieval import Hierarchy, Prefix, serve
 from cachecliff.serving.scenario import Scenario
 from cachecliff.serving.server import Server
 from cachecliff.serving.simulation.workload import starts_together
+from cachecliff.serving.step_time import Floats
 from cachecliff.traces import Trace
 
-Floats = NDArray[np.float64]
 RECENT_CAPACITIES = 4
 
 
