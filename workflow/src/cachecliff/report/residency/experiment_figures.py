@@ -37,7 +37,7 @@ def polluters(made: Measurement) -> Picture:
                 [x for x, _ in crossed], [y for _, y in crossed], linestyle="none", label=label, **style
             )
         plot.set(xlabel="Blob (share of the L2)", ylabel="Pollution at half-survival (share of the L2)")
-        plot.set_ylim(bottom=0)
+        plot.set(xlim=(0, max(made.protocol.blobs) + 0.1), ylim=(0, 1.1 * plot.get_ylim()[1]))
         plot.legend()
         return picture(plot, rows)
 

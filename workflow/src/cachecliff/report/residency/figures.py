@@ -175,6 +175,6 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
         for arm in arms if len(arms) > 1 else ():
             plots[0].plot([], [], color=GREY, linestyle=_ARM_DASHES[arm], label=ARMS[arm])
         plots[1].legend(
-            *plots[0].get_legend_handles_labels(), loc="upper center", bbox_to_anchor=(0.45, -0.25), ncols=2
+            *plots[0].get_legend_handles_labels(), loc="upper center", bbox_to_anchor=(0.45, -0.25)
         )
         return picture(plots[0], rows)

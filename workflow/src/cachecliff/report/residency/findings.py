@@ -7,7 +7,7 @@ from cachecliff.cliff.fit import Fit
 from cachecliff.cliff.posthoc import Mechanisms, PostHoc, PublishedPoint
 from cachecliff.cliff.seal import Inconclusive
 from cachecliff.cliff.verdict import LawScore, ShownVerdict, Verdict
-from cachecliff.evidence import Claim, Evidence, Finding, weakest
+from cachecliff.evidence import Claim, Evidence, Finding, Status, weakest
 from cachecliff.wording import listed
 
 _FIXED_SHARE = "a blob is half evicted by a fixed share of the cache"
@@ -88,7 +88,9 @@ def on_reported(
             f"{(law.rmse_bytes or 0) / MB:.1f} MB. We knew those figures beforehand, so this test is not blind."
         )
         text += f" {_why_exploratory(verdict)}" * verdict.exploratory
-        yield Finding(text, law.evidence, ("residency.ratio_verdict", "residency.ratio_rmse"))
+        stated = [claim.id for claim in claims if claim.id.startswith("residency.half_survival.")]
+        ids = ("residency.ratio_verdict", "residency.ratio_rmse", "residency.ratio_prediction", *stated)
+        yield Finding(text, law.evidence, ids)
     (fit, evidence), sweep = fitted.found(), analysis.sweep
     text = (
         f"Our own fit puts that share at {fit.x_half:.3f} of the cache, with R² = {fit.r_squared:.3f}. The "
@@ -109,6 +111,32 @@ def _largest_miss(points: Sequence[PublishedPoint], law: str) -> float:
     return max((point.miss.get(law, 0) for point in points), default=0)
 
 
+def mechanism_claims(found: Mechanisms) -> list[Claim]:
+    return [
+        Claim(
+            f"residency.mechanism.{key}",
+            f"Largest miss of {title}",
+            "× L2",
+            None,
+            _largest_miss(points, law),
+            found.evidence,
+            Status.ARITHMETIC_ONLY,
+            "residency/mechanisms.json",
+            "The law was written with these figures in view.",
+        )
+        for key, title, points, law in (
+            ("lru_held_out", "plain LRU on the held-out GPU", found.held_out, "lru-whole"),
+            ("lru_trained", "plain LRU on the training GPUs", found.trained, "lru-whole"),
+            (
+                "copied_reads",
+                "LRU with copied reads on the training GPUs",
+                found.trained,
+                "lru-copied-reads-whole",
+            ),
+        )
+    ]
+
+
 def on_mechanisms(found: Mechanisms) -> Finding:
     trained, held_out = (
         listed(list(dict.fromkeys(p.device for p in part))) for part in (found.trained, found.held_out)
@@ -120,7 +148,7 @@ def on_mechanisms(found: Mechanisms) -> Finding:
         f"partitions of their L2, their miss is {_largest_miss(found.trained, 'lru-copied-reads-whole'):.3f}. "
         "We chose this explanation with the figures in view, so it is a hypothesis and has no verdict."
     )
-    return Finding(text, found.evidence)
+    return Finding(text, found.evidence, tuple(claim.id for claim in mechanism_claims(found)))
 
 
 def _is_narrow(law: LawScore, verdict: ShownVerdict) -> bool:

@@ -189,7 +189,7 @@ def summarise(
             *(findings.on_test(verdict, run_name) for verdict in others),
             *(findings.on_earlier(verdict, evidence) for verdict, evidence in dropped),
         ),
-        claims=claims,
+        claims=(*claims, *(findings.mechanism_claims(forms) if forms else ())),
         tests=tests,
         not_run=(
             *(findings.on_failure(one, run_name) for one in failed),
