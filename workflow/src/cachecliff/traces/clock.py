@@ -20,7 +20,8 @@ _NAMED_LIKE_A_TIME = re.compile(r"(?i:time|date|created|stamp|[\W_](at|ts)$)|At$
 _HOUR = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?", re.IGNORECASE)
 # What is left of a clock's name without its unit, where its values are too small to show that it is one.
 _ARRIVAL = re.compile(
-    r"(request|relative)?(arriv(al|ed?)|start(ed)?|sen[dt]|submit(ted)?|received|issued?|created|timestamp|ts|time|t)"
+    r"(request|relative)?(arriv(al|ed?)|start(ed)?|sen[dt]|submit(ted)?|received|issued?|created"
+    r"|recv|(en)?queued?|dispatch(ed)?|begin|timestamp|ts|time|t)"
     r"(time|timestamp|at|ts|offset|sincestart)?|offset"
 )
 
@@ -54,6 +55,10 @@ def find_clock(table: Table) -> str | None:
     arrivals = [name for name in found.get("number", []) if name != named and _is_arrival(name)]
     if not found["moment"]:
         found["moment"] = [name for name in arrivals if "arriv" in name.lower()] or arrivals
+    # One time may stand in two places, such as an object's key that is also offered as a column.
+    found["moment"] = list({str(_sample(table, name)): name for name in reversed(found["moment"])}.values())[
+        ::-1
+    ]
     rivals = [*([named] if named and doubtful else []), *found["moment"]]
     if len(rivals) > 1:
         raise InputError(

@@ -16,31 +16,33 @@ COLUMN_NAMES = {
     "arrival_time arrived_at request_time start_time created_at created datetime date",
     "input": "input_length in isl seq_len input_tokens prompt_tokens context_tokens request_tokens "
     "prompt_length input_len prompt_len num_prefill_tokens tokens_in input_toks num_prompt_tokens "
-    "prompt_token_count",
+    "prompt_token_count input_token_count prompt_eval_count",
     "cache_read": "cache_read_input_tokens prompt_tokens_details.cached_tokens input_tokens_details.cached_tokens "
     "cached_tokens cached_input_tokens num_cached_tokens prompt_cache_hit_tokens cached_content_token_count "
-    "input_token_details.cache_read input_cached_tokens cache_read_tokens cache_read",
+    "input_token_details.cache_read input_cached_tokens cache_read_tokens cache_read cache.read",
     "cache_write": "cache_creation_input_tokens cache_write_input_tokens input_token_details.cache_creation "
-    "cache_creation_tokens cache_write_tokens cache_write",
+    "cache_creation_tokens cache_write_tokens cache_write cache.write",
     "output": "output_length out osl output_tokens completion_tokens generated_tokens response_tokens "
-    "output_len num_decode_tokens tokens_out output_toks candidates_token_count",
+    "output_len num_decode_tokens tokens_out output_toks candidates_token_count output_token_count "
+    "eval_count",
     "total": "total_tokens total_token_count",
     "hashes": "hash_ids chunk_hashes block_hashes",
     "block_size": "block_size chunk_size",
     "tokens": "prompt_token_ids input_ids token_ids input_tok_ids",
     "output_ids": "output_token_ids output_ids completion_token_ids output_tok_ids",
-    "messages": "messages conversation conversations",
+    "messages": "messages conversation conversations contents",
     "prompt": "prompt text_input",
-    "system": "system system_prompt system_message instructions",
-    "tools": "tools functions",
-    "model": "model model_name",
+    "system": "system system_prompt system_message instructions system_instruction system_instructions "
+    "preamble",
+    "tools": "tools functions tool_config.tools",
+    "model": "model model_name model_id",
     "salt": "cache_salt extra_key",
     "adapter": "lora_path lora_name lora_request.lora_name lora lora_adapter lora_id lora_int_id adapter "
     "adapter_name adapter_id adapter_path",
     "conversation": "conversation_id session_id conv_id thread_id chat_id session conversation",
-    "agent": "agent_id subagent_id agent_name is_sidechain is_subagent",
+    "agent": "agent_id subagent_id agent_name agent subagent parent_tool_use_id is_sidechain is_subagent",
     "parent": "parent_chat_id",
-    "request": "request_id response_id message.id response.id id",
+    "request": "request_id response_id message.id response.id req_id completion_id id",
     "think": "think_time think_s think_time_s think_time_ms delay delay_ms delay_s",
     "duration": "api_time duration_s",
 }

@@ -5,7 +5,7 @@ from itertools import compress
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
-from cachecliff.traces.cells import is_blank
+from cachecliff.traces.cells import as_object, is_blank
 from cachecliff.traces.clock import find_clock, unit_in
 from cachecliff.traces.dead_ends import refuse_other_table
 from cachecliff.traces.exports import known_exports
@@ -15,15 +15,17 @@ from cachecliff.traces.formats.lengths import lengths_alone
 from cachecliff.traces.nesting import unnested
 from cachecliff.traces.options import CONTENT_ROLES
 from cachecliff.traces.requests import Format, Reading
-from cachecliff.traces.rows import offer_input, offer_threads, request_rows
+from cachecliff.traces.rows import offer_cached, offer_chat_prompts, offer_input, offer_threads, request_rows
 from cachecliff.traces.table import NotALogError, Table
 
 # Objects that hold a request's own fields or its usage. An outer one comes before those that it may hold.
 _USUAL_OBJECTS = (
     *("request", "request_body", "body", "params", "payload", "proxy_server_request"),
+    *("inputs", "input_body_json", "kwargs", "parameters"),
     *("model_parameters", "optional_params", "invocation_params", "extra_body", "extra"),
     *("usage", "usage_metadata", "response.usage", "response.body.usage", "meta_info"),
 )
+_LONGEST_LABEL = 256
 _NO_MODEL_TEXT = ("Claude Code", "Codex")
 
 
@@ -78,8 +80,10 @@ def _requests_in(table: Table, export: Export | None, file: File, reading: Readi
     beside = [name.split("+")[0].rpartition(".")[0] for name in named if "." in name]
     for name in (*beside, *(() if reading.export in _NO_MODEL_TEXT else _USUAL_OBJECTS)):
         table.open_object(name)
+    offer_chat_prompts(table)
     if not export or (not table.has("messages") and export.name == "aiperf"):
         offer_input(table, file)
+        offer_cached(table)
         offer_threads(table, file)
         keep = request_rows(table, file)
     if keep is None or all(keep):
@@ -131,13 +135,19 @@ def _format_of(table: Table, reading: Reading) -> Format:
 
 def _refuse_grouping_by_text(table: Table, by: str) -> None:
     """A group's name goes into the answer, where no prompt may."""
-    name = table.name_of(by)
-    texts = {table.name_of(role) for role in (*CONTENT_ROLES, "system", "tools")} - {
-        table.name_of("conversation")
-    }
-    if name and name in texts:
+    name, cells = table.name_of(by), table.cells(by)
+    # In WildChat `conversation` holds the text, and its reader names the groups by their rows.
+    if not name or name == table.name_of("conversation"):
+        return
+    is_prompt = any(
+        name == table.name_of(role)
+        or (any(cells) and role not in ("hashes", "tokens") and cells == table.cells(role))
+        for role in (*CONTENT_ROLES, "system", "tools")
+    )
+    if is_prompt or any(as_object(cell) or len(str(cell)) > _LONGEST_LABEL for cell in cells):
         raise InputError(
-            f"--by {by}: this field is a part of the prompt. Group by a label, such as model or a user."
+            f"--by {by}: this field is a part of the prompt, or may hold one. Group by a label, such as model or "
+            "a user. NAME.KEY reaches a label inside an object."
         )
 
 

@@ -167,7 +167,7 @@ def _seconds(table: Table, role: str) -> NDArray[np.float64]:
 def _request_ids(table: Table, reading: "Reading") -> Ints:
     """A short id may be a counter that starts again in the next file, unless its export says otherwise."""
     column, file = table.column("request"), 0 if reading.export else reading.file_number
-    # A column called id may name anything, so it counts only where a provider made it.
+    # A column called id may name anything, so it counts only where a provider made it or the time agrees too.
     is_bare = plain(table.name_of("request") or "") == "id" and not (
         reading.export or "request" in table.renamed
     )
@@ -175,7 +175,10 @@ def _request_ids(table: Table, reading: "Reading") -> Ints:
         return within(column + 1, file) * (not is_bare)
     names: Iterable[str] = map(name_in, table.cells("request"))
     if is_bare:
-        names = (name if name.startswith(_REPLY_IDS) else "" for name in names)
+        names = (
+            name if name.startswith(_REPLY_IDS) else f"{name} {time}" if name and name_in(time) else ""
+            for name, time in zip(names, table.cells("time"), strict=True)
+        )
     return np.array([hash(name) + file * (len(name) < 16) if name else 0 for name in names], np.int64)
 
 

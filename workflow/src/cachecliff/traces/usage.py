@@ -35,7 +35,9 @@ def _convention(table: Table) -> int:
     if cached.endswith(("cachedtokens", "cachedinputtokens")):
         return 0
     # Anthropic and Bedrock.
-    return 1 if counted.endswith("inputtokens") and cached.endswith("inputtokens") else UNKNOWN
+    return (
+        1 if all(each.endswith(("inputtokens", "inputtokencount")) for each in (counted, cached)) else UNKNOWN
+    )
 
 
 def stated_lengths(requests: Requests, reading: Reading) -> Ints:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cachecliff.traces.cells import as_object, decoded, is_true, whole_number
-from cachecliff.traces.exports.export import Export, File, has_prompt, words
+from cachecliff.traces.cells import as_object, decoded, is_true
+from cachecliff.traces.exports.export import Export, File, has_prompt, offer_sum, words
 from cachecliff.traces.table import Table
 
 _LITELLM_USAGE = (
@@ -89,12 +89,7 @@ def _langfuse(table: Table, file: File) -> list[bool]:
     table.offer("cache_read", *(f"usageDetails.{name}" for name in _LANGFUSE_READS))
     table.offer("cache_write", *(f"usageDetails.{name}" for name in _LANGFUSE_WRITES))
     if not table.has("cache_write") and any(map(table.holds, _LANGFUSE_TIMED_WRITES)):
-        rows = zip(*map(table.first, _LANGFUSE_TIMED_WRITES), strict=True)
-        table.derive(
-            "cache_write",
-            _LANGFUSE_TIMED_WRITES[0],
-            [sum(whole_number(cell) or 0 for cell in row) for row in rows],
-        )
+        offer_sum(table, "cache_write", *_LANGFUSE_TIMED_WRITES)
     table.offer("model", "model", "provided_model_name")
     table.offer("time", "startTime")
     table.offer("request", "id")

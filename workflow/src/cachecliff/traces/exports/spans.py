@@ -10,14 +10,16 @@ from cachecliff.traces.exports.export import Export, File, has_prompt, words
 from cachecliff.traces.table import Table
 
 _HOLDERS = ("", "attributes.", "SpanAttributes.", "tags.")
-# Today's name first, then those of earlier conventions and of OpenLLMetry.
+# Today's name first, then those of earlier conventions, of OpenLLMetry and of OpenInference.
 _ATTRIBUTES = {
-    "input": "gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens",
-    "output": "gen_ai.usage.output_tokens gen_ai.usage.completion_tokens",
+    "input": "gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens llm.token_count.prompt",
+    "output": "gen_ai.usage.output_tokens gen_ai.usage.completion_tokens llm.token_count.completion",
     "total": "gen_ai.usage.total_tokens llm.usage.total_tokens",
-    "cache_read": "gen_ai.usage.cache_read.input_tokens gen_ai.usage.input_tokens.cached gen_ai.usage.cached_tokens",
-    "cache_write": "gen_ai.usage.cache_creation.input_tokens gen_ai.usage.cache_write.input_tokens",
-    "model": "gen_ai.request.model gen_ai.response.model",
+    "cache_read": "gen_ai.usage.cache_read.input_tokens gen_ai.usage.input_tokens.cached gen_ai.usage.cached_tokens "
+    "llm.token_count.prompt_details.cache_read",
+    "cache_write": "gen_ai.usage.cache_creation.input_tokens gen_ai.usage.cache_write.input_tokens "
+    "llm.token_count.prompt_details.cache_write",
+    "model": "gen_ai.request.model gen_ai.response.model llm.model_name",
     "conversation": "gen_ai.conversation.id session.id langfuse.session.id",
     "agent": "gen_ai.agent.id gen_ai.agent.name",
     "messages": "gen_ai.input.messages gen_ai.prompt",
@@ -39,6 +41,10 @@ def _spans(table: Table, file: File) -> list[bool]:
     if not table.has("messages") and any(numbered := _numbered_messages(table)):
         table.derive("messages", "gen_ai.prompt", numbered)
     table.offer("time", "startTimeUnixNano", "start_time")
+    times = list(map(decoded, table.cells("time")))
+    if all(isinstance(time, list) and list(map(type, time)) == [int, int] for time in times):
+        # The JavaScript SDK writes seconds and nanoseconds.
+        table.derive("time", "startTime", [seconds * 10**9 + rest for seconds, rest in times])
     traces = words(table, "traceId", "context.trace_id")
     spans, parents = (
         [f"{trace} {span}" if span else "" for trace, span in zip(traces, words(table, *paths), strict=True)]
@@ -61,8 +67,10 @@ def _spans(table: Table, file: File) -> list[bool]:
         table.derive(role, table.name_of(role) or role, [next(filter(name_in, line), None) for line in lines])
     operations = words(table, *_paths("gen_ai.operation.name"), "name", "SpanName")
     calls = [
-        prompt and not name.startswith(_NO_CALLS)
-        for prompt, name in zip(has_prompt(table), operations, strict=True)
+        prompt and not name.startswith(_NO_CALLS) and kind in ("", "llm")
+        for prompt, name, kind in zip(
+            has_prompt(table), operations, words(table, *_paths("openinference.span.kind")), strict=True
+        )
     ]
     # A framework and the client under it may each make a span of one call. The inner one counts.
     outer = {above for row, is_call in enumerate(calls) if is_call for above in ancestors(row)}
@@ -97,7 +105,7 @@ def _numbered_messages(table: Table) -> list[Any]:
 
 
 def _is_spans(table: Table) -> bool:
-    signs = _ATTRIBUTES["input"], "gen_ai.input.messages gen_ai.operation.name"
+    signs = _ATTRIBUTES["input"], "gen_ai.input.messages gen_ai.prompt.0.role gen_ai.operation.name"
     is_span = table.holds("attributes") and (table.holds("spanId") or table.holds("context.span_id"))
     return (
         plain(table.listed_under) == "spans"

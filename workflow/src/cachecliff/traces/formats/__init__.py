@@ -1,8 +1,8 @@
 """The known formats. The first whose fields a log has reads it, so those that show most come first."""
 
-from cachecliff.traces.formats.chat import OPENAI, PROMPTS, SHAREGPT, WILDCHAT
 from cachecliff.traces.formats.hashes import BAILIAN, LMCACHE, MOONCAKE, WEKA
 from cachecliff.traces.formats.lengths import LENGTHS, TURNS
+from cachecliff.traces.formats.text import OPENAI, PROMPTS, SHAREGPT, WILDCHAT
 from cachecliff.traces.formats.tokens import TOKENS
 
 FORMATS = {

@@ -19,9 +19,9 @@ from cachecliff.traces.formats.chats import (
 )
 from cachecliff.traces.formats.messages import chat_tools, system_message
 from cachecliff.traces.formats.self_check import SLACK_TOKENS
-from cachecliff.traces.formats.tokens import cut_into_blocks, finish_tokens
+from cachecliff.traces.formats.tokens import cut_into_blocks
 from cachecliff.traces.options import COLUMN_NAMES, SPLITS
-from cachecliff.traces.requests import Chat, Format, Reading, Requests
+from cachecliff.traces.requests import Chat, Reading, Requests
 from cachecliff.traces.table import Table
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _tokenizer(table: Table, reading: Reading) -> "ChatTokenizer":
     return reading.tokenizer
 
 
-def _read_requests(table: Table, reading: Reading) -> Requests:
+def read_requests(table: Table, reading: Reading) -> Requests:
     tokenizer = _tokenizer(table, reading)
     _find_missed(table, reading)
     chats = read_chats(table, reading)
@@ -78,6 +78,7 @@ def _without_repeated_opening(chats: list[Chat], table: Table, reading: Reading)
 def _find_missed(table: Table, reading: Reading) -> None:
     """Take tools or a system prompt from anywhere in a row, if its stated count shows that they were sent."""
     if not table.has("input"):
+        _find_unconfirmed_tools(table, reading)
         return
     stated = table.token_counts("input", required=False, lenient=True)
     for role in ("tools", "system"):
@@ -92,6 +93,20 @@ def _find_missed(table: Table, reading: Reading) -> None:
                     f"The {role} field was found at {path}, and the stated token counts show that it was sent."
                 )
                 break
+
+
+def _find_unconfirmed_tools(table: Table, reading: Reading) -> None:
+    """With no count to confirm them, tool definitions are still plain by their shape."""
+    if table.has("tools") or "tools" in table.renamed:
+        return
+    for path in _paths_to(table, set(map(plain, COLUMN_NAMES["tools"].split()))):
+        tools = decoded(next(filter(None, table.first(path)), None))
+        if isinstance(tools, list) and any(
+            isinstance(tool, dict) and tool["function"].keys() != {"name"} for tool in chat_tools(tools)
+        ):
+            table.offer("tools", path)
+            reading.warn(f"The tools were found at {path}. If they were not sent, give --column tools=")
+            return
 
 
 def _paths_to(table: Table, keys: set[str]) -> list[str]:
@@ -132,7 +147,7 @@ def _explains(row: Table, role: str, cell: Any, reading: Reading) -> bool:
     return errors[1] + SLACK_TOKENS < errors[0]
 
 
-def _read_conversations(table: Table, reading: Reading) -> Requests:
+def read_conversations(table: Table, reading: Reading) -> Requests:
     tokenizer, conversations = _tokenizer(table, reading), read_chats(table, reading)
     reading.note("Each reply is one request, whose prompt is the conversation before it.")
     replies, records = [], []
@@ -188,7 +203,7 @@ def _read_conversations(table: Table, reading: Reading) -> Requests:
     return requests
 
 
-def _read_prompts(table: Table, reading: Reading) -> Requests:
+def read_prompts(table: Table, reading: Reading) -> Requests:
     tokenizer, prompts = _tokenizer(table, reading), table.cells("prompt")
     lacking = []
     for row, (prompt, system) in enumerate(zip(prompts, table.cells("system"), strict=True)):
@@ -208,19 +223,3 @@ def _read_prompts(table: Table, reading: Reading) -> Requests:
     requests = cut_into_blocks(table, ((tokens, None) for tokens in tokenizer.encode_plain(prompts)), reading)
     requests.extras["lacks_text"] = np.array(lacking, np.int64)
     return requests
-
-
-def _has_messages(table: Table, name: str | None = None) -> bool:
-    """In a log of lengths, a column called conversation holds an id."""
-    found = table.name_of("messages")
-    if not found or name not in (None, plain(found)):
-        return False
-    return plain(found).endswith("input") or any(
-        isinstance(cell, list) or str(cell).lstrip().startswith("[") for cell in table.cells("messages")
-    )
-
-
-SHAREGPT = Format("sharegpt", lambda table: _has_messages(table, "conversations"), _read_conversations)
-WILDCHAT = Format("wildchat", lambda table: _has_messages(table, "conversation"), _read_conversations)
-OPENAI = Format("openai", _has_messages, _read_requests, finish_tokens)
-PROMPTS = Format("prompts", lambda table: table.has("prompt"), _read_prompts, finish_tokens)

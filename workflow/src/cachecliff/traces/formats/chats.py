@@ -31,12 +31,17 @@ def read_chats(table: Table, reading: Reading) -> list[Chat]:
     columns = table.cells("messages"), table.cells("system"), _variables(table)
     for row, (cell, system, variables) in enumerate(zip(*columns, strict=True)):
         given = decoded(cell)
+        if isinstance(given, list) and len(given) == 1 and isinstance(given[0], list):
+            given = given[0]  # LangChain logs a batch of one.
         if isinstance(given, str) and takes_text and not re.match(r'\s*\[\s*\{"', given) and given.strip():
             given = [{"role": "user", "content": given}]
         if not (isinstance(given, list) and all(isinstance(message, dict) for message in given)):
             if not (table.has("input") or reading.export):
                 raise table.refusal(row, "messages", cell, "a list of objects with a role and content")
             given = []
+        if tools := [each["content"] for each in given if _is_definition(each)]:
+            given = [each for each in given if not _is_definition(each)]
+            variables["tools"] = variables["tools"] or chat_tools(tools)
         messages = chat_messages(given, table.place(row), reading)
         if messages and not is_blank(system):
             opening = system_message(system, reading)
@@ -46,6 +51,17 @@ def read_chats(table: Table, reading: Reading) -> list[Chat]:
                 messages = opening + messages
         chats.append((messages, variables))
     return chats
+
+
+def _is_definition(message: Message) -> bool:
+    """Langfuse's LangChain handler logs each tool that was offered as one more message."""
+    content = message.get("content")
+    return (
+        isinstance(content, dict)
+        and message.keys() == {"role", "content"}
+        and message["role"] == "tool"
+        and not content.keys().isdisjoint({"function", "input_schema", "parameters"})
+    )
 
 
 def _variables(table: Table) -> Iterator[dict[str, Any]]:

@@ -49,6 +49,8 @@ class _Parts:
 def chat_messages(given: list[Message], place: str, reading: Reading) -> list[Message]:
     messages: list[Message] = []
     for each in given:
+        if "lc" in each and isinstance(each.get("kwargs"), dict):  # A message as LangChain serialises it.
+            each = each["kwargs"]
         # A long conversation repeats its messages in every request, and most need nothing done.
         if len(each) == 2 and type(each.get("content")) is str and each.get("role") in _USUAL_ROLES:
             messages.append(dict(each))
@@ -71,6 +73,8 @@ def chat_messages(given: list[Message], place: str, reading: Reading) -> list[Me
 def system_message(system: Any, reading: Reading) -> list[Message]:
     """vLLM joins the blocks of Anthropic's `system` with nothing between them."""
     parts = decoded(system)
+    if isinstance(parts, dict) and isinstance(parts.get("parts"), list):  # Gemini
+        system = parts = parts["parts"]
     is_parts = isinstance(system, list) or (isinstance(parts, list) and all(map(_is_part, parts)))
     texts = _sorted_parts(parts if is_parts else [system], reading).texts
     text = "".join(_without_billing(texts, reading) if is_parts else texts)
@@ -186,12 +190,12 @@ def _sorted_parts(content: list[Any], reading: Reading) -> _Parts:
         kind, part = plain(keyed or str(part.get("type", ""))), part[keyed] if keyed else part
         if kind.endswith(("toolresult", "callresponse", "calloutput", "functionresponse", "searchoutput")):
             result = _first(part, "content", "output", "response", "result", "tools")
-            call = _first(part, "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
-            parts.results.append(
-                {"role": "tool", "tool_call_id": call or "", "content": _result(result, reading)}
-            )
+            parts.results.append(_result_message(part, result, reading))
         elif kind.endswith(("tooluse", "call")):
             parts.calls.append(_call(part))
+            # A tool that the provider ran has its result in the same item.
+            if result := _first(part, "output", "outputs", "results", "error"):
+                parts.results.append(_result_message(part, result, reading))
         elif kind in ("thinking", "reasoning", "reasoningcontent") or part.get("thought") is True:
             parts.thoughts += list(_texts(part, 0)) or _texts(part.get("summary"), 0)
         elif kind not in ("redactedthinking", "cachepoint") and (text := _text(part, reading)):
@@ -202,13 +206,18 @@ def _sorted_parts(content: list[Any], reading: Reading) -> _Parts:
 def _call(call: dict[str, Any]) -> dict[str, Any]:
     function = call["function"] if isinstance(call.get("function"), dict) else call
     # Templates expect arguments as an object. Those that are not JSON stay as the model wrote them.
-    arguments = decoded(_first(function, "arguments", "input", "args", "action")) or {}
+    arguments = decoded(_first(function, "arguments", "input", "args", "action", "code", "queries")) or {}
     name = _first(function, "name", "toolName", "type") or ""
     known = _first(call, "call_id", "id", "toolCallId", "toolUseId")
     return ({"id": known} if known else {}) | {
         "type": "function",
         "function": {"name": name, "arguments": arguments},
     }
+
+
+def _result_message(part: dict[str, Any], result: Any, reading: Reading) -> Message:
+    call = _first(part, "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
+    return {"role": "tool", "tool_call_id": call or "", "content": _result(result, reading)}
 
 
 def _result(result: Any, reading: Reading) -> str:
