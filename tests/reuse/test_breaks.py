@@ -109,6 +109,7 @@ def test_a_fault_is_named_placed_and_priced(name, tokens, run):
         ("request id", "id"),
         ("session id", "id"),
         ("tool order", "reordered text"),
+        ("tool keys", "reordered text"),
         ("window", "truncated history"),
         ("rewritten reply", "edited history"),
     ],
@@ -144,6 +145,23 @@ def test_a_window_that_repeats_only_one_short_message(run):
     assert [(each.kind, each.recoverable_tokens) for each in answer.breaks] == [
         ("truncated history", pytest.approx(saved, rel=0.1))
     ]
+
+
+def test_restored_history_adds_more_hits_than_it_saves(run):
+    faulty, mended = logs("chat", [planted.sliding_window])
+    before, after = run(faulty)[0], run(mended)[0]
+    (found,) = before.breaks
+    assert found.added_hit_tokens == pytest.approx(after.hit_tokens - before.hit_tokens, rel=0.1)
+    assert found.added_hit_tokens > 2 * found.recoverable_tokens
+
+
+@pytest.mark.parametrize("tokens", ["bytes", "ids"])
+@pytest.mark.parametrize(("words", "kinds"), [(100, []), (400, ["changing text"])])
+def test_text_after_the_question_is_a_break_only_if_it_is_much_of_the_prompt(words, kinds, tokens, run):
+    def close(row, draw):
+        row["messages"][-1]["content"] += planted.prose("closing", words)
+
+    assert [each.kind for each in run(logs("question", [close])[0], tokens=tokens)[0].breaks] == kinds
 
 
 def test_a_date_that_the_template_writes(tmp_path):

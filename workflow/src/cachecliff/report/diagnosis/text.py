@@ -88,9 +88,9 @@ def period_rows(diagnosis: Diagnosis) -> Table:
 def break_in_words(breaks: Sequence[Break], diagnosis: Diagnosis) -> str:
     """The breaks of one fault."""
     worst, first = breaks[0], min(breaks, key=lambda each: each.first.request)
-    saved, unlimited, requests = (
+    saved, unlimited, hits, requests = (
         sum(getattr(each, name) for each in breaks)
-        for name in ("recoverable_tokens", "unlimited_tokens", "requests")
+        for name in ("recoverable_tokens", "unlimited_tokens", "added_hit_tokens", "requests")
     )
     what, groups = KINDS[worst.kind][0], groups_in_words(breaks, diagnosis.by)
     words = (
@@ -102,6 +102,8 @@ def break_in_words(breaks: Sequence[Break], diagnosis: Diagnosis) -> str:
         words += f" after the fix of {' and '.join(map(str, worst.after))}"
     if unlimited > 1.1 * saved:
         words += f", or {unlimited:,} in a cache with no size limit"
+    if hits > 1.1 * saved:
+        words += f". The prompts grow, so {hits:,} more tokens hit"
     return words + "."
 
 

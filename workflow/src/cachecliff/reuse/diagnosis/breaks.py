@@ -11,6 +11,7 @@ from cachecliff.reuse.diagnosis.faults import Examiner, Fault, Kind
 from cachecliff.reuse.diagnosis.mending import Mender, Misses
 from cachecliff.reuse.diagnosis.places import Place
 from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.reuse.diagnosis.tree import SLACK
 from cachecliff.traces.details import Labels
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import Trace
@@ -20,6 +21,7 @@ MOST_FAULTS, MOST_BREAKS = 12, 200
 _MOVED = (Kind.CLOCK, Kind.ID, Kind.CHANGING_TEXT)
 _VAGUE = (Kind.CHANGING_TEXT, Kind.CHANGED_TOOLS, Kind.REORDERED_TEXT)
 _EXCERPT_TOKENS = 24
+_LEAST_CLOSING_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Break:
 
     `recoverable_tokens` is how many fewer tokens are computed with the fix, once the faults in `after`, which
     come earlier in the same prompts, are fixed too. `alone_tokens` is the same without those.
+    `added_hit_tokens` is how many more tokens hit, which is larger where a fix restores history to the prompts.
     """
 
     fault: int
@@ -66,6 +69,7 @@ class Break:
     recoverable_tokens: int
     unlimited_tokens: int
     alone_tokens: int
+    added_hit_tokens: int
     after: tuple[int, ...]
     excerpt: Excerpt | None = field(default=None, repr=False)
     # In words, which the report adds.
@@ -185,6 +189,11 @@ def _is_costly(priced: _Priced, groups: Ints, block_tokens: int) -> bool:
     elif _is_vague(fault) and fault.kind is not Kind.REORDERED_TEXT:
         is_long = any(edit.shape is Shape.LONG_TEXT for edit in fault.edits)
         matters = each >= LEAST_FIXED and share >= (0.25 if is_long else 0.05)
+        lengths = priced.before.prompt_tokens
+        closing = sum(edit.end + edit.repeat_tokens >= lengths[edit.request] - SLACK for edit in fault.edits)
+        # An instruction is put behind the question on purpose. It is a fault only if it is much of the prompt.
+        if 2 * closing > len(fault.edits) and not fault.in_template:
+            matters &= saved >= _LEAST_CLOSING_SHARE * lengths[hurt].sum()
     else:
         # The fields of a record differ too, but little text follows each.
         fields = sum(edit.fresh and not edit.in_conversation for edit in fault.edits if fault.kind in _MOVED)
@@ -196,7 +205,7 @@ def _is_costly(priced: _Priced, groups: Ints, block_tokens: int) -> bool:
 
 def _by_group(
     priced: _Priced, misses: Misses, alone: Misses, groups: Ints, block_tokens: int
-) -> Iterator[tuple[tuple[int, int, int], int, list[Edit]]]:
+) -> Iterator[tuple[tuple[int, int, int, int], int, list[Edit]]]:
     """A fix also frees room for other groups, so the whole saving is shared among the groups that have the fault."""
     edits = defaultdict(list)
     for edit in priced.fault.edits:
@@ -209,12 +218,15 @@ def _by_group(
         return [int(tokens) for tokens in np.rint(max(gains.sum(), 0) * weights / weights.sum())]
 
     hurt = np.bincount(groups, unlimited >= block_tokens)
-    columns = map(shares, (priced.before.gpu - priced.after.gpu, unlimited, misses.gpu - alone.gpu))
-    for group, (gpu, no_limit, by_itself) in zip(own, zip(*columns, strict=True), strict=True):
+    before, after = priced.before, priced.after
+    columns = map(
+        shares, (before.gpu - after.gpu, unlimited, misses.gpu - alone.gpu, after.hits - before.hits)
+    )
+    for group, (gpu, no_limit, by_itself, hits) in zip(own, zip(*columns, strict=True), strict=True):
         # A fault that only hides another gains nothing by itself, and is still there.
         if hurt[group] or not hurt.any():
             requests = int(hurt[group]) or len({edit.request for edit in edits[group]})
-            yield (gpu, no_limit, by_itself), requests, edits[group]
+            yield (gpu, no_limit, by_itself, hits), requests, edits[group]
 
 
 def _excerpt(prompts: Prompts, examiner: Examiner, edit: Edit) -> Excerpt:

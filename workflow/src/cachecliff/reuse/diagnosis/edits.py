@@ -114,6 +114,8 @@ class _Search:
         self._fields = FieldReader(prompts.decode) if prompts.decode else None
         # Text that was at a place before is the same fault again, whatever follows it this time.
         self._seen: dict[tuple[int, int, int], _Look] = {}
+        # For each owner, the stretch of its text that other prompts have held in another order.
+        self._shuffled: dict[int, tuple[int, int]] = {}
         self.tree = PromptTree(prompts.scopes, prompts.new_tokens)
         self.edits: list[Edit] = []
         lists = ToolLists(prompts)
@@ -156,6 +158,10 @@ class _Search:
                 break
             for gap, look in found:
                 key = _key(gap, tokens, branch)
+                if gap.reordered and not self._fields:
+                    start, end = self._shuffled.get(key[0], (gap.old_start, gap.old_end))
+                    if start <= gap.old_end + _SMALL_TOKENS and gap.old_start <= end + _SMALL_TOKENS:
+                        self._shuffled[key[0]] = min(start, gap.old_start), max(end, gap.old_end)
                 fresh = key not in self._seen
                 look = self._seen.setdefault(key, look)
                 where = gap.start + shift, gap.end + shift, key[0], gap.old_start, gap.old_end
@@ -178,7 +184,7 @@ class _Search:
         is_next_turn = shared < match.extended - SLACK
         if is_next_turn and not (self._fields and match.extended - shared < _SMALL_TOKENS):
             return []
-        gaps = gaps_between(tokens, branch.tokens, shared)
+        gaps = [self._if_shuffled(gap, branch) for gap in gaps_between(tokens, branch.tokens, shared)]
         continues = bool(gaps) and self._prompts.continues(request, branch.nodes[-1])
         if (
             continues
@@ -212,6 +218,12 @@ class _Search:
                 taken, repeat, added, need = len(found), 0, 0, 0
         is_history = repeat >= LEAST_REPEAT or self._prompts.repeats_last_message(request, branch.nodes[-1])
         return found if continues and is_history else found[:taken]
+
+    def _if_shuffled(self, gap: Gap, branch: Branch) -> Gap:
+        """Moving a few keys changes too many of their tokens to show as a reordering, but its place shows it."""
+        start, end = self._shuffled.get(branch.owner(gap.old_end), (0, -SLACK))
+        is_inside = start - SLACK <= gap.old_start and gap.old_end < end + SLACK
+        return gap._replace(reordered=True) if is_inside else gap
 
     def _before_fixed_text(self, gaps: Sequence[Gap], tokens: Tokens) -> list[tuple[Gap, _Look]]:
         for gap in gaps if self._fixed else ():
@@ -248,6 +260,8 @@ class _Search:
             not self._fields
             and max(gap.added, gap.removed) <= _FIELD_TOKENS
             and abs(gap.added - gap.removed) <= 6
+            # What only a closing instruction follows is the question, though two may be equally long.
+            and (continues or gap.end + gap.run < len(tokens) - SLACK)
         ):
             shape = Shape.FIELD
         return [(gap, _Look(shape, label, continues, in_opening))]

@@ -25,16 +25,20 @@ class Misses:
 
     gpu: Ints
     unlimited: Ints
+    prompt_tokens: Ints
+
+    @property
+    def hits(self) -> Ints:
+        return self.prompt_tokens - self.gpu
 
     @classmethod
     def of(cls, trace: Trace, gpu_blocks: int, touches: tuple[Distances, Ints] | None = None) -> "Misses":
         distances, offsets = touches or engine_touch_distances(trace)
-        return cls(
-            *(
-                trace.prompt_tokens - hit_blocks(distances, offsets, capacity) * trace.block_tokens
-                for capacity in (min(gpu_blocks, NEVER - 1), NEVER - 1)
-            )
+        gpu, unlimited = (
+            trace.prompt_tokens - hit_blocks(distances, offsets, capacity) * trace.block_tokens
+            for capacity in (min(gpu_blocks, NEVER - 1), NEVER - 1)
         )
+        return cls(gpu, unlimited, trace.prompt_tokens)
 
 
 def hit_blocks(distances: Distances, offsets: Ints, capacity: int) -> Ints:
