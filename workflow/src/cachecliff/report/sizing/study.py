@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
 from cachecliff.files import six_digits
+from cachecliff.hardware.calibration import Calibration
+from cachecliff.planning.talk import MissRate, TalkCheck
 from cachecliff.records import Json
+from cachecliff.report.sizing.stored import SizedScenario, TierValidation
+from cachecliff.serving.accuracy import GENERATION_GPUS
 from cachecliff.serving.fitting.records import Ladder, ServersCheck
 
 _VALIDATION, _SERVERS = "tiers/validation.json", "tiers/servers.json"
-_GPUS = {"hopper": "H100 and H200", "blackwell": "B200 and B300"}
 _FITTED = "The working set is fitted to slide 12's TTFT."
 
 
@@ -41,26 +44,27 @@ def _ours(
     return Claim(f"tiers.{key}", title, unit, None, value, Evidence(evidence), status, source, note)
 
 
-def _slide_11(slide: Json) -> Iterator[Claim]:
-    margin = slide["micron_error"]
-    for bar in slide["bars"]:
+def _slide_11(slide: MissRate) -> Iterator[Claim]:
+    margin = slide.micron_error
+    for bar in slide.bars:
+        assert bar.reported_ttft_s is not None
         yield _against(
-            f"slide11.ttft.{bar['setting']:g}",
-            f"Slide 11: TTFT at reuse {bar['setting']:g}",
+            f"slide11.ttft.{bar.setting:g}",
+            f"Slide 11: TTFT at reuse {bar.setting:g}",
             "s",
-            bar["reported_ttft_s"],
-            bar["ttft_s"],
+            bar.reported_ttft_s,
+            bar.ttft_s,
             f"We count it as a match within {margin:.1%}, which is the error of Micron's own model.",
-            margin * bar["reported_ttft_s"],
+            margin * bar.reported_ttft_s,
         )
     title = "Slide 11: mean error of {} model on the first four points"
     yield _ours("slide11.micron_error", title.format("Micron's"), "%", 100 * margin, Evidence.REPORTED)
     note = "No constant is fitted to them, but the reading of the batch was chosen with them in view."
-    yield _ours("slide11.error", title.format("our"), "%", 100 * slide["error"], Evidence.MODELLED, note=note)
+    yield _ours("slide11.error", title.format("our"), "%", 100 * slide.error, Evidence.MODELLED, note=note)
 
 
-def _shapes(talk: Json, said: Json) -> Iterator[Claim]:
-    shape = talk["slide_12"]["shape"]
+def _shapes(talk: TalkCheck, said: Json) -> Iterator[Claim]:
+    shape = talk.slide_12.shape
     yield _against("slide12.shape", "Slide 12: TTFT against capacity", "", "falls, then flat", shape, _FITTED)
     one_threshold = "The slide's reuse and TTFT level off at different sizes. In the model they cannot."
     for slide, key, title, unit, note in (
@@ -71,31 +75,32 @@ def _shapes(talk: Json, said: Json) -> Iterator[Claim]:
         (13, "reuse_collapses_at", "reuse collapses at", "requests", _FITTED),
         (13, "ttft_climbs_from", "TTFT climbs from", "requests", "This is where TTFT passes one second."),
     ):
-        published, ours = (figures[f"slide_{slide}"][key] for figures in (said, talk))
+        published, ours = said[f"slide_{slide}"][key], getattr(getattr(talk, f"slide_{slide}"), key)
         yield _against(f"slide{slide}.{key}", f"Slide {slide}: {title}", unit, published, ours, note)
     note = "The talk states this rate. Ours is the most that the model sustains at full reuse."
     rate = said["requests_per_s"]
-    ours = min(rate, talk["max_requests_per_s"])
+    ours = min(rate, talk.max_requests_per_s)
     yield _against("rate", "Sustained rate", "requests/s", rate, ours, note, 0.05)
 
 
-def _error_claims(fitted: Json) -> Iterator[Claim]:
+def _error_claims(fitted: Calibration) -> Iterator[Claim]:
     for key, title in (
         ("held_out_error", "Mean TTFT error of single requests, leaving out one set-up at a time"),
         ("check_error", "Mean TTFT error on further single requests that no fit used"),
     ):
         note = "The model's form was chosen with these points in view."
-        yield _ours(key, title, "%", fitted[key] and 100 * fitted[key], Evidence.MODELLED, note=note)
+        error = getattr(fitted, key)
+        yield _ours(key, title, "%", error and 100 * error, Evidence.MODELLED, note=note)
 
 
-def _scenario_claims(result: Json) -> Iterator[Claim]:
+def _scenario_claims(result: SizedScenario) -> Iterator[Claim]:
     """Only a real log supports a claim. An assumed workload is an illustration."""
-    name, sizing = result["id"], result["sizing"]
+    name, sizing = result.id, result.sizing
     if sizing and (not sizing["log"] or sizing["tiers"][1]["smallest_bytes"] is None):
         return
     if sizing and sizing["time_evidence"] == Evidence.SYNTHETIC:
         return
-    smallest = sizing and sizing["tiers"][1]["smallest_bytes"]
+    smallest = sizing["tiers"][1]["smallest_bytes"] if sizing else None
     yield _ours(
         f"{name}.smallest_tier",
         f"{name}: the smallest first tier that meets the target",
@@ -109,12 +114,12 @@ def _scenario_claims(result: Json) -> Iterator[Claim]:
 
 def _load_claims(servers: ServersCheck) -> Iterator[Claim]:
     every_row = {one.gpus: one for one in servers.every_row}
-    for scored in (one for one in servers.kept if one.gpus in _GPUS):
+    for scored in (one for one in servers.kept if one.gpus in GENERATION_GPUS):
         for name in ("ttft", "tpot"):
             whole = every_row[scored.gpus]
             yield _ours(
                 f"load.{scored.gpus}.{name}_error",
-                f"Mean {name.upper()} error under load, for vLLM on {_GPUS[scored.gpus]}",
+                f"Mean {name.upper()} error under load, for vLLM on {GENERATION_GPUS[scored.gpus]}",
                 "%",
                 100 * vars(scored)[name],
                 Evidence.MODELLED,
@@ -152,32 +157,35 @@ def _ladder_claim(ladder: Ladder) -> Claim:
     )
 
 
-def claims(checked: Json, servers: ServersCheck, scenarios: Sequence[Json]) -> list[Claim]:
+def claims(checked: TierValidation, servers: ServersCheck, scenarios: Sequence[SizedScenario]) -> list[Claim]:
     return [
-        *_slide_11(checked["talk"]["slide_11"]),
-        *_shapes(checked["talk"], checked["reported"]),
-        *_error_claims(checked["calibration"]),
+        *_slide_11(checked.talk.slide_11),
+        *_shapes(checked.talk, checked.reported),
+        *_error_claims(checked.calibration),
         *_load_claims(servers),
         *map(_ladder_claim, servers.ladders),
         *(claim for scenario in scenarios for claim in _scenario_claims(scenario)),
     ]
 
 
-def findings(checked: Json, servers: ServersCheck, scenarios: Sequence[Json]) -> list[Finding]:
-    fitted, slide, hopper = checked["calibration"], checked["talk"]["slide_11"], servers.kept[0]
+def findings(
+    checked: TierValidation, servers: ServersCheck, scenarios: Sequence[SizedScenario]
+) -> list[Finding]:
+    fitted, slide, hopper = checked.calibration, checked.talk.slide_11, servers.kept[0]
+    whole = next(one for one in servers.every_row if one.gpus == hopper.gpus)
     near = sum(ladder.stages_apart <= 1 for ladder in servers.ladders)
     texts = [
         f"For vLLM under load on H100 and H200 GPUs, the simulator misses the mean time to first token by "
         f"{hopper.ttft:.0%} and the time per output token by {hopper.tpot:.0%}, on set-ups that its fit left out. "
+        f"With the doubtful rows of that data as well, it misses them by {whole.ttft:.0%} and {whole.tpot:.0%}. "
         f"It finds the rate at which a real fleet saturates, to within one stage, on {near} of "
         f"{len(servers.ladders)} published load tests.",
-        f"For one request on an idle server, the model misses {fitted['check_points']} published times that it was "
-        f"not fitted to by {fitted['check_error']:.1%}. Its form was chosen with them in view.",
-        f"On the talk's slide 11 the model is off by {slide['error']:.1%}, against {slide['micron_error']:.1%} for "
+        f"For one request on an idle server, the model misses {fitted.check_points} published times that it was "
+        f"not fitted to by {fitted.check_error:.1%}. Its form was chosen with them in view.",
+        f"On the talk's slide 11 the model is off by {slide.error:.1%}, against {slide.micron_error:.1%} for "
         "Micron's own, with no constant fitted to the slide. We chose how to read the slide's batch after seeing "
         "it, so this is no blind test.",
     ]
-    sized = [one["sizing"] for one in scenarios if one["sizing"] and one["sizing"]["log"]]
     backing = (
         ("tiers.load.hopper.ttft_error", "tiers.load.hopper.tpot_error"),
         ("tiers.check_error",),
@@ -185,8 +193,10 @@ def findings(checked: Json, servers: ServersCheck, scenarios: Sequence[Json]) ->
     )
     return [Finding(text, Evidence.MODELLED, ids) for text, ids in zip(texts, backing, strict=True)] + [
         Finding(
-            f"For {one['name']}, served by {one['server']}: {one['recommendation']}",
-            Evidence(one["time_evidence"]),
+            f"For {sizing['name']}, served by {sizing['server']}: {sizing['recommendation']}",
+            Evidence(sizing["time_evidence"]),
+            tuple(claim.id for claim in _scenario_claims(one)),
         )
-        for one in sized
+        for one in scenarios
+        if (sizing := one.sizing) and sizing["log"]
     ]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cachecliff.evidence import Summary
-from cachecliff.files import json_bytes, read_as, read_json
+from cachecliff.files import json_bytes, read_as
 from cachecliff.records import encode
+from cachecliff.report.sizing.stored import SizedScenario, TierValidation
 from cachecliff.report.sizing.study import claims, findings
 from cachecliff.runner.sources import how_to_supply, read_pins
 from cachecliff.serving.fitting.records import ServersCheck
@@ -20,15 +21,14 @@ def summarise(
     *, validation: Path, servers: Path, sizings: list[Path], pins: list[Path], summary: Path
 ) -> None:
     """`pins` is the list of sources, if a scenario names one."""
-    results = [read_json(path) for path in sizings]
-    found = read_json(validation), read_as(ServersCheck, servers), results
+    results = [read_as(SizedScenario, path) for path in sizings]
+    found = read_as(TierValidation, validation), read_as(ServersCheck, servers), results
     not_run = tuple(
-        f"The {one['id']} sizing was not run. "
-        f"{how_to_supply(one['source'], read_pins(pins[0])[one['source']])}"
+        f"The {one.id} sizing was not run. {how_to_supply(one.source, read_pins(pins[0])[one.source])}"
         for one in results
-        if not one["sizing"]
+        if one.source and not one.sizing
     )
     gathered = SizingSummary(
-        tuple(findings(*found)), not_run, tuple(claims(*found)), [one["id"] for one in results]
+        tuple(findings(*found)), not_run, tuple(claims(*found)), [one.id for one in results]
     )
     summary.write_bytes(json_bytes(encode(gathered)))
