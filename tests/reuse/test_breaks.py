@@ -130,6 +130,10 @@ def test_a_clean_log_raises_no_alarm(style, tokens, run):
     assert answer.advice[0].startswith("Nothing")
 
 
+def test_documents_that_now_and_then_meet_in_another_order_are_not_shuffled(run):
+    assert run(traffic("a message for each document", [], 60, seed=5), tokens="ids")[0].breaks == ()
+
+
 def test_a_new_version_of_the_system_prompt_is_no_break(run):
     def release(row, draw):
         row["messages"][0]["content"] = "Be brief. " + row["messages"][0]["content"]

@@ -16,6 +16,7 @@ import numpy as np
 from cachecliff.reuse.diagnosis.alignment import Gap, Tokens, common_length, gaps_between
 from cachecliff.reuse.diagnosis.fields import FieldReader
 from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.reuse.diagnosis.shuffles import Shuffles
 from cachecliff.reuse.diagnosis.tools import ToolChange, ToolLists
 from cachecliff.reuse.diagnosis.tree import ANCHOR_SPACING, SLACK, Branch, Match, PromptTree, anchors_of
 
@@ -114,8 +115,7 @@ class _Search:
         self._fields = FieldReader(prompts.decode) if prompts.decode else None
         # Text that was at a place before is the same fault again, whatever follows it this time.
         self._seen: dict[tuple[int, int, int], _Look] = {}
-        # For each owner, the stretch of its text that other prompts have held in another order.
-        self._shuffled: dict[int, tuple[int, int]] = {}
+        self._shuffles = Shuffles()
         self.tree = PromptTree(prompts.scopes, prompts.new_tokens)
         self.edits: list[Edit] = []
         lists = ToolLists(prompts)
@@ -158,10 +158,6 @@ class _Search:
                 break
             for gap, look in found:
                 key = _key(gap, tokens, branch)
-                if gap.reordered and not self._fields:
-                    start, end = self._shuffled.get(key[0], (gap.old_start, gap.old_end))
-                    if start <= gap.old_end + _SMALL_TOKENS and gap.old_start <= end + _SMALL_TOKENS:
-                        self._shuffled[key[0]] = min(start, gap.old_start), max(end, gap.old_end)
                 fresh = key not in self._seen
                 look = self._seen.setdefault(key, look)
                 where = gap.start + shift, gap.end + shift, key[0], gap.old_start, gap.old_end
@@ -184,7 +180,9 @@ class _Search:
         is_next_turn = shared < match.extended - SLACK
         if is_next_turn and not (self._fields and match.extended - shared < _SMALL_TOKENS):
             return []
-        gaps = [self._if_shuffled(gap, branch) for gap in gaps_between(tokens, branch.tokens, shared)]
+        gaps = gaps_between(tokens, branch.tokens, shared)
+        if not self._fields:
+            gaps = [self._shuffles.marked(request, gap, branch) for gap in gaps]
         continues = bool(gaps) and self._prompts.continues(request, branch.nodes[-1])
         if (
             continues
@@ -218,12 +216,6 @@ class _Search:
                 taken, repeat, added, need = len(found), 0, 0, 0
         is_history = repeat >= LEAST_REPEAT or self._prompts.repeats_last_message(request, branch.nodes[-1])
         return found if continues and is_history else found[:taken]
-
-    def _if_shuffled(self, gap: Gap, branch: Branch) -> Gap:
-        """Moving a few keys changes too many of their tokens to show as a reordering, but its place shows it."""
-        start, end = self._shuffled.get(branch.owner(gap.old_end), (0, -SLACK))
-        is_inside = start - SLACK <= gap.old_start and gap.old_end < end + SLACK
-        return gap._replace(reordered=True) if is_inside else gap
 
     def _before_fixed_text(self, gaps: Sequence[Gap], tokens: Tokens) -> list[tuple[Gap, _Look]]:
         for gap in gaps if self._fixed else ():
