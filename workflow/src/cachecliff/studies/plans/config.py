@@ -18,8 +18,12 @@ class PlanEntry(Section):
     source: str | None = about("A pinned public trace, by its name in the list of sources.")
     logs: tuple[str, ...] | None = about("Your own request logs, as files or folders.", min_length=1)
     read: Reading = Field(default_factory=Reading)
-    keys: dict[str, Any] = Field(alias="with", description="The keywords of `cachecliff.plan`. See docs/planning.md.")
-    assumed_prices: bool = about("Whether the prices are examples, not quotes. The report then says so.", False)
+    keys: dict[str, Any] = Field(
+        alias="with", description="The keywords of `cachecliff.plan`. See docs/planning.md."
+    )
+    assumed_prices: bool = about(
+        "Whether the prices are examples, not quotes. The report then says so.", False
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -49,5 +53,7 @@ def named_files(keys: Json) -> list[str]:
     """The model, GPU and calibration files that a plan reads, so that the receipt holds them too."""
     names = [keys.get("model"), keys.get("calibration"), *map(_gpu_name, listed(keys["gpus"]))]
     paths = [Path(str(name)) for name in names if name]
-    files = [file for path in paths for file in (sorted(path.glob("*config.json")) if path.is_dir() else [path])]
+    files = [
+        file for path in paths for file in (sorted(path.glob("*config.json")) if path.is_dir() else [path])
+    ]
     return [str(file) for file in files if file.is_file()]
