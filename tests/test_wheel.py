@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -55,3 +56,9 @@ def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path, soak):
     run(cachecliff, "verify", "--name", "local", cwd=folder)
     run(cachecliff, "init", "own", cwd=folder)
     run(cachecliff, "run", "--dir", "own", "-n", cwd=folder)
+    log, served = "chat.jsonl", ("--model", "llama-3.1-8b", "--json")
+    shutil.copy(HOME / "resources/examples" / log, folder)
+    assert json.loads(run(cachecliff, "simulate", log, "--gpu", "h100", *served, cwd=folder))["hit_rate"] > 0
+    asked = ("--gpu", "h100=2/h", "--tp", "1", "--target-p99", "5s")
+    assert json.loads(run(cachecliff, "plan", log, *asked, *served, cwd=folder))["plan"]["replicas"] == 1
+    assert json.loads(run(cachecliff, "diagnose", log, "--json", cwd=folder))["hit_tokens"] > 0

@@ -21,7 +21,7 @@ MIXTURE = LLAMA | {"num_experts": 4, "num_experts_per_tok": 2, "n_shared_experts
 ATTENTION, MLP, HEADS = 2 * 4 * 1024**2, 2 * 3 * 1024 * 4096, 2 * 1000 * 1024
 FOUR_BITS = {"num_bits": 4, "type": "float", "group_size": 16}
 
-# The bytes that one more token of a long prompt adds, worked out from the formulas in docs/models.md, and the
+# The bytes that one more token of a long prompt adds, worked out from the formulas in docs/sizing.md, and the
 # billions of parameters that the model's makers state, where we know them.
 REAL = {
     "MiniMaxAI--MiniMax-M2.5": ("fp8", "bf16", 62 * 8 * 256 * 2, 229),

@@ -5,12 +5,22 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from cachecliff.cli._counts import count_option
 from cachecliff.errors import CachecliffError, InputError
 
+Logs = Annotated[
+    list[Path], typer.Argument(metavar="LOG...", help="Files, folders, or - for standard input.")
+]
+Requests = Annotated[int | None, count_option("Replay only the first N requests.")]
+Interleave = Annotated[int | None, count_option("Let N conversations take turns.")]
+Regroup = Annotated[int | None, typer.Option(metavar="B", help="Regroup into larger blocks of B tokens.")]
+GpuTokens = Annotated[int | None, count_option("The GPU cache in tokens. [default: 65536]")]
+GpuBlocks = Annotated[int | None, count_option("The GPU cache in blocks.")]
 Format = Annotated[
     str | None,
     typer.Option(

@@ -7,9 +7,7 @@ from cachecliff.cli import _log_options as log
 
 
 def convert(
-    logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="Files, folders, or - for standard input.")
-    ],
+    logs: log.Logs,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The trace to write.")],
     key_file: Annotated[
         Path | None,

@@ -5,28 +5,25 @@ from typing import Annotated
 import typer
 
 from cachecliff.cli import _log_options as log
-from cachecliff.cli._counts import count_option
 from cachecliff.errors import InputError
 
 
 def diagnose(
-    logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="Files, folders, or - for standard input.")
-    ],
+    logs: log.Logs,
     by: Annotated[
         str | None,
         typer.Option(
             metavar="FIELD", help="Show the causes for each value of a field, such as app, model or file."
         ),
     ] = None,
-    gpu_tokens: Annotated[int | None, count_option("The GPU cache in tokens. [default: 65536]")] = None,
-    gpu_blocks: Annotated[int | None, count_option("The GPU cache in blocks.")] = None,
+    gpu_tokens: log.GpuTokens = None,
+    gpu_blocks: log.GpuBlocks = None,
     tokenizer: log.Tokenizer = None,
     show_text: Annotated[
         bool, typer.Option("--show-text", help="Print the prompt text at each break, on the terminal only.")
     ] = False,
-    requests: Annotated[int | None, count_option("Replay only the first N requests.")] = None,
-    interleave: Annotated[int | None, count_option("Let N conversations take turns.")] = None,
+    requests: log.Requests = None,
+    interleave: log.Interleave = None,
     format: log.Format = None,
     block_tokens: log.BlockTokens = None,
     columns: log.Columns = None,

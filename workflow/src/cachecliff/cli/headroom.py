@@ -9,11 +9,9 @@ from cachecliff.cli._counts import count_option
 
 
 def headroom(
-    logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="Files, folders, or - for standard input.")
-    ],
-    gpu_tokens: Annotated[int | None, count_option("The GPU cache in tokens. [default: 65536]")] = None,
-    gpu_blocks: Annotated[int | None, count_option("The GPU cache in blocks.")] = None,
+    logs: log.Logs,
+    gpu_tokens: log.GpuTokens = None,
+    gpu_blocks: log.GpuBlocks = None,
     tier_tokens: Annotated[
         int | None, count_option("Also give the hit rate with a tier that adds N tokens.")
     ] = None,
@@ -21,12 +19,10 @@ def headroom(
         bool, typer.Option("--optimal", help="Also give Belady's optimum for the GPU cache.")
     ] = False,
     warmup: Annotated[int, count_option("Let the first N requests fill the cache, uncounted.")] = 0,
-    requests: Annotated[int | None, count_option("Replay only the first N requests.")] = None,
+    requests: log.Requests = None,
     order: Annotated[str, typer.Option(metavar="time|file", help="The order of the replay.")] = "time",
-    interleave: Annotated[int | None, count_option("Let N conversations take turns.")] = None,
-    regroup: Annotated[
-        int | None, typer.Option(metavar="B", help="Regroup into larger blocks of B tokens.")
-    ] = None,
+    interleave: log.Interleave = None,
+    regroup: log.Regroup = None,
     format: log.Format = None,
     block_tokens: log.BlockTokens = None,
     tokenizer: log.Tokenizer = None,

@@ -72,11 +72,9 @@ def size(
         str | None, typer.Option(metavar="round-robin|prefix-affinity", help="[default: prefix-affinity]")
     ] = None,
     calibration: server.Calibration = None,
-    requests: Annotated[int | None, count_option("Replay only the first N requests.")] = None,
-    interleave: Annotated[int | None, count_option("Let N conversations take turns.")] = None,
-    regroup: Annotated[
-        int | None, typer.Option(metavar="B", help="Regroup into larger blocks of B tokens.")
-    ] = None,
+    requests: log.Requests = None,
+    interleave: log.Interleave = None,
+    regroup: log.Regroup = None,
     format: log.Format = None,
     block_tokens: log.BlockTokens = None,
     tokenizer: log.Tokenizer = None,

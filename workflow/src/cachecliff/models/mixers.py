@@ -1,4 +1,4 @@
-"""What one attention or recurrent layer caches and weighs. docs/models.md cites the engines' source for each."""
+"""What one attention or recurrent layer caches and weighs. docs/sizing.md cites the engines' source for each."""
 
 import re
 from dataclasses import dataclass, replace

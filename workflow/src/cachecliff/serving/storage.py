@@ -1,4 +1,4 @@
-"""What an engine keeps of a model's KV, in HBM and in a tier. docs/models.md cites its source for each rule."""
+"""What an engine keeps of a model's KV, in HBM and in a tier. docs/sizing.md cites its source for each rule."""
 
 import math
 from collections import Counter

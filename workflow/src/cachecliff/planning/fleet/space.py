@@ -19,11 +19,11 @@ from cachecliff.serving.server import Server, build_server, valid_tps
 from cachecliff.serving.simulation import Deployment, Workload, simulate
 from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.serving.step_time import step_time_of
+from cachecliff.serving.storage import NODE_GPUS
 from cachecliff.units import round_up
 
 Tiers = tuple[BoughtTier, ...]
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
-NODE_GPUS = 8
 TIER_SIZES = 6
 """Each is half of the one above."""
 # The closed form and the simulator differ a little, so a bound rules a fleet out only with this much to spare.

@@ -48,4 +48,6 @@ def finding_of(planned: Planned) -> Finding:
     sentences = [answer[0], *answer[2:]] if planned.result["plan"] else answer[:2]
     prices = " The prices are assumed." if planned.assumed_prices else ""
     text = f"For {planned.title}: {' '.join(sentences)}{prices}"
-    return Finding(text, Evidence(planned.result["evidence"]), tuple(claim.id for claim in claims_of(planned)))
+    return Finding(
+        text, Evidence(planned.result["evidence"]), tuple(claim.id for claim in claims_of(planned))
+    )

@@ -124,8 +124,16 @@ def _load_claims(servers: ServersCheck) -> Iterator[Claim]:
                 100 * vars(scored)[name],
                 Evidence.MODELLED,
                 _SERVERS,
-                f"Each of {scored.runs} runs is predicted by a fit that left out its set-up. With the "
-                f"{whole.runs - scored.runs} doubtful rows as well, the error is {vars(whole)[name]:.1%}.",
+                f"Each of {scored.runs} runs is predicted by a fit that left out its set-up.",
+            )
+            yield _ours(
+                f"load.{scored.gpus}.{name}_error_all_rows",
+                f"The same {name.upper()} error with the doubtful rows, on {GENERATION_GPUS[scored.gpus]}",
+                "%",
+                100 * vars(whole)[name],
+                Evidence.MODELLED,
+                _SERVERS,
+                f"The {whole.runs - scored.runs} further rows repeat others, or contradict themselves or their sweep.",
             )
     note = (
         f"The errors under load come from a long fit whose predictions are stored. {servers.resimulated} of them "
@@ -187,7 +195,9 @@ def findings(
         "it, so this is no blind test.",
     ]
     backing = (
-        ("tiers.load.hopper.ttft_error", "tiers.load.hopper.tpot_error"),
+        tuple(
+            f"tiers.load.hopper.{name}_error{rows}" for rows in ("", "_all_rows") for name in ("ttft", "tpot")
+        ),
         ("tiers.check_error",),
         ("tiers.slide11.error", "tiers.slide11.micron_error"),
     )

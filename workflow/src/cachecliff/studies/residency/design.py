@@ -10,6 +10,12 @@ from cachecliff.probe.protocol import Protocol
 from cachecliff.records import Json
 from cachecliff.studies.residency.config import CampaignEntry, DeviceEntry, ResidencyConfig, SealedTest
 
+# Devices are sealed with these. The list is not read from LAWS, so that a new law changes no seal.
+DEVICE_LAWS = (
+    *("ratio-published", "ratio", "bytes-published", "bytes", "capacity", "effective-capacity"),
+    *("lru", "lru-copied-reads", "lru-copied", "lru-whole", "lru-copied-reads-whole", "lru-copied-whole"),
+)
+
 
 class Plan:
     """`collected` has the file of each test that was measured by `probe --all`."""
@@ -36,7 +42,7 @@ class Plan:
             self.tests[test] = SealedTest(
                 training=(ANCHORS,),
                 held_out=test,
-                laws=tuple(LAWS) if kind == "survival" else (),
+                laws=DEVICE_LAWS if kind == "survival" else (),
                 steps_of=device.steps_of if kind == "step-times" else None,
             )
 
