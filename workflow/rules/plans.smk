@@ -5,10 +5,7 @@ from cachecliff.studies.headroom.logs import log_files
 from cachecliff.studies.plans import config as plan_config
 
 PLANS = config["tiers"]["plans"]
-
-
-def plan_families(wildcards):
-    return plan_config.families(PLANS[wildcards.plan]["with"])
+FAMILIES = {name: plan_config.families(entry["with"]) for name, entry in PLANS.items()}
 
 
 wildcard_constraints:
@@ -30,7 +27,7 @@ rule search_family:
             "plans:search_family",
             mark="tolerance",
             name=lambda w: w.plan,
-            keys=lambda w: plan_families(w)[w.family],
+            keys=lambda w: FAMILIES[w.plan][w.family],
             read=lambda w: PLANS[w.plan]["read"],
         ),
         files=named_files,
@@ -42,7 +39,7 @@ rule decide_plan:
     input:
         files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
         logs=lambda w: log_files(PLANS[w.plan], source, RUN),
-        families=lambda w: expand(rules.search_family.output, plan=w.plan, family=plan_families(w)),
+        families=lambda w: expand(rules.search_family.output, plan=w.plan, family=FAMILIES[w.plan]),
     output:
         plan=result("plans/{plan}/plan.json"),
         figure=figure("plans/{plan}/cost"),
@@ -82,5 +79,5 @@ rule plans_summary:
 
 SUMMARIES += rules.plans_summary.output
 RESULTS += [*expand(rules.decide_plan.output, plan=PLANS), *rules.plans_summary.output]
-for name, entry in PLANS.items():
-    RESULTS += expand(rules.search_family.output, plan=name, family=plan_config.families(entry["with"]))
+for name, families in FAMILIES.items():
+    RESULTS += expand(rules.search_family.output, plan=name, family=families)

@@ -2,19 +2,14 @@
 # Makes the simulator's agreement with vLLM, its comparison with the closed form, two figures and the claims.
 
 CASES = Path(resource("resources/serving/vllm-scheduler/cases.json"))
-
-
-def mooncake_if_used(wildcards):
-    """The check alone downloads nothing."""
-    return (
-        source("mooncake") if any(entry.get("source") == "mooncake" for entry in SCENARIOS.values()) else []
-    )
+# The check alone downloads nothing.
+HAS_MOONCAKE = any(entry.get("source") == "mooncake" for entry in SCENARIOS.values())
 
 
 rule check_simulation:
     input:
         references=[str(CASES), *sorted(str(path) for path in CASES.parent.iterdir() if path != CASES)],
-        mooncake=mooncake_if_used,
+        mooncake=lambda w: source("mooncake") if HAS_MOONCAKE else [],
         platform=resource("resources/scenarios/talk.yaml"),
         chat=resource("resources/scenarios/chat.yaml"),
         calibration=rules.validate_tiers.output.calibration,
