@@ -174,7 +174,8 @@ def _probe_pid(slurm, job_id):
 
 def test_a_job_that_can_never_start_is_cancelled(slurm, run, start):
     dispatcher = start.dispatcher(run, training(), {"partition": "short", "qos": "any"})
-    assert "could never start (PartitionTimeLimit)" in dispatcher.finish(1, limit_s=60)
+    # Slurm gives the general reason until its scheduler has passed over the job, and then the exact one.
+    assert re.search(r"could never start \(Partition(Config|TimeLimit)\)", dispatcher.finish(1, limit_s=60))
     assert list(slurm.jobs(submitted(run)[1].name).values()) == ["CANCELLED"]
 
 

@@ -80,6 +80,14 @@ def test_every_claim_has_a_class_and_a_source(study):
         assert (run.results / claim["source"]).exists()
 
 
+def test_the_published_receipts_hold_no_public_trace():
+    pinned = {
+        file["sha256"] for one in read_yaml(HOME / "resources/sources.yaml").values() for file in one["files"]
+    }
+    stored = {path.name for path in (PUBLISHED.receipts / "objects/sha256").iterdir()}
+    assert len(stored) > 15 and not pinned & stored
+
+
 def test_the_published_run_holds_a_real_sealed_cpu_test():
     entries = [entry for entry in ledger.read(PUBLISHED) if entry.subject == "cpu"]
     assert [entry.kind for entry in entries if entry.kind != "attempt"] == [
@@ -132,7 +140,9 @@ def test_snakemakes_own_report_holds_the_figures(cli, study, tmp_path):
 
 def test_a_missing_source_is_not_run_until_it_is_supplied(real_file, tmp_path):
     (tmp_path / "config").mkdir()
-    (tmp_path / "config" / "config.yaml").write_text(json.dumps(only("mooncake", "example", download=False)))
+    (tmp_path / "config" / "config.yaml").write_text(
+        json.dumps(only("mooncake", "example", download=False) | {"tiers": None})
+    )
     (mirror := tmp_path / "mirror").mkdir()
     environment = os.environ | {"CACHECLIFF_MIRROR": str(mirror), "CACHECLIFF_CACHE": str(tmp_path / "cache")}
 

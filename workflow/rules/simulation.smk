@@ -9,7 +9,7 @@ HAS_MOONCAKE = any(entry.get("source") == "mooncake" for entry in SCENARIOS.valu
 rule check_simulation:
     input:
         references=[str(CASES), *sorted(str(path) for path in CASES.parent.iterdir() if path != CASES)],
-        mooncake=lambda w: source("mooncake") if HAS_MOONCAKE else [],
+        logs=lambda w: source("mooncake") if HAS_MOONCAKE else [],
         platform=resource("resources/scenarios/talk.yaml"),
         chat=resource("resources/scenarios/chat.yaml"),
         calibration=rules.validate_tiers.output.calibration,

@@ -87,7 +87,7 @@ def _rates(chat: Scenario) -> Iterator[Comparison]:
 def check(
     *,
     references: list[Path],
-    mooncake: list[Path],
+    logs: list[Path],
     platform: Path,
     chat: Path,
     calibration: Path,
@@ -96,12 +96,12 @@ def check(
     figures: list[Path],
     summary: Path,
 ) -> None:
-    """`references` starts with the list of cases. Those on the Mooncake trace run only if it is at hand."""
+    """`references` starts with the list of cases. Those on the Mooncake trace run only if `logs` has it."""
     folder = references[0].parent
     runs = [
-        agreement(case, folder, mooncake[0] if case["log"] == "mooncake" else folder / case["log"])
+        agreement(case, folder, logs[0] if case["log"] == "mooncake" else folder / case["log"])
         for case in read_json(references[0])
-        if mooncake or case["log"] != "mooncake"
+        if logs or case["log"] != "mooncake"
     ]
     rows = [
         *_slides(read_as(TierValidation, validation).talk, load_scenario(platform, calibration=calibration)),

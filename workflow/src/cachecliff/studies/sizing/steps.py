@@ -68,10 +68,20 @@ def validate(
     validation.write_bytes(rounded_json_bytes(encode(found, every_field=True)))
 
 
-def check_servers(*, servers: Path, **published: Path) -> None:
+def check_servers(
+    *,
+    closed_loops: Path,
+    predictions: Path,
+    folds: Path,
+    ladders: Path,
+    runs: Path,
+    requests: Path,
+    servers: Path,
+) -> None:
     from cachecliff.serving.fitting import check
 
-    servers.write_bytes(rounded_json_bytes(encode(check.check_servers(**published), every_field=True)))
+    found = check.check_servers(closed_loops, predictions, folds, ladders, runs, requests)
+    servers.write_bytes(rounded_json_bytes(encode(found, every_field=True)))
 
 
 def size_scenario(
