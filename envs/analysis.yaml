@@ -55,7 +55,6 @@ dependencies:
       - rfc3161-client==1.0.9
       - rich==15.0.0
       - scipy==1.18.1
-      - seaborn==0.13.2
       - shellingham==1.5.4
       - submitit==1.5.4
       - tokenizers==0.23.3

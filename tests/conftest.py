@@ -10,7 +10,9 @@ from filelock import FileLock
 from hypothesis import settings
 
 from cachecliff.cli import main
+from cachecliff.process import tune
 
+tune()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -3,10 +3,11 @@
 import os
 import sys
 
-# One BLAS thread, so that sums are taken in the same order everywhere.
-os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", MPLBACKEND="agg")
+os.environ.update(MPLBACKEND="agg")
 sys.path.append(sys.argv[1])
 
+from cachecliff.process import tune
 from cachecliff.runner.step import main
 
+tune()
 main(*sys.stdin)

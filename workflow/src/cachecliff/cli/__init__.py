@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from cachecliff import CachecliffError, __version__
 from cachecliff.errors import print_failure
+from cachecliff.process import tune
 
 GROUPS = {
     "Understand a request log": ("headroom", "diagnose", "convert", "fetch"),
@@ -49,6 +50,7 @@ def _root(
 
 
 def main() -> None:
+    tune()
     try:
         app(prog_name="cachecliff")
     except (CachecliffError, OSError) as error:

@@ -1,7 +1,5 @@
 """The options of every command that reads a request log."""
 
-import atexit
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,10 +91,6 @@ def reading_options(
             raise InputError(f"--column takes ROLE=NAME, such as time=arrived, not {column!r}.")
         renamed[role.strip().lower()] = name.strip()
     with _progress_bar() as progress:
-        # Parsing and importing make millions of objects and few cycles, so look for those rarely, and not at exit.
-        usual = gc.get_threshold()
-        gc.set_threshold(1_000_000)
-        atexit.register(gc.freeze)
         try:
             yield {
                 "format": format and format.lower(),
@@ -111,8 +105,6 @@ def reading_options(
             }
         except MemoryError:
             raise CachecliffError("out of memory. Use a part of the log, or larger blocks.") from None
-        finally:
-            gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def _checkpoint(path: Path) -> Architecture:
     return architecture_from(_read(path), label, str(path), sidecar)
 
 
+@cache
 def _preset(name: str) -> Architecture:
     """A type at the end of the name, as in Qwen3-32B-FP8, converts the preset's weights."""
     typed = _TYPED_NAME.fullmatch(name.strip())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import seaborn as sns
+import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -29,12 +29,21 @@ _MARKERS = {
     Evidence.SYNTHETIC: "X",
 }
 _STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.titlesize": 12,
     "font.family": "DejaVu Sans",
+    "font.size": 12,
     "grid.color": "#e6e6e6",
     "legend.fontsize": 9.5,
-    "legend.frameon": False,
+    "patch.edgecolor": "white",
+    "patch.force_edgecolor": True,
     "svg.hashsalt": "cachecliff",
+    "text.hinting": "no_hinting",  # Text is then as wide in the PNG as in the SVG, which share a layout.
     "text.parse_math": False,  # A user's name with a dollar sign is text.
+    "xtick.labelsize": 11,
+    "ytick.labelsize": 11,
+    "xtick.major.pad": 9,
+    "ytick.major.pad": 5,
 }
 
 
@@ -66,9 +75,7 @@ def point_style(evidence: str, colour: str) -> dict[str, Any]:
 @contextmanager
 def axes(panels: int = 1, height_in: float = 4.2) -> Iterator[list[Axes]]:
     """Axes in the house style, one above the other so that they stay legible on a phone."""
-    with mpl.rc_context():
-        mpl.rcdefaults()
-        sns.set_theme(style="whitegrid", palette=list(PALETTE), rc=_STYLE)
+    with matplotlib.style.context(["seaborn-v0_8-whitegrid", _STYLE], after_reset=True):
         figure = Figure(figsize=(WIDTH_IN, height_in), layout="constrained")
         yield list(figure.subplots(panels, 1, squeeze=False)[:, 0])
 
@@ -90,6 +97,8 @@ def picture(drawn: Axes, rows: Sequence[Mapping[str, Any]]) -> Picture:
     assert figure is not None
     svg, png, table = io.BytesIO(), io.BytesIO(), io.StringIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    # The SVG has settled the layout, which costs as much as the drawing.
+    figure.set_layout_engine(None)
     figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
     writer = csv.DictWriter(
         table, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n"

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from cachecliff.documents import read_yaml
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.files import json_bytes, write_whole
+from cachecliff.process import tuned_python
 from cachecliff.receipts.layout import Run
 from cachecliff.runner.dispatch.checks import require_tools
 from cachecliff.runner.dispatch.status import wait_for_local_jobs
@@ -84,7 +85,8 @@ def launch(
         word.partition("=")[0] in _GO_ON for word in [*extra, *(f"--{k}" for k in settings if settings[k])]
     )
     command = [
-        *(sys.executable, "-m", "snakemake", "--configfile", str(config_file.resolve())),
+        *tuned_python("snakemake.cli"),
+        *("--configfile", str(config_file.resolve())),
         *("--logger", "cachecliff", "--profile", str(profile_folder), "--snakefile", str(HOME / "Snakefile")),
         *(["--cores", str(cores)] if cores else []),
         *(["--dry-run"] if dry_run else []),

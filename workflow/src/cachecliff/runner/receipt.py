@@ -23,7 +23,7 @@ from cachecliff.runner.step import read_record
 
 RECEIPT_FILES = (manifest.RESULT_SUMS, manifest.MANIFEST, manifest.OWN_SUMS)
 _RERUN = "Run again with `-- --forceall`."
-_PACKAGES = ("lmfit", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "seaborn", "snakemake")
+_PACKAGES = ("lmfit", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "snakemake")
 
 
 def _git(*arguments: str) -> str | None:

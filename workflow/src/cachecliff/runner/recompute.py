@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from typing import Any
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import read_json, sha256_file
+from cachecliff.process import tuned_python
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.history import History
 from cachecliff.receipts.steps import Input, Output, StepRecord
@@ -120,13 +120,9 @@ def _run_worker(scratch: Path, jobs: list[dict[str, Any]]) -> None:
         "TMPDIR": str(scratch),
         "HF_HUB_OFFLINE": "1",
         "MPLBACKEND": "agg",
-        # As in the workflow, so that sums are taken in the same order.
-        "OPENBLAS_NUM_THREADS": "1",
-        "MKL_NUM_THREADS": "1",
     }
-    command = [sys.executable, "-P", "-m", "cachecliff.runner.recompute_worker"]
     subprocess.run(
-        command,
+        tuned_python("cachecliff.runner.recompute_worker"),
         input=json.dumps(jobs),
         text=True,
         cwd=scratch,
@@ -138,9 +134,7 @@ def _run_worker(scratch: Path, jobs: list[dict[str, Any]]) -> None:
 def _same_software(history: History, step: StepRecord) -> bool:
     recorded = history.manifest.predicate.environment.packages
     try:
-        alike = all(
-            version(name) == recorded.get(name) for name in ("matplotlib", "numpy", "pandas", "seaborn")
-        )
+        alike = all(version(name) == recorded.get(name) for name in ("matplotlib", "numpy", "pandas"))
     except PackageNotFoundError:
         return False
     return alike and step.code_sha256 == code_digest()

@@ -74,7 +74,3 @@ def main() -> None:
             said = str(error) if isinstance(error, CachecliffError) else f"it raised {type(error).__name__}."
             outcome = {"failed": said, "needs": guard.denied[-1] if guard.denied else None}
         Path(job["folder"], "outcome.json").write_text(json.dumps(outcome))
-
-
-if __name__ == "__main__":
-    main()
