@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
@@ -14,14 +16,25 @@ from cachecliff.runner.home import HOME
 from small_configs import only
 
 UV = Path(sys.executable).with_name("uv")
+EVERY_STEP = "from cachecliff.runner.step_ids import STEPS, resolve; [resolve(step) for step in STEPS]"
 
 
 def run(*command, cwd=HOME):
-    # Bytecode is written as it is needed, which is a fraction of compiling all that is installed.
     environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def lend_bytecode(venv):
+    """Saves compiling the libraries again. Python ignores bytecode that has no source, or another one."""
+    here = Path(sysconfig.get_path("purelib"))
+    there = venv / here.relative_to(sys.prefix)
+    for source in there.rglob("*.py"):
+        compiled = Path(cache_from_source(source.relative_to(there)))
+        if (here / compiled).exists():
+            (there / compiled).parent.mkdir(exist_ok=True)
+            shutil.copyfile(here / compiled, there / compiled)
 
 
 @pytest.mark.slow
@@ -46,14 +59,17 @@ def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path, soak):
         wheel,
     )
 
+    lend_bytecode(venv)
+
     folder.mkdir()
     cachecliff = venv / "bin" / "cachecliff"
     assert __version__ in run(cachecliff, "--version", cwd=folder)
-    # An entry of each part, so that every library and every shipped file of a part is needed.
-    small = only("l40s-reported", "example", "chat")
+    # The dry run below plans the whole study, which needs every shipped file.
+    small = only("l40s-reported")
     (config := tmp_path / "small.json").write_text(json.dumps({} if soak else small))
     assert "Against the published run: agrees" in run(cachecliff, "run", "--config", config, cwd=folder)
     run(cachecliff, "verify", "--name", "local", cwd=folder)
+    run(venv / "bin" / "python", "-c", EVERY_STEP, cwd=folder)
     run(cachecliff, "init", "own", cwd=folder)
     run(cachecliff, "run", "--dir", "own", "-n", cwd=folder)
     log, served = "chat.jsonl", ("--model", "llama-3.1-8b", "--json")

@@ -31,14 +31,15 @@ def flipped(data, index):
 
 
 def test_a_flip_in_and_the_removal_of_every_file_of_the_study(study, tmp_path, verify, cli, key, soak):
-    """Without --soak, one file of each kind in each folder."""
+    """Without --soak, one file of each kind in each part of the study."""
     for part in ("results", "receipts"):
         shutil.copytree(study.root / part, tmp_path / part)
     assert cli("sign", "--dir", tmp_path, "--name", "local", "--key", key.private).code == 0
     chance, paths = random.Random(7), files_of(tmp_path)
     assert len(paths) > 100
     chance.shuffle(paths)
-    for path in paths if soak else {(path.parent, path.suffix): path for path in paths}.values():
+    kinds = {(path.parent.relative_to(tmp_path).parts[:3], path.suffix): path for path in paths}
+    for path in paths if soak else kinds.values():
         name, data = path.relative_to(tmp_path).as_posix(), path.read_bytes()
         path.write_bytes(flipped(data, chance.randrange(len(data))))
         assert name in str(verify(tmp_path).failed), f"flipped {name}"
