@@ -4,7 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV_VERSION := 0.13.15
 # Without bytecode, every start of Snakemake takes three times as long.
-SYNC := UV_COMPILE_BYTECODE=1 $(BIN)/uv sync --quiet --frozen --inexact --all-extras
+COMPILE ?= 1
+SYNC := UV_COMPILE_BYTECODE=$(COMPILE) $(BIN)/uv sync --quiet --frozen --inexact --all-extras
 
 # A third worker keeps two cores busy while a test waits for Slurm.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
@@ -19,7 +20,7 @@ setup: .venv/.installed
 	@$(BIN)/python -m compileall -q workflow/src
 
 quick: setup
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -n 2 -m "not slow"
 
 # Run it on an idle machine when `make quick` has grown slow.
 slow-list: setup
@@ -28,7 +29,7 @@ slow-list: setup
 test: setup
 	$(PYTEST)
 
-# The long forms: twenty kills, damage to every file, and the whole study on Slurm and from the wheel.
+# The long forms of some tests, which docs/architecture.md lists.
 soak: setup
 	CI=true $(PYTEST) --soak -m soak
 

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 # Each of these starts Snakemake, Slurm, a browser or a job, or reads a large file.
 SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "real_file"}
-# The other tests that take over a second. `make slow-list` measures them.
+# The other tests that take over 0.7 s. `make slow-list` measures them.
 SLOW_LIST = Path(__file__).with_name("slow.txt")
 
 
@@ -49,12 +49,19 @@ def pytest_terminal_summary(terminalreporter, config):
         for report in terminalreporter.getreports("passed") + terminalreporter.getreports(""):
             if "slow" not in report.keywords:
                 took_s[report.nodeid.partition("[")[0]] += report.duration
-        SLOW_LIST.write_text("".join(f"{name}\n" for name in sorted(took_s) if took_s[name] > 1))
+        SLOW_LIST.write_text("".join(f"{name}\n" for name in sorted(took_s) if took_s[name] > 0.7))
 
 
 @pytest.fixture(scope="session")
 def soak(request):
     return request.config.getoption("--soak")
+
+
+@pytest.fixture(scope="session")
+def only_in_soak(soak):
+    """For a long test of parts that other tests cover one by one."""
+    if not soak:
+        pytest.skip("`make soak` runs it")
 
 
 @pytest.fixture(scope="session")

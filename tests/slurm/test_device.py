@@ -1,7 +1,5 @@
 """One config runs all that is sealed for a GPU, here the test driver's, and goes on past a job that fails."""
 
-import pytest
-
 from cachecliff.files import read_json
 from small_configs import only
 
@@ -20,10 +18,9 @@ CARD = {
 }
 
 
-def test_every_experiment_runs_as_a_job_and_a_failure_stops_none(soak, request, on_driver, run, start, cli):
-    if not soak:
-        pytest.skip("takes a minute; `make soak` runs it")
-    slurm = request.getfixturevalue("slurm")
+def test_every_experiment_runs_as_a_job_and_a_failure_stops_none(
+    only_in_soak, slurm, on_driver, run, start, cli
+):
     setup = [*on_driver, f"export FAKE_CUDA_L2={CARD['l2_bytes']} FAKE_CUDA_CACHE="]
     config = only(
         "l40s-reported", residency={"devices": {"card": CARD | {"job": {"gpu_type": "l40s", "setup": setup}}}}

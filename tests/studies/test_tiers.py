@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -22,26 +23,10 @@ RESOURCES = Path(__file__).parents[2] / "resources"
 
 @pytest.fixture(scope="module")
 def validated(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiers")
-    tiers.validate(
-        measurements=RESOURCES / "ttft-measurements.csv",
-        further_points=RESOURCES / "reported/tiers.further-points.csv",
-        folds=RESOURCES / "serving/left-out-fits.json",
-        platform=RESOURCES / "scenarios/talk.yaml",
-        slides=RESOURCES / "reported/tiers.yaml",
-        calibration=folder / "calibration.json",
-        validation=folder / "validation.json",
+    """The published results, which tests/workflow/test_study.py holds equal to a fresh run's."""
+    return shutil.copytree(
+        RESOURCES.parent / "results/published/tiers", tmp_path_factory.mktemp("run") / "tiers"
     )
-    names = {
-        "closed_loops": "closed-loop.csv",
-        "predictions": "left-out-predictions.csv",
-        "ladders": "open-loop.csv",
-    }
-    names |= {"folds": "left-out-fits.json", "runs": "per-request.csv", "requests": "requests.csv"}
-    tiers.check_servers(
-        servers=folder / "servers.json", **{key: RESOURCES / "serving" / n for key, n in names.items()}
-    )
-    return folder
 
 
 def sized(folder, name, **changes):
@@ -70,7 +55,6 @@ def summary_of(folder, *sizings):
     return summary, {claim["id"]: claim for claim in summary["claims"]}
 
 
-@pytest.mark.slow
 def test_the_model_meets_its_targets_on_real_servers(validated):
     real = decode(ServersCheck, json.loads((validated / "servers.json").read_text()), "")
     assert real.errors == shipped_calibration().load_errors
@@ -79,7 +63,6 @@ def test_the_model_meets_its_targets_on_real_servers(validated):
     assert [ladder.stages_apart <= 1 for ladder in real.ladders] == [True] * 10
 
 
-@pytest.mark.slow
 def test_the_manuals_errors_are_the_computed_ones(validated):
     real, checked = (
         json.loads((validated / f"{name}.json").read_text()) for name in ("servers", "validation")

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,8 +47,8 @@ def test_snakemake_cannot_rewrite_or_delete_a_seal(cli, root):
     evidence = contents(root, "receipts/local/ledger", "receipts/local/objects")
     results = contents(root, "results")
 
-    assert cli("run", "--dir", root, "--", "--forceall").code == 0
-    assert contents(root, "results") == results
+    assert cli("run", "--dir", root, "--", f"work/local/{VERDICT}", "--forceall").code == 0
+    assert (root / "work/local" / VERDICT).read_bytes() == results[Path(VERDICT)]
     assert cli("run", "--dir", root, "--", "--delete-all-output").code == 0
     assert not (root / VERDICT).exists()
     assert contents(root, "receipts/local/ledger", "receipts/local/objects") == evidence

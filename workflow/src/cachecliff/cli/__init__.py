@@ -1,6 +1,8 @@
 """The command line. Each command is a module with a function of its name, which imports heavy parts itself."""
 
 import sys
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -49,9 +51,14 @@ def _root(
     """Measure cache reuse in LLM inference, with a receipt for every number."""
 
 
+@cache
+def _parser() -> Callable[..., None]:
+    return typer.main.get_command(app)
+
+
 def main() -> None:
     tune()
     try:
-        app(prog_name="cachecliff")
+        _parser()(prog_name="cachecliff")
     except (CachecliffError, OSError) as error:
         sys.exit(print_failure(error))

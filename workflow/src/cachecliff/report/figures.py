@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from cachecliff.evidence import Evidence
 from cachecliff.files import six_digits
@@ -29,7 +29,7 @@ _MARKERS = {
     Evidence.SYNTHETIC: "X",
 }
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.titlesize": 12,
     "font.family": "DejaVu Sans",
     "font.size": 12,

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from cachecliff.errors import InputError
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.analytic.retrieval import Hierarchy, effective_tier
@@ -65,20 +67,21 @@ def running_requests(
     most, ranks = math.floor(room / each), server.dp
     batch, requests_per_s = batch / ranks, requests_per_s / ranks
 
-    def step_s(requests: float) -> float:
-        return float(server.decode(requests, prompt_tokens + output_tokens / 2).total_s)
+    def step_s(requests: Numbers) -> Numbers:
+        return server.decode(requests, prompt_tokens + output_tokens / 2).total_s
 
     if requests_per_s:
         decode_share = 1 - requests_per_s * best_prefill_s
         low, high = 0.0, float(most)
-        for _ in range(40):
-            middle = (low + high) / 2
-            keeps_up = requests_per_s * output_tokens * step_s(middle) <= middle * decode_share
-            low, high = (low, middle) if keeps_up else (middle, high)
+        for _ in range(5):
+            tried = np.linspace(low, high, 257)
+            keeps_up = requests_per_s * output_tokens * step_s(tried[1:-1]) <= tried[1:-1] * decode_share
+            first = np.append(keeps_up, True).argmax()
+            low, high = float(tried[first]), float(tried[first + 1])
         batch = high + 1
     free = max(0.0, room - batch * each)
     return Running(
-        ranks * min(batch, most), ranks * most, each, ranks * room, ranks * free, step_s(most) / most
+        ranks * min(batch, most), ranks * most, each, ranks * room, ranks * free, float(step_s(most)) / most
     )
 
 
