@@ -9,8 +9,10 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+import cachecliff
 from cachecliff.cli import main
 from cachecliff.process import tune
+from cachecliff.runner.home import HOME
 
 tune()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -111,6 +113,12 @@ def study(tmp_path_factory, pytestconfig):
         if not printed.exists():
             (shared / "offline.yaml").write_text(
                 "download: false\n" + ("" if pytestconfig.getoption("--soak") else "tiers: {plans: null}\n")
+            )
+            # Compiled here, or else two of the study's steps would each compile the simulator.
+            cachecliff.simulate(
+                cachecliff.read_trace(HOME / "resources/examples/chat.jsonl"),
+                model="llama-3.1-8b",
+                gpu="h100",
             )
             command = [
                 sys.executable,

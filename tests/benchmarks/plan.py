@@ -8,7 +8,9 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
+
+from cachecliff.runner import sources
+from cachecliff.runner.home import find_file
 
 ASKED = (
     "--model llama-3.1-70b --gpu h100=2.50/h --gpu h200=3.50/h --tier ddr=2TB,price=4/GB "
@@ -25,12 +27,8 @@ def timed(*arguments):
 
 
 def main():
-    mirrors = os.environ.get("CACHECLIFF_MIRROR", "").split(os.pathsep)
-    logs = [
-        path for mirror in mirrors if (path := Path(mirror, "mooncake/conversation_trace.jsonl")).exists()
-    ]
-    if not logs:
-        sys.exit("This needs mooncake/conversation_trace.jsonl in a folder named by CACHECLIFF_MIRROR.")
+    pins = sources.read_pins(find_file("resources/sources.yaml"))["mooncake"]
+    logs = sources.supply("mooncake", pins, sources.mirror_folders([]), download=True, strict=True)
     timed("plan", logs[0], "--requests", "100", *ASKED.split())  # Compiles what the first run would.
     plan_s, answer = timed("plan", logs[0], *ASKED.split())
     simulate_s, again = timed(*answer["plan"]["simulate"])
@@ -39,6 +37,8 @@ def main():
         f"plan: {plan_s:.1f} s for {len(answer['candidates'])} fleets on {len(os.sched_getaffinity(0))} cores, "
         f"{plan_s / simulate_s:.1f} times one simulate process ({simulate_s:.2f} s)"
     )
+    if plan_s > 60:
+        sys.exit("missed: the plan must take under a minute")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time `cachecliff simulate` beside NVIDIA's AISimulate, print Markdown tables, and exit 1 if a target is missed.
 
-Needs the Mooncake trace (in the cache, in CACHECLIFF_MIRROR or by download), `uv`, and 2 GB of temporary disk for
+Needs the Mooncake trace (in the cache, in CACHECLIFF_MIRROR or by download), and 2 GB of temporary disk for
 AISimulate's own environment. AISIMULATE may name its program where it is installed already.
 """
 
@@ -59,9 +59,11 @@ def peer(log, folder):
     """The same fleet. It is run once before, on a few requests, so that it too has its bytecode."""
     aisimulate = os.environ.get("AISIMULATE")
     if not aisimulate:
-        subprocess.run(["uv", "venv", "-q", "--python", sys.executable, folder / "peer"], check=True)
+        subprocess.run(
+            [PROGRAMS / "uv", "venv", "-q", "--python", sys.executable, folder / "peer"], check=True
+        )
         install = [
-            "uv",
+            PROGRAMS / "uv",
             "pip",
             "install",
             "-q",

@@ -20,7 +20,7 @@ from cachecliff.receipts.entries import AttemptEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.layout import Run
 from cachecliff.runner.dispatch import local
 from cachecliff.runner.dispatch.job import Attempt
-from dispatch.scenes import Gate, wait_until
+from dispatch.scenes import Gate, result, wait_until
 from small_configs import SHORT_CPU, only
 
 PATIENCE_S = 300
@@ -54,10 +54,12 @@ class Study:
         self.config.write_text(json.dumps(config))
         self.evidence, self.started = {}, []
 
-    def start(self):
+    def start(self, *arguments):
         command = [sys.executable, "-m", "cachecliff", "run", "--dir", self.run.root, "--config", self.config]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self.started.append(subprocess.Popen(command, env=self.environment, start_new_session=True, **pipes))
+        self.started.append(
+            subprocess.Popen([*command, *arguments], env=self.environment, start_new_session=True, **pipes)
+        )
         return self.started[-1]
 
     def files(self):
@@ -173,8 +175,9 @@ def small_disk(tmp_path):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def test_a_full_disk_loses_nothing(small_disk, study_in, tmp_path, verify):
-    study, flag, ballast = study_in(small_disk / "study"), tmp_path / "full", small_disk / "ballast"
+def test_a_full_disk_loses_nothing(small_disk, study_in, tmp_path, verify, authority):
+    study = study_in(small_disk / "study", receipts={"timestamp_url": authority.url})
+    flag, ballast = tmp_path / "full", small_disk / "ballast"
     (tmp_path / "sitecustomize.py").write_text(FULL_DISK)
     paths = [str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
     study.environment |= {"PYTHONPATH": os.pathsep.join(paths), "FULL_DISK_FLAG": str(flag)}
@@ -202,14 +205,14 @@ def test_a_full_disk_loses_nothing(small_disk, study_in, tmp_path, verify):
         study.nothing_is_lost()
         flag.unlink(missing_ok=True)
         ballast.unlink(missing_ok=True)
-    study.finish(study.start(), verify)
+    study.finish(study.start(), verify, "--timestamp-root", authority.root)
 
 
-def test_two_runs_at_once_seal_stamp_and_measure_once(study_in, tmp_path, verify, authority):
+def test_two_runs_at_once_seal_stamp_and_measure_once(study_in, tmp_path, authority):
     study = study_in(tmp_path / "study", receipts={"timestamp_url": authority.url})
-    both = [study.start(), study.start()]
-    for process in both:
-        process.wait(PATIENCE_S)
-    outcomes = [study.finish(process, verify, "--timestamp-root", authority.root) for process in both]
-    assert sum("Another run is using this folder" in said for said, _ in outcomes) == 1
-    assert [attempt["state"] for attempt in outcomes[0][1].report["attempts"]] == ["measured"] * 2
+    both = [study.start("--", result("verdict", "cpu")) for _ in range(2)]
+    said = [process.communicate(timeout=PATIENCE_S)[0] for process in both]
+    assert [process.returncode for process in both] == [0, 0], said
+    assert sum("Another run is using this folder" in one for one in said) == 1
+    kinds = [entry.kind for entry in study.nothing_is_lost()]
+    assert kinds == ["seal", "timestamp", "attempt", "attempt", "measurement", "verdict"]
