@@ -1,5 +1,6 @@
 """What a Trace offers to timing, to a notebook and to a diagnosis."""
 
+import gc
 import json
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas
 import pytest
 
 from cachecliff import InputError
+from cachecliff.runner.home import HOME
 from cachecliff.traces import convert, read_trace
 from cachecliff.traces.details import read_detailed
+from cachecliff.traces.table import Table
 from traces.logs import CHAT, LENGTHS, REPORTED, content_of, row, write
 
 
@@ -94,3 +97,15 @@ def test_details():
     )
     with pytest.raises(InputError, match=r"no column 'team' to group by\. Its fields are: .*sessionId"):
         read_detailed(REPORTED / "agent-repeated-rows.jsonl", by="team")
+
+
+@pytest.mark.parametrize("name", ["chat.jsonl", "lengths.csv"])
+def test_a_logs_rows_are_freed_without_waiting_for_the_collector(name):
+    def tables_left():
+        read_trace(HOME / "resources/examples" / name, block_tokens=None if "json" in name else 16)
+        return sum(type(one) is Table for one in gc.get_objects())
+
+    tables_left()  # The first read imports and compiles, which leaves frames behind.
+    gc.collect()
+    before = sum(type(one) is Table for one in gc.get_objects())
+    assert tables_left() == before

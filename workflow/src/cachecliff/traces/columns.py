@@ -90,8 +90,8 @@ class Columns:
     def add_column(self, name: str, value: Any) -> None:
         """The same value in every row, unless the log has a column of this name."""
         if plain(name) not in self.names:
-            outer, self.names[plain(name)] = self._fetch, [name]
-            self._fetch = lambda key: [value] * self.rows if key == name else outer(key)
+            outer, rows, self.names[plain(name)] = self._fetch, self.rows, [name]
+            self._fetch = lambda key: [value] * rows if key == name else outer(key)
 
     def _spellings(self, name: str) -> list[str]:
         """The exact one first: a log shipper adds its own `@timestamp` beside the request's `timestamp`."""
