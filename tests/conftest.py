@@ -101,7 +101,7 @@ def cli(monkeypatch, capfd):
 
 
 @pytest.fixture(scope="session")
-def study(tmp_path_factory, pytestconfig):
+def study(tmp_path_factory, soak):
     """The default study, run once for all workers in an empty folder. Copy it before changing it.
 
     Its fleet plans, which search over simulations, are left to --soak.
@@ -112,7 +112,7 @@ def study(tmp_path_factory, pytestconfig):
     with FileLock(shared / "study.lock"):
         if not printed.exists():
             (shared / "offline.yaml").write_text(
-                "download: false\n" + ("" if pytestconfig.getoption("--soak") else "tiers: {plans: null}\n")
+                "download: false\n" + ("" if soak else "tiers: {plans: null}\n")
             )
             # Compiled here, or else two of the study's steps would each compile the simulator.
             cachecliff.simulate(
