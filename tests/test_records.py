@@ -47,6 +47,7 @@ def test_an_earlier_version_is_upgraded():
     ("change", "message"),
     [
         ({"version": 3}, "needs a newer cachecliff"),
+        ({"version": "1"}, "version '1' is no whole number"),
         ({"format": "cachecliff.seal"}, "not a cachecliff sheet"),
         ({"points": [{}]}, r"points\[0\].size is missing"),
         ({"points": [{"size": True}]}, r"points\[0\].size cannot be True"),

@@ -9,52 +9,30 @@ part runs, and it needs none of these.
 import json
 import os
 import platform
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import _shared
 import libcachesim
 import numpy as np
+from _shared import PROGRAMS, Cost, judge, keep_bytecode_in, mooncake_file, repeated
 
 from cachecliff.reuse import flat_curve
-from cachecliff.runner import sources
-from cachecliff.runner.home import find_file
 from cachecliff.traces import read_trace
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from reuse import planted
 
-PROGRAMS = Path(sys.executable).parent
 GPU_BLOCKS = 128
 
 
-@dataclass(frozen=True)
-class Cost:
-    wall_s: float
-    cpu_s: float
-    peak_bytes: int = 0
-    output: object = None
-
-    def __str__(self):
-        memory = f"{self.peak_bytes / 1e6:,.0f} MB" if self.peak_bytes else "–"
-        return f"{self.wall_s:.2f} s | {self.cpu_s:.2f} s | {memory}"
-
-
-def program(*command):
-    started = time.perf_counter()
-    with subprocess.Popen([PROGRAMS / command[0], *map(str, command[1:])], stdout=subprocess.PIPE) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{command[0]} failed")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(
-        time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_bytes, json.loads(output)
-    )
+def program(name, *arguments):
+    cost = _shared.program(PROGRAMS / name, *arguments)
+    return replace(cost, output=json.loads(cost.output))
 
 
 def function(work):
@@ -74,21 +52,6 @@ def ours(log):
 def peer(log):
     flags = "--model deepseek-v3 --block-size 512 --budgets-gib 4 --policies lru --format json"
     return program("kvcache-simulator", "run", "--trace", log, *flags.split())
-
-
-def repeated(mooncake, copies, path):
-    """Each copy has its own ids and follows the one before."""
-    rows = list(map(json.loads, mooncake.read_text().splitlines()))
-    ids, span_ms = 1 + max(max(row["hash_ids"]) for row in rows), 1 + rows[-1]["timestamp"]
-    with path.open("w") as file:
-        for copy in range(copies):
-            for row in rows:
-                moved = [block + copy * ids for block in row["hash_ids"]]
-                print(
-                    json.dumps(row | {"timestamp": row["timestamp"] + copy * span_ms, "hash_ids": moved}),
-                    file=file,
-                )
-    return path
 
 
 def from_arrays(log, folder):
@@ -148,8 +111,7 @@ def diagnosis_targets(folder):
 
 
 def headroom_targets(folder):
-    pins = sources.read_pins(find_file("resources/sources.yaml"))["mooncake"]
-    (mooncake,) = sources.supply("mooncake", pins, sources.mirror_folders([]), download=True, strict=True)
+    mooncake = mooncake_file()
     ours(mooncake), peer(mooncake)
     once = best(5, ours, mooncake)
     log = repeated(mooncake, 35, folder / "10m.jsonl")
@@ -197,19 +159,11 @@ def headroom_targets(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        # Neither tool is timed while it compiles, whether to machine code or to Python's bytecode.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(name, "bytecode"))
+        keep_bytecode_in(Path(name))
         targets = list(diagnosis_targets(Path(name)))
         if sys.argv[1:] != ["diagnose"]:
             targets += headroom_targets(Path(name))
-    print("\n| Measure | Result | Target | Met |\n|---|---|---|---|")
-    missed = False
-    for measure, value, unit, sense, target in targets:
-        met = value >= target if sense == "≥" else value <= target
-        missed |= not met
-        print(f"| {measure} | {value:.1f}{unit} | {sense} {target}{unit} | {'yes' if met else 'NO'} |")
-    return int(missed)
+    return judge(targets)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,7 @@ import subprocess
 import sys
 import time
 
-from cachecliff.runner import sources
-from cachecliff.runner.home import find_file
+from _shared import mooncake_file
 
 ASKED = (
     "--model llama-3.1-70b --gpu h100=2.50/h --gpu h200=3.50/h --tier ddr=2TB,price=4/GB "
@@ -27,10 +26,9 @@ def timed(*arguments):
 
 
 def main():
-    pins = sources.read_pins(find_file("resources/sources.yaml"))["mooncake"]
-    logs = sources.supply("mooncake", pins, sources.mirror_folders([]), download=True, strict=True)
-    timed("plan", logs[0], "--requests", "100", *ASKED.split())  # Compiles what the first run would.
-    plan_s, answer = timed("plan", logs[0], *ASKED.split())
+    log = mooncake_file()
+    timed("plan", log, "--requests", "100", *ASKED.split())  # Compiles what the first run would.
+    plan_s, answer = timed("plan", log, *ASKED.split())
     simulate_s, again = timed(*answer["plan"]["simulate"])
     assert again["ttft_s"]["p99"] <= 10 and again["tpot_s"]["mean"] <= 0.06
     print(

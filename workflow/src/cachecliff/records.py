@@ -71,7 +71,9 @@ def current(value: Any, kind: str, file: object, upgrades: tuple[Callable[[Json]
     if not isinstance(value, dict) or value.get("format") != f"cachecliff.{kind}":
         raise RecordError(f"{file}: not a cachecliff {kind}.")
     version = value.get("version")
-    if type(version) is not int or not 1 <= version <= len(upgrades) + 1:
+    if type(version) is not int or version < 1:
+        raise RecordError(f"{file}: {kind} version {version!r:.40} is no whole number from 1 up.")
+    if version > len(upgrades) + 1:
         raise RecordError(f"{file}: {kind} version {version!r:.40} needs a newer cachecliff.")
     held = {key: child for key, child in value.items() if key not in ("format", "version")}
     for upgrade in upgrades[version - 1 :]:
