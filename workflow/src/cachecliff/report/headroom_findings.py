@@ -79,7 +79,8 @@ class Comparison:
 
 def claims(both: Comparison) -> Iterator[Claim]:
     notes = {
-        "mooncake": "",
+        "mooncake": "It is for a larger GPU cache than the publication states, because the trace's blocks are "
+        "larger than it took them to be. The controls have the stated cache.",
         "wildchat": "Its sample is not public. Ours is another, replayed one conversation after another.",
     }
     for stream, (name, _) in STREAMS.items():

@@ -38,8 +38,9 @@ def _against_published(run: Run) -> list[str]:
     found = compare(run, published)
     counts = (
         f"{found.agreeing_claims} claims agree, {found.identical_files} files are identical and "
-        f"{found.close_files} within tolerance. Set apart: {found.claims_set_apart} claims that either run "
-        f"lacks, {found.files_set_apart} files that depend on the machine or the config."
+        f"{found.close_files} within tolerance. Set apart: {found.claims_set_apart} claims that one run or "
+        f"both did not compute, and {found.files_set_apart} files that depend on the machine or the config. "
+        "Verdicts on this machine's own cache are not compared, and may differ from the published ones."
     )
     word = f"DISAGREES in {len(found.disagreements)} places" if found.disagreements else "agrees"
     if not (found.disagreements or found.agreeing_claims or found.identical_files or found.close_files):

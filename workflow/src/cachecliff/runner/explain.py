@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Claim
-from cachecliff.files import sha256_file
+from cachecliff.files import sha256_file, six_digits
 from cachecliff.receipts.checks import printable
 from cachecliff.receipts.entries import Entry, MeasurementEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
@@ -186,7 +186,8 @@ def _tree(results: dict[str, Link], name: str, seen: set[str]) -> Iterator[str]:
 
 
 def _figure(value: object, unit: str) -> str:
-    return "none" if value is None else f"{value} {unit}".strip()
+    shown = six_digits(value) if isinstance(value, float) else value
+    return "none" if value is None else f"{shown} {unit}".strip()
 
 
 def as_text(explanation: Explanation) -> str:

@@ -137,7 +137,7 @@ def growth_in_words(decision: Decision) -> str:
         return f"{room} No fleet of this kind within --max-gpus holds twice the traffic."
     twice = decision.for_twice.fleet
     if decision.best and twice == decision.best.fleet:
-        return f"{room} The same fleet serves twice the traffic."
+        return room if holds >= 2 else f"{room} The same fleet serves twice the traffic."
     return f"{room} Twice the traffic takes {fleet_in_words(twice)}, for {twice.cost_per_hour:,.2f} an hour."
 
 
