@@ -16,10 +16,14 @@ from cachecliff.traces import convert, read_trace
 from cachecliff.traces.tokenizer import FILES, ChatTokenizer
 from traces.logs import blocks_of, content_of, write
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}<e>{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant:{% endif %}"
+)
+CHATML = (
+    "{% if messages[0].role != 'system' %}<|im_start|>system\nBe brief.<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 TOOL_TEMPLATE = """{{ bos_token }}
 {% if tools is not none %}
@@ -61,24 +65,35 @@ def read(tmp_path):
     return call
 
 
-@pytest.fixture(scope="module")
-def smol(unavailable):
+def from_hub(name, missing):
     from huggingface_hub import snapshot_download
 
     for cached in (True, False):
         try:
-            return snapshot_download(
-                MODEL, allow_patterns=list(FILES), local_files_only=cached, etag_timeout=5
-            )
-        except Exception:
-            continue
-    return unavailable(f"needs the tokenizer of {MODEL} from the model hub")
+            return snapshot_download(name, allow_patterns=list(FILES), local_files_only=cached)
+        except Exception as error:
+            cause = error
+    return missing(f"needs the tokenizer of {name} from the model hub: {cause}")
+
+
+@pytest.fixture(scope="module")
+def chat_model(soak, unavailable, tmp_path_factory):
+    """GPT-2's tokenizer with chat markers, or in a soak a real chat model's, which some hub mirrors lack."""
+    if soak:
+        return from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", pytest.skip)
+    tokenizer = Tokenizer.from_file(f"{from_hub('openai-community/gpt2', unavailable)}/tokenizer.json")
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    folder = tmp_path_factory.mktemp("chat-model")
+    config = {"chat_template": CHATML, "bos_token": "<|im_start|>", "eos_token": "<|im_end|>"}
+    write(folder / "tokenizer.json", tokenizer.to_str())
+    write(folder / "tokenizer_config.json", json.dumps(config))
+    return str(folder)
 
 
 def theirs(folder):
     from transformers import PreTrainedTokenizerFast
 
-    # Transformers 5's AutoTokenizer rebuilds this tokenizer as GPT-2's and loses its rule for digits.
+    # Transformers 5's AutoTokenizer rebuilds SmolLM2's tokenizer as GPT-2's and loses its rule for digits.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     return lambda messages, **more: tokenizer.apply_chat_template(
         messages, add_generation_prompt=True, return_dict=False, **more
@@ -89,8 +104,8 @@ def say(*texts):
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
 
 
-def test_real_conversations_get_the_tokens_that_transformers_gives(real_file, smol, tmp_path):
-    path, apply = real_file("wildchat/first_100.jsonl"), theirs(smol)
+def test_real_conversations_get_the_tokens_that_transformers_gives(real_file, chat_model, tmp_path):
+    path, apply = real_file("wildchat/first_100.jsonl"), theirs(chat_model)
     chats = [json.loads(line) for line in path.read_text("utf-8").split("\n") if line]
     histories = [
         (chat["model"], chat["conversation"][:at])
@@ -99,18 +114,20 @@ def test_real_conversations_get_the_tokens_that_transformers_gives(real_file, sm
         if message["role"] == "assistant"
     ]
     expected = [apply(messages) for _, messages in histories]
-    ours = ChatTokenizer(smol)
+    ours = ChatTokenizer(chat_model)
     tokens = ours.encode(ours.render(messages, {}, "") for _, messages in histories)
     # Only the count is asserted, so that a failure prints nobody's words.
     assert sum(got.tolist() == want for got, want in zip(tokens, expected, strict=True)) == 189
     log = [{"model": model, "input_ids": ids} for (model, _), ids in zip(histories, expected, strict=True)]
-    from_text = read_trace(path, tokenizer=smol, block_tokens=1).in_file_order()
+    from_text = read_trace(path, tokenizer=chat_model, block_tokens=1).in_file_order()
     assert blocks_of(from_text) == blocks_of(read_trace(write(tmp_path / "ids", log), block_tokens=1))
 
 
 @pytest.mark.parametrize("template", [None, TOOL_TEMPLATE], ids=["own template", "template with tools"])
-def test_a_request_with_tools_gets_the_tokens_that_transformers_gives(smol, template, tmp_path, monkeypatch):
-    folder = shutil.copytree(smol, tmp_path / "model")
+def test_a_request_with_tools_gets_the_tokens_that_transformers_gives(
+    chat_model, template, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(chat_model, tmp_path / "model")
     if template:
         write(folder / "chat_template.jinja", template)
     tools = [{"type": "function", "function": {"name": "weather", "description": "°C <now> & 'later'"}}]
