@@ -14,6 +14,7 @@ def test_explain_leads_from_each_claim_to_its_sources(study, cli):
         return cli("explain", *arguments, "--dir", study.root, "--name", "local")
 
     claims = read_json(study.root / "results/local/claims.json")
+    logs = (HOME / "resources/sources.yaml").read_text() + sha256_file(HOME / "resources/examples/chat.jsonl")
     for claim in {claim["source"]: claim for claim in claims}.values():
         chain = json.loads(explain(claim["id"], "--json").out)
         assert (chain["claim"], chain["result"]) == (claim, claim["source"])
@@ -21,8 +22,13 @@ def test_explain_leads_from_each_claim_to_its_sources(study, cli):
         assert all(
             chain["results"][f["name"]]["sha256"] == f["sha256"] for f in inputs if f["origin"] == "result"
         )
-        stored = [file for file in inputs if file["stored"]]
-        assert stored and all(sha256_file(study.root / file["stored"]) == file["sha256"] for file in stored)
+        sources = [file for file in inputs if file["origin"] != "result"]
+        assert sources
+        for file in sources:
+            if file["origin"] == "trace":
+                assert file["sha256"] in logs and not file["stored"]
+            else:
+                assert sha256_file(study.root / file["stored"]) == file["sha256"]
     shown = explain("Residency.K").out
     assert all(
         part in shown for part in ("[reconstructed]", "training:fit_training", "resources/anchors.csv")

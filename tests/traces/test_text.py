@@ -68,12 +68,10 @@ def read(tmp_path):
 def from_hub(name, missing):
     from huggingface_hub import snapshot_download
 
-    for cached in (True, False):
-        try:
-            return snapshot_download(name, allow_patterns=list(FILES), local_files_only=cached)
-        except Exception as error:
-            cause = error
-    return missing(f"needs the tokenizer of {name} from the model hub: {cause}")
+    try:
+        return snapshot_download(name, allow_patterns=list(FILES))
+    except Exception as error:
+        return missing(f"needs the tokenizer of {name} from the model hub: {error}")
 
 
 @pytest.fixture(scope="module")
