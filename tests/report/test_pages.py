@@ -181,3 +181,15 @@ def test_a_figure_is_the_same_bytes_each_time_and_its_table_holds_no_formula():
 
     assert draw() == draw()
     assert list(csv.reader(io.StringIO(draw().csv.decode()))) == [["name", "value"], ["'=1+1", "-0.5"]]
+
+
+def test_the_last_digits_of_a_layout_do_not_change_a_figure():
+    def draw(nudge):
+        with axes(panels=2) as plots:
+            plots[0].figure.get_layout_engine().set(w_pad=0.05 + nudge, h_pad=0.05 + nudge)
+            for plot in plots:
+                plot.plot([0, 1], "o-")
+            return picture(plots[0], [{"value": 1}])
+
+    assert draw(0) == draw(1e-12) == draw(-1e-12)
+    assert draw(0).svg != draw(0.01).svg

@@ -123,6 +123,15 @@ def test_one_changed_byte_fails_both_checks_of_the_published_run(cli, tmp_path):
     assert exits() == (1, 1)
 
 
+@pytest.mark.soak
+def test_an_auditor_can_recompute_the_published_run(cli, real_file):
+    for source in read_yaml(HOME / "resources" / "sources.yaml").values():
+        real_file(source["files"][0]["mirror_path"])
+    done = cli("verify", "--dir", HOME, "--name", "published", "--recompute")
+    assert done.code == 0, done.out
+    assert re.search(r"[1-9]\d* steps rerun", done.out)
+
+
 def test_a_second_run_redoes_nothing(cli, study, tmp_path):
     root = shutil.copytree(study.root, tmp_path / "copy")
     before = stamps(root)

@@ -91,14 +91,24 @@ def _cell(value: Any) -> Any:
     )
 
 
+def _settle_layout(figure: Figure) -> None:
+    """Solve the layout once for both formats, and round it: its last digits would reach the SVG's bytes."""
+    engine = figure.get_layout_engine()
+    assert engine is not None
+    engine.execute(figure)
+    figure.set_layout_engine(None)
+    for plot in figure.axes:
+        left, bottom, width, height = (round(edge, 5) for edge in plot.get_position(original=True).bounds)
+        plot.set_position((left, bottom, width, height))
+
+
 def picture(drawn: Axes, rows: Sequence[Mapping[str, Any]]) -> Picture:
     """Finish the figure that holds `drawn`. Call it inside `axes()`."""
     figure = drawn.get_figure(root=True)
     assert figure is not None
+    _settle_layout(figure)
     svg, png, table = io.BytesIO(), io.BytesIO(), io.StringIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    # The SVG has settled the layout, which costs as much as the drawing.
-    figure.set_layout_engine(None)
     figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
     writer = csv.DictWriter(
         table, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n"
