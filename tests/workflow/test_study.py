@@ -21,6 +21,12 @@ from small_configs import only
 PUBLISHED = Run(HOME, "published")
 
 
+@pytest.fixture
+def every_source(real_file):
+    for source in read_yaml(HOME / "resources" / "sources.yaml").values():
+        real_file(source["files"][0]["mirror_path"])
+
+
 def claims_of(run):
     return {claim["id"]: claim for claim in read_json(run.results / "claims.json")}
 
@@ -39,7 +45,7 @@ def test_a_fresh_run_agrees_with_the_published_one(study):
     assert study.out.strip().endswith("results/local/report.html")
 
 
-def test_with_every_source_it_makes_the_published_claims_and_files(study, real_file, soak):
+def test_with_every_source_it_makes_the_published_claims_and_files(study, every_source, soak):
     def made(run):
         names = {path.relative_to(run.results).as_posix() for path in run.results.rglob("*")}
         statuses = {(claim["source"], key, claim["status"]) for key, claim in claims_of(run).items()}
@@ -47,8 +53,6 @@ def test_with_every_source_it_makes_the_published_claims_and_files(study, real_f
             one for one in statuses | {(name,) for name in names} if soak or not one[0].startswith("plans")
         }
 
-    for source in read_yaml(HOME / "resources" / "sources.yaml").values():
-        real_file(source["files"][0]["mirror_path"])
     assert made(Run(study.root, "local")) == made(PUBLISHED)
 
 
@@ -124,9 +128,7 @@ def test_one_changed_byte_fails_both_checks_of_the_published_run(cli, tmp_path):
 
 
 @pytest.mark.soak
-def test_an_auditor_can_recompute_the_published_run(cli, real_file):
-    for source in read_yaml(HOME / "resources" / "sources.yaml").values():
-        real_file(source["files"][0]["mirror_path"])
+def test_an_auditor_can_recompute_the_published_run(cli, every_source):
     done = cli("verify", "--dir", HOME, "--name", "published", "--recompute")
     assert done.code == 0, done.out
     assert re.search(r"[1-9]\d* steps rerun", done.out)
