@@ -52,7 +52,7 @@ schema: setup
 
 # Refits the shipped constants to the published times in resources/, which takes a few minutes.
 calibration: setup
-	$(BIN)/python -m cachecliff.serving.fitting
+	$(BIN)/python -m cachecliff.calibration
 
 # Recomputes the committed run. Its seals and measurements come from its ledger, so nothing is probed again.
 published: setup

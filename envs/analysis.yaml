@@ -8,6 +8,7 @@ dependencies:
       - annotated-types==0.8.0
       - anyio==4.16.0
       - asteval==1.0.10
+      - backports-zstd==1.9.0
       - certifi==2026.10.19.post1
       - cffi==2.1.1
       - charset-normalizer==3.5.3
@@ -17,6 +18,7 @@ dependencies:
       - cryptography==51.0.1
       - cycler==0.12.1
       - dill==0.4.1
+      - et-xmlfile==2.0.0
       - filelock==4.7.0
       - fonttools==4.69.1
       - fsspec==2026.9.0
@@ -27,6 +29,7 @@ dependencies:
       - huggingface-hub==2.8.0
       - humanfriendly==10.1
       - idna==3.22
+      - isal==1.9.1
       - jinja2==3.1.6
       - kiwisolver==1.5.1
       - llvmlite==0.50.0
@@ -35,13 +38,17 @@ dependencies:
       - markupsafe==3.0.4
       - matplotlib==3.11.2
       - mdurl==0.1.2
+      - narwhals==2.31.0
       - numba==0.68.1
       - numpy==2.5.5
+      - openpyxl==3.1.5
       - packaging==25.0
       - pandas==3.1.2
       - pillow==13.0.0
       - platformdirs==4.16.0
+      - plotly==7.3.0
       - pooch==1.9.0
+      - prometheus-client==0.27.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pycparser==3.12
@@ -55,6 +62,7 @@ dependencies:
       - rfc3161-client==1.0.9
       - rich==15.0.0
       - scipy==1.18.1
+      - seaborn==0.13.2
       - shellingham==1.5.4
       - submitit==1.5.4
       - tokenizers==0.23.3
@@ -66,3 +74,5 @@ dependencies:
       - tzdata==2026.6
       - uncertainties==3.2.3
       - urllib3==2.8.1
+      - xopen==2.1.0
+      - zlib-ng==1.1.0

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cachecliff import InputError, Trace, load_scenario, read_trace, size
-from cachecliff.serving.analytic.log_demand import LogDemand
+from cachecliff.closed_form.log_demand import LogDemand
 from cachecliff.serving.server import build_server
 
 

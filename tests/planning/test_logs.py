@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachecliff import InputError, size
+from cachecliff.closed_form.retrieval import EffectiveTier, Hierarchy
+from cachecliff.closed_form.scenario import load_scenario
 from cachecliff.planning.sizing import demand_of
-from cachecliff.serving.analytic.retrieval import EffectiveTier, Hierarchy
-from cachecliff.serving.scenario import load_scenario
-from cachecliff.serving.simulation import Deployment, simulate, workload_of
+from cachecliff.simulator import Deployment, simulate, workload_of
 from cachecliff.traces import Trace, read_trace
 
 B = 2

@@ -13,7 +13,7 @@ from cachecliff.planning.fleet.offers import gpu_offer, tier_offer
 from cachecliff.planning.fleet.plan import decide, space_of
 from cachecliff.planning.fleet.question import Question
 from cachecliff.runner.home import HOME
-from cachecliff.serving.simulation import Deployment, simulate
+from cachecliff.simulator import Deployment, simulate
 from cachecliff.traces import Trace
 
 LOG = HOME / "resources/examples/chat.jsonl"

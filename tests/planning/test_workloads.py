@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachecliff import size, sweep_ttft
+from cachecliff.closed_form.retrieval import EffectiveTier, Hierarchy
+from cachecliff.closed_form.scenario import load_scenario
 from cachecliff.planning.sizing import demand_of
 from cachecliff.report.sizing.text import sizing_in_words
-from cachecliff.serving.analytic.retrieval import EffectiveTier, Hierarchy
-from cachecliff.serving.scenario import load_scenario
 
 SCENARIOS = Path(__file__).parents[2] / "resources/scenarios"
 SESSION = {"tokens": 8000, "reuse": 0.8, "concurrency": 400}

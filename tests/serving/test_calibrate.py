@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from cachecliff import predict_ttft
+from cachecliff.calibration.files import read_measurements
+from cachecliff.calibration.least_squares import Predictor
+from cachecliff.calibration.loads import LoadRun, drawn_lengths, observed
+from cachecliff.calibration.measurements import Measurements
+from cachecliff.calibration.own import fit_calibration
+from cachecliff.calibration.points import predicted_s
 from cachecliff.hardware.calibration import read_calibration, shipped_calibration
 from cachecliff.serving.accuracy import error_of
-from cachecliff.serving.fitting.files import read_measurements
-from cachecliff.serving.fitting.least_squares import Predictor
-from cachecliff.serving.fitting.loads import LoadRun, drawn_lengths, observed
-from cachecliff.serving.fitting.measurements import Measurements
-from cachecliff.serving.fitting.own import fit_calibration
-from cachecliff.serving.fitting.points import predicted_s
 from cachecliff.serving.server import build_server
 
 RESOURCES = Path(__file__).parents[2] / "resources"

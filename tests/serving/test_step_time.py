@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 
 from cachecliff import InputError, predict_ttft
+from cachecliff.calibration.files import read_measurements
+from cachecliff.calibration.loads import LoadRun, drawn_lengths
+from cachecliff.calibration.points import mean_error, predictions
+from cachecliff.closed_form.scenario import load_scenario
 from cachecliff.documents import read_yaml
 from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.planning.talk import Slides, check_talk, shape_of
 from cachecliff.serving.accuracy import error_of
-from cachecliff.serving.fitting.files import read_measurements
-from cachecliff.serving.fitting.loads import LoadRun, drawn_lengths
-from cachecliff.serving.fitting.points import mean_error, predictions
-from cachecliff.serving.scenario import load_scenario
 from cachecliff.serving.server import build_server
-from cachecliff.serving.simulation import Deployment, generated, simulate
 from cachecliff.serving.step_time import read_step_time, step_time_of
+from cachecliff.simulator import Deployment, generated, simulate
 
 RESOURCES = Path(__file__).parents[2] / "resources"
 SERVERS = [

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from cachecliff.hardware.specs import Tier, tier_fields
-from cachecliff.serving.simulation import Deployment
-from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.serving.step_time import LinearStep, StepTime
+from cachecliff.simulator import Deployment
+from cachecliff.simulator.layout import layout_of
 from cachecliff.traces import Trace
 from cachecliff.traces.ragged import offsets_of
 

@@ -9,9 +9,9 @@ import pytest
 from cachecliff import read_trace
 from cachecliff.reuse import arrange
 from cachecliff.serving.server import build_server
-from cachecliff.serving.simulation import Deployment, simulate, workload_of
-from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.serving.step_time import read_step_time
+from cachecliff.simulator import Deployment, simulate, workload_of
+from cachecliff.simulator.layout import layout_of
 from simulation.cases import REFERENCES, with_tiers
 
 CASES = json.loads((REFERENCES / "cases.json").read_text())

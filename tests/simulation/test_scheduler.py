@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from cachecliff import headroom
-from cachecliff.serving.simulation import Deployment, clock, simulate, workload_of
-from cachecliff.serving.simulation.layout import Depth, Lane, Layout
-from cachecliff.serving.simulation.run import prepare
+from cachecliff.simulator import Deployment, simulate, workload_of
+from cachecliff.simulator.kernel import clock
+from cachecliff.simulator.layout import Depth, Lane, Layout
+from cachecliff.simulator.run import prepare
 from simulation import twin
 from simulation.cases import TEN_MS, random_step, random_trace
 

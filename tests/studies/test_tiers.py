@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from cachecliff import InputError
+from cachecliff.calibration.records import ServersCheck
 from cachecliff.hardware.calibration import read_calibration, shipped_calibration
 from cachecliff.receipts.layout import Run
 from cachecliff.records import decode
-from cachecliff.serving.fitting.records import ServersCheck
 from cachecliff.studies.config import load_config
 from cachecliff.studies.headroom.logs import log_files
 from cachecliff.studies.sizing import claims as tiers_claims

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from cachecliff.api.simulation import Simulation, simulate
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
     from cachecliff.api.timing import predict_ttft
+    from cachecliff.closed_form.request import FirstToken
+    from cachecliff.closed_form.scenario import Scenario, load_scenario
     from cachecliff.reuse import Headroom
     from cachecliff.reuse.diagnosis.answer import Diagnosis
-    from cachecliff.serving.analytic.request import FirstToken
-    from cachecliff.serving.scenario import Scenario, load_scenario
     from cachecliff.traces import Conversion, Trace, convert, read_trace
 
 __version__ = "0.1.0"
@@ -52,8 +52,8 @@ _NAMES = {
     "reuse": ("Headroom",),
     "reuse.diagnosis.answer": ("Diagnosis",),
     "api.timing": ("predict_ttft",),
-    "serving.analytic.request": ("FirstToken",),
-    "serving.scenario": ("Scenario", "load_scenario"),
+    "closed_form.request": ("FirstToken",),
+    "closed_form.scenario": ("Scenario", "load_scenario"),
     "traces": ("Conversion", "Trace", "convert", "read_trace"),
 }
 

@@ -5,19 +5,19 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cachecliff import simulator as simulation
 from cachecliff import units
 from cachecliff.errors import InputError
 from cachecliff.hardware.specs import Tier, tier_fields
 from cachecliff.report.simulation.answer import Simulation
 from cachecliff.reuse.controls import first_requests
-from cachecliff.serving import simulation
 from cachecliff.serving.server import build_server
-from cachecliff.serving.simulation import Deployment, Workload
 from cachecliff.serving.step_time import read_step_time
+from cachecliff.simulator import Deployment, Workload
 from cachecliff.traces import Trace
 
 if TYPE_CHECKING:
-    from cachecliff.serving.scenario import Scenario
+    from cachecliff.closed_form.scenario import Scenario
 
 __all__ = ["Simulation", "simulate"]
 
@@ -80,7 +80,7 @@ def deployment_of(scenario: "Scenario | None", flags: Mapping[str, Any]) -> Depl
 
 
 def _assumed(scenario: "Scenario", deployment: Deployment, load: dict[str, Any]) -> Workload:
-    from cachecliff.serving.simulation.assumed import assumed_workload
+    from cachecliff.simulator.assumed import assumed_workload
 
     if not (scenario.workload and deployment.server):
         raise InputError("the scenario has no `workload`. Add one, or give a request log as well.")
@@ -158,7 +158,7 @@ def simulate(
     `simulate(read_trace(log), model="llama-3.1-70b", gpu="h100", tp=4, replicas=8, tiers=["ddr=512GB"])`.
     """
     flags = dict(locals())
-    from cachecliff.serving.scenario import Scenario
+    from cachecliff.closed_form.scenario import Scenario
 
     scenario, trace = (source, trace) if isinstance(source, Scenario) else (None, trace or source)
     if not isinstance(trace, Trace | None) or (not scenario and trace is not source):

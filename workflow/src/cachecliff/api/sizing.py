@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from cachecliff.closed_form.scenario import Scenario
 from cachecliff.planning.sizing import demand_of, sweep_ttft
 from cachecliff.report.sizing.result import Sizing, sizing_of
-from cachecliff.serving.scenario import Scenario
 
 if TYPE_CHECKING:
     from cachecliff.traces import Trace

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cachecliff.closed_form.request import FirstToken, first_token
 from cachecliff.report.sizing.timing import stated
-from cachecliff.serving.analytic.request import FirstToken, first_token
 from cachecliff.serving.server import build_server
 from cachecliff.units import count
 

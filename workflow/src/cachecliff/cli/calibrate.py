@@ -45,11 +45,11 @@ def calibrate(
     """
     import sys
 
+    from cachecliff.calibration.files import read_measurements
+    from cachecliff.calibration.own import checked_on, fit_calibration, starting_constants
     from cachecliff.files import write_whole
     from cachecliff.hardware.calibration import Constants
     from cachecliff.report.sizing.timing import calibration_in_words, calibration_warnings
-    from cachecliff.serving.fitting.files import read_measurements
-    from cachecliff.serving.fitting.own import checked_on, fit_calibration, starting_constants
 
     if output and output.exists() and any(output.samefile(file) for file in (*points, check) if file):
         raise InputError(f"{output}: is also an input. Write to another file.")

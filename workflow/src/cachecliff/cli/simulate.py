@@ -106,7 +106,7 @@ def simulate(
         from cachecliff.files import json_bytes, replacing, write_whole
         from cachecliff.report.simulation.answer import per_request_csv
         from cachecliff.report.simulation.text import in_words
-        from cachecliff.serving.simulation.layout import layout_of
+        from cachecliff.simulator.layout import layout_of
         from cachecliff.traces import read_trace
         from cachecliff.traces.streams import refuse_overwrite
 
@@ -114,7 +114,7 @@ def simulate(
         if len(files) - len(logs) > 1:
             raise InputError("give one scenario at a time.")
         for path in set(files) - set(logs):
-            from cachecliff.serving.scenario import load_scenario
+            from cachecliff.closed_form.scenario import load_scenario
 
             scenario = load_scenario(path)
         deployment = deployment_of(scenario, flags)

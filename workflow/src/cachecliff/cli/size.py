@@ -99,12 +99,12 @@ def size(
     """
     import sys
 
+    from cachecliff.closed_form.scenario import load_scenario
     from cachecliff.files import json_bytes, write_whole
     from cachecliff.hardware.specs import tier_fields
     from cachecliff.planning.sizing import demand_of
     from cachecliff.report.sizing.result import sizing_of
     from cachecliff.report.sizing.text import sizing_in_words
-    from cachecliff.serving.scenario import load_scenario
 
     path, logs = _scenario_and_logs(files or [], traces or [])
     if not path and not (model and gpu):

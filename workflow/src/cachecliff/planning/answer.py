@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from cachecliff.closed_form.request import Validation
 from cachecliff.evidence import Evidence
-from cachecliff.serving.analytic.request import Validation
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 from functools import cache, partial
 
+from cachecliff.closed_form.log_demand import LogDemand
 from cachecliff.planning.answer import Outcome, Simulated, Target
 from cachecliff.planning.least_cost import Sizes, priced, ways_to_meet
 from cachecliff.planning.search import all_of_it_bytes
-from cachecliff.serving.analytic.log_demand import LogDemand
 from cachecliff.serving.server import MAX_TOKENS
-from cachecliff.serving.simulation import Deployment, Workload, simulate, workload_of
+from cachecliff.simulator import Deployment, Workload, simulate, workload_of
 
 MAX_ROUNDS = 5
 # Each round asks this much more than the last gap suggests, so that it does not creep up on the target.

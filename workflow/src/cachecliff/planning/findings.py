@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cachecliff.closed_form.retrieval import Hierarchy
+from cachecliff.closed_form.scenario import MAX_CONCURRENCY
+from cachecliff.closed_form.working_sets import AssumedDemand
 from cachecliff.evidence import Evidence
 from cachecliff.planning.answer import Collapse, ConcurrencyPoint, LogFacts, ReusePoint
 from cachecliff.planning.search import first_true, outcome_of, round_steps
-from cachecliff.serving.analytic.retrieval import Hierarchy
-from cachecliff.serving.analytic.working_sets import AssumedDemand
-from cachecliff.serving.scenario import MAX_CONCURRENCY
 
 HOLDS_SHARE, COLLAPSED_SHARE = 0.99, 0.5
 

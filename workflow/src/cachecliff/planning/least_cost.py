@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
+from cachecliff.closed_form.demand import Demand
+from cachecliff.closed_form.retrieval import Hierarchy
 from cachecliff.planning.answer import Purchase, Recommended, Target
 from cachecliff.planning.search import all_of_it_bytes, first_true, meets, outcome_of
-from cachecliff.serving.analytic.demand import Demand
-from cachecliff.serving.analytic.retrieval import Hierarchy
 from cachecliff.units import round_up
 
 Sizes = tuple[int, ...]

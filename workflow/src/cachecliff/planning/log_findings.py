@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from cachecliff.closed_form.log_demand import LogDemand
+from cachecliff.closed_form.working_sets import effective_reuse
 from cachecliff.planning.answer import Collapse, LogFacts, Percentiles, ReusePoint
 from cachecliff.planning.findings import (
     COLLAPSED_SHARE,
@@ -14,8 +16,6 @@ from cachecliff.planning.findings import (
     curve_capacities,
 )
 from cachecliff.planning.search import first_true
-from cachecliff.serving.analytic.log_demand import LogDemand
-from cachecliff.serving.analytic.working_sets import effective_reuse
 from cachecliff.serving.step_time import Floats
 
 

@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from cachecliff.closed_form.demand import Demand, Outcomes
+from cachecliff.closed_form.retrieval import Hierarchy
 from cachecliff.hardware.specs import Tier
 from cachecliff.models.architecture import Numbers
 from cachecliff.planning.answer import MapCell, Outcome, Target, TierSizing
-from cachecliff.serving.analytic.demand import Demand, Outcomes
-from cachecliff.serving.analytic.retrieval import Hierarchy
 from cachecliff.units import round_up
 
 BINDING_GAIN = 0.02

@@ -6,6 +6,11 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cachecliff.closed_form.demand import Demand
+from cachecliff.closed_form.request import Validation
+from cachecliff.closed_form.retrieval import effective_tier
+from cachecliff.closed_form.scenario import Scenario
+from cachecliff.closed_form.working_sets import AssumedDemand
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.hardware.specs import Tier
@@ -13,14 +18,9 @@ from cachecliff.planning.answer import Outcome, Sized, Target
 from cachecliff.planning.findings import assumed_findings
 from cachecliff.planning.least_cost import priced, ways_to_meet
 from cachecliff.planning.search import capacity_bandwidth_map, outcome_of, size_tier
-from cachecliff.serving.analytic.demand import Demand
-from cachecliff.serving.analytic.request import Validation
-from cachecliff.serving.analytic.retrieval import effective_tier
-from cachecliff.serving.analytic.working_sets import AssumedDemand
-from cachecliff.serving.scenario import Scenario
 
 if TYPE_CHECKING:
-    from cachecliff.serving.analytic.log_demand import LogDemand
+    from cachecliff.closed_form.log_demand import LogDemand
     from cachecliff.traces import Trace
 
 DEFAULT_TARGET_SHARE = 0.95
@@ -39,7 +39,7 @@ def with_default_tiers(scenario: Scenario) -> Scenario:
 def demand_of(scenario: Scenario, trace: "Trace | None" = None) -> Demand:
     scenario = with_default_tiers(scenario)
     if trace is not None:
-        from cachecliff.serving.analytic.log_demand import LogDemand
+        from cachecliff.closed_form.log_demand import LogDemand
         from cachecliff.traces import Trace
 
         if not isinstance(trace, Trace):

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
+from cachecliff.closed_form.scenario import Scenario
+from cachecliff.closed_form.working_sets import AssumedDemand
 from cachecliff.errors import InputError
 from cachecliff.planning.answer import Outcome
 from cachecliff.planning.findings import COLLAPSED_SHARE, HOLDS_SHARE
 from cachecliff.planning.search import outcome_of
 from cachecliff.sections import Section
-from cachecliff.serving.analytic.working_sets import AssumedDemand
-from cachecliff.serving.scenario import Scenario
 
 GB = 1e9
 FLAT_WITHIN = 0.02

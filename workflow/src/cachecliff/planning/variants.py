@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from cachecliff.closed_form.demand import Demand
 from cachecliff.planning.answer import Outcome
 from cachecliff.planning.search import outcome_of
 from cachecliff.planning.sizing import demand_of, trace_of
-from cachecliff.serving.analytic.demand import Demand
 
 EXAMPLE_TTLS_S = (60.0, 300.0)
 EXAMPLE_REPLICAS = 4

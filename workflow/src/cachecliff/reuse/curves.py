@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cachecliff.jit import compiled
 from cachecliff.reuse.distances import NEVER, Distances, engine_touch_distances, flat_distances
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import Trace
 

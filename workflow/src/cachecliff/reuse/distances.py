@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.jit import compiled
+from cachecliff.jit import compiled
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.trace import BlockIds, Trace
 

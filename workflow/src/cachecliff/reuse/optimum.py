@@ -5,8 +5,8 @@ import heapq
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.jit import compiled
 from cachecliff.reuse.distances import engine_touches, reusable_blocks
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import BlockIds, Trace
 

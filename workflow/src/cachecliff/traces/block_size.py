@@ -3,7 +3,7 @@
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.jit import compiled
+from cachecliff.jit import compiled
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.requests import Reading, Requests

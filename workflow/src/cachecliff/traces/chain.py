@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cachecliff.traces.jit import compiled
+from cachecliff.jit import compiled
 from cachecliff.traces.ragged import Ints, dense
 from cachecliff.traces.trace import BlockIds
 

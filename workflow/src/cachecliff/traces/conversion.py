@@ -11,9 +11,9 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.files import sha256_file
+from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, chain, scramble
 from cachecliff.traces.converted import WAITS, write_converted
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.read import Paths, Progress, as_paths, is_frame, read_log

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cachecliff.traces.jit import compiled
+from cachecliff.jit import compiled
 
 Ints = NDArray[np.int64]
 _Item = TypeVar("_Item", bound=np.generic)

@@ -11,10 +11,10 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.jit import compiled
 from cachecliff.traces.cells import NEGATIVE_SALT
 from cachecliff.traces.chain import RawIds
 from cachecliff.traces.columns import Column, IdLists
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints, gather, offsets_of
 from cachecliff.traces.table import Table, numbered
 

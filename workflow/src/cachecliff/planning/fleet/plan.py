@@ -11,8 +11,8 @@ from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Progress, Search, cheapest, in_parallel
 from cachecliff.planning.fleet.space import Line, Space
 from cachecliff.serving.accuracy import ExpectedError, error_of
-from cachecliff.serving.simulation import Workload, starts_together, workload_of
-from cachecliff.serving.simulation.workload import RATE_SCALES
+from cachecliff.simulator import Workload, starts_together, workload_of
+from cachecliff.simulator.workload import RATE_SCALES
 from cachecliff.traces import Trace
 
 GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)

@@ -16,10 +16,10 @@ from cachecliff.planning.fleet.question import Question
 from cachecliff.reuse import NEVER, engine_distances
 from cachecliff.serving.accuracy import error_of
 from cachecliff.serving.server import Server, build_server, valid_tps
-from cachecliff.serving.simulation import Deployment, Workload, simulate
-from cachecliff.serving.simulation.layout import layout_of
 from cachecliff.serving.step_time import step_time_of
 from cachecliff.serving.storage import NODE_GPUS
+from cachecliff.simulator import Deployment, Workload, simulate
+from cachecliff.simulator.layout import layout_of
 from cachecliff.units import round_up
 
 Tiers = tuple[BoughtTier, ...]

@@ -12,7 +12,7 @@ from typing import Any
 from cachecliff.planning.fleet.candidates import Fleet
 from cachecliff.planning.fleet.offers import HOST_MEMORY
 from cachecliff.planning.fleet.space import Space
-from cachecliff.serving.simulation import Workload
+from cachecliff.simulator import Workload
 from cachecliff.units import typed_bytes
 
 VLLM_VERSION, LMCACHE_VERSION = "0.35.0", "0.5.7"

@@ -8,7 +8,7 @@ from cachecliff.planning.fleet.space import Space
 from cachecliff.report.servers import caveats_of
 from cachecliff.report.simulation.notes import block_warnings, log_warnings
 from cachecliff.report.terminal import Table
-from cachecliff.serving.simulation.layout import layout_of
+from cachecliff.simulator.layout import layout_of
 from cachecliff.units import show_bytes, show_seconds
 from cachecliff.wording import counted, that_hold
 

@@ -10,7 +10,7 @@ import numpy as np
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.report.simulation import notes
 from cachecliff.serving.accuracy import ExpectedError, error_of
-from cachecliff.serving.simulation import Latency, Run
+from cachecliff.simulator import Latency, Run
 
 if TYPE_CHECKING:
     import pandas

@@ -4,8 +4,8 @@ import math
 
 from cachecliff.report.servers import caveats_of
 from cachecliff.serving.server import Server
-from cachecliff.serving.simulation import Run, starts_together
-from cachecliff.serving.simulation.layout import Depth, Layout
+from cachecliff.simulator import Run, starts_together
+from cachecliff.simulator.layout import Depth, Layout
 from cachecliff.traces import Trace
 from cachecliff.units import show_bytes, show_number, show_seconds
 from cachecliff.wording import counted, that_hold

@@ -12,8 +12,8 @@ from cachecliff.report.page import render
 from cachecliff.report.simulation import notes, text
 from cachecliff.report.simulation.answer import Simulation
 from cachecliff.report.simulation.study_figures import plain_log_ticks
-from cachecliff.serving.simulation import Run
-from cachecliff.serving.simulation.workload import Floats
+from cachecliff.simulator import Run
+from cachecliff.simulator.workload import Floats
 from cachecliff.traces.ragged import Ints
 
 MOST_GROUPS, LEAST_IN_GROUP = 60, 10

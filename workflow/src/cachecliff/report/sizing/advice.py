@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Sequence
 
+from cachecliff.closed_form.demand import Demand
 from cachecliff.hardware.specs import Tier, find_gpu
 from cachecliff.planning.answer import Outcome, Recommended, Sized, Target
 from cachecliff.planning.sizing import WORTHWHILE_GAIN, trace_of, worthwhile
 from cachecliff.serving.accuracy import error_of
-from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import show_bytes, show_number, show_seconds, typed_bytes
 
 EDGE = 1.25

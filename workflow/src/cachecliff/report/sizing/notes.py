@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 from humanfriendly import format_timespan
 
+from cachecliff.closed_form.demand import Demand
 from cachecliff.planning.answer import ReusePoint, Sized
 from cachecliff.planning.sizing import trace_of
-from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import show_bytes, show_number, show_seconds
 from cachecliff.wording import counted, that_hold
 
 if TYPE_CHECKING:
-    from cachecliff.serving.analytic.log_demand import LogDemand
+    from cachecliff.closed_form.log_demand import LogDemand
 
 BAND_TOLERANCE = 0.005
 
@@ -70,7 +70,7 @@ def band_in_words(curve: tuple[ReusePoint, ...]) -> str:
 
 def _log_warnings(demand: "LogDemand") -> dict[str, object]:
     from cachecliff.report.simulation.notes import log_warnings
-    from cachecliff.serving.simulation import starts_together
+    from cachecliff.simulator import starts_together
 
     trace, together = demand.trace, starts_together(demand.trace)
     return log_warnings(trace, spread=bool(demand.requests_per_s)) | {

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from cachecliff.closed_form.demand import Demand
 from cachecliff.planning.answer import Outcome
 from cachecliff.planning.least_cost import holds, resized
 from cachecliff.planning.search import all_of_it_bytes, outcome_of, round_steps
@@ -13,7 +14,6 @@ from cachecliff.report.sizing import text
 from cachecliff.report.sizing.advice import has_no_arrivals, plan_command
 from cachecliff.report.sizing.figures import concurrency_figure, map_figure, reuse_figure
 from cachecliff.report.sizing.result import Sizing
-from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import round_up, show_bytes
 
 TIER_POSITIONS = 320

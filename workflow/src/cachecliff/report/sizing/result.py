@@ -4,6 +4,8 @@ from dataclasses import InitVar, asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from cachecliff.closed_form.demand import Demand
+from cachecliff.closed_form.scenario import Scenario
 from cachecliff.planning.answer import LogFacts, Outcome, Sized
 from cachecliff.planning.sizing import size_demand, trace_of
 from cachecliff.planning.variants import variants_of
@@ -11,8 +13,6 @@ from cachecliff.records import document
 from cachecliff.report.sizing import notes
 from cachecliff.report.sizing.advice import recommend
 from cachecliff.report.sizing.timing import stated
-from cachecliff.serving.analytic.demand import Demand
-from cachecliff.serving.scenario import Scenario
 
 if TYPE_CHECKING:
     import pandas as pd

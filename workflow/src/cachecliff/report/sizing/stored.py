@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from cachecliff.calibration.records import Prediction
 from cachecliff.hardware.calibration import Calibration
 from cachecliff.planning.talk import TalkCheck
 from cachecliff.records import Document, Json
-from cachecliff.serving.fitting.records import Prediction
 
 
 @dataclass(frozen=True)

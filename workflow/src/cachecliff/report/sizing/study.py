@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from cachecliff.calibration.records import Ladder, ServersCheck
 from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
 from cachecliff.files import six_digits
 from cachecliff.hardware.calibration import Calibration
@@ -9,7 +10,6 @@ from cachecliff.planning.talk import MissRate, TalkCheck
 from cachecliff.records import Json
 from cachecliff.report.sizing.stored import SizedScenario, TierValidation
 from cachecliff.serving.accuracy import GENERATION_GPUS
-from cachecliff.serving.fitting.records import Ladder, ServersCheck
 
 _VALIDATION, _SERVERS = "tiers/validation.json", "tiers/servers.json"
 _FITTED = "The working set is fitted to slide 12's TTFT."

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from cachecliff.closed_form.demand import Demand
 from cachecliff.planning.answer import Outcome, Percentiles
 from cachecliff.report.sizing.advice import has_no_arrivals, plan_command, target_in_words, under_ttl
 from cachecliff.report.sizing.result import Sizing
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
-from cachecliff.serving.analytic.demand import Demand
 from cachecliff.units import show_bytes, show_number, show_seconds
 
 BURSTY_RATIO = 10

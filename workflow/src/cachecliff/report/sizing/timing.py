@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, replace
 
+from cachecliff.closed_form.request import FirstToken, Validation
 from cachecliff.hardware.calibration import Calibration, Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.report.servers import caveats_of
 from cachecliff.report.terminal import blocks, columns, paragraphs
 from cachecliff.serving.accuracy import ExpectedError
-from cachecliff.serving.analytic.request import FirstToken, Validation
 from cachecliff.serving.server import Server
 from cachecliff.units import show_bytes, show_seconds
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, scramble
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints
 
 Tokens = NDArray[np.uint32]

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from cachecliff.jit import compiled
 from cachecliff.reuse.diagnosis.alignment import Tokens
 from cachecliff.reuse.diagnosis.edits import Edit
 from cachecliff.reuse.diagnosis.prompts import Prompts
@@ -14,7 +15,6 @@ from cachecliff.reuse.diagnosis.tree import PromptTree
 from cachecliff.reuse.distances import NEVER, Distances, engine_touch_distances
 from cachecliff.traces.chain import RawIds, chain
 from cachecliff.traces.formats.tokens import hash_blocks
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.trace import Trace
 

@@ -5,9 +5,9 @@ from enum import StrEnum
 
 import numpy as np
 
+from cachecliff.jit import compiled
 from cachecliff.reuse.diagnosis.mending import Misses, hit_blocks
 from cachecliff.reuse.distances import NEVER, Distances, engine_touches
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import BlockIds, Trace
 

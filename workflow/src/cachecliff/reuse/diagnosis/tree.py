@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.jit import compiled
 from cachecliff.reuse.diagnosis.alignment import Tokens, common_length
 from cachecliff.traces.chain import GOLDEN_RATIO, scramble
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.ragged import Ints
 
 SLACK = 8

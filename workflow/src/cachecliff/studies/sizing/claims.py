@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cachecliff.calibration.records import ServersCheck
 from cachecliff.evidence import Summary
 from cachecliff.files import json_bytes, read_as
 from cachecliff.records import encode
 from cachecliff.report.sizing.stored import SizedScenario, TierValidation
 from cachecliff.report.sizing.study import claims, findings
 from cachecliff.runner.sources import how_to_supply, read_pins
-from cachecliff.serving.fitting.records import ServersCheck
 
 
 @dataclass(frozen=True)

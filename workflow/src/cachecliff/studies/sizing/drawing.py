@@ -4,13 +4,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from cachecliff.calibration.records import ServersCheck
 from cachecliff.files import read_as
 from cachecliff.planning.answer import Sized
 from cachecliff.report.figures import not_run_figure
 from cachecliff.report.sizing import figures as tiers_figures
 from cachecliff.report.sizing import validation_figures
 from cachecliff.report.sizing.stored import SizedScenario, TierValidation
-from cachecliff.serving.fitting.records import ServersCheck
 
 FILES_PER_FIGURE = 3
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cachecliff.closed_form.scenario import Scenario, load_scenario
+from cachecliff.closed_form.working_sets import AssumedDemand
 from cachecliff.evidence import Summary
 from cachecliff.files import json_bytes, read_as, read_json, six_digits
 from cachecliff.planning.search import outcome_of
@@ -19,11 +21,9 @@ from cachecliff.report.simulation.study_figures import (
 )
 from cachecliff.report.sizing.stored import TierValidation
 from cachecliff.reuse import arrange
-from cachecliff.serving.analytic.working_sets import AssumedDemand
-from cachecliff.serving.scenario import Scenario, load_scenario
-from cachecliff.serving.simulation import Deployment, simulate, workload_of
-from cachecliff.serving.simulation.assumed import assumed_workload
 from cachecliff.serving.step_time import read_step_time
+from cachecliff.simulator import Deployment, simulate, workload_of
+from cachecliff.simulator.assumed import assumed_workload
 from cachecliff.traces import read_trace
 
 SLIDE_REQUESTS = 480

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cachecliff.closed_form.request import NEVER_VALIDATED
+from cachecliff.closed_form.scenario import load_scenario
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, read_as, rounded_json_bytes, sha256_file
@@ -14,8 +16,6 @@ from cachecliff.report.sizing import text as tiers_text
 from cachecliff.report.sizing.result import sizing_of
 from cachecliff.report.sizing.stored import ErrorAtLength, SizedScenario, TierValidation
 from cachecliff.report.sizing.timing import CONSTANTS, constant_in_words
-from cachecliff.serving.analytic.request import NEVER_VALIDATED
-from cachecliff.serving.scenario import load_scenario
 from cachecliff.studies.headroom.logs import read_logs
 
 
@@ -30,10 +30,10 @@ def validate(
     validation: Path,
 ) -> None:
     """The shipped constants were fitted to the shipped `measurements`. Any others are fitted here, from them."""
-    from cachecliff.serving.fitting import own
-    from cachecliff.serving.fitting.files import read_measurements
-    from cachecliff.serving.fitting.points import mean_error, predictions
-    from cachecliff.serving.fitting.scores import Folds
+    from cachecliff.calibration import own
+    from cachecliff.calibration.files import read_measurements
+    from cachecliff.calibration.points import mean_error, predictions
+    from cachecliff.calibration.scores import Folds
 
     measured, long_fit = read_measurements([measurements]), read_as(Folds, folds)
     if shipped := long_fit.measurements_sha256 == sha256_file(measurements):
@@ -78,7 +78,7 @@ def check_servers(
     requests: Path,
     servers: Path,
 ) -> None:
-    from cachecliff.serving.fitting import check
+    from cachecliff.calibration import check
 
     found = check.check_servers(closed_loops, predictions, folds, ladders, runs, requests)
     servers.write_bytes(rounded_json_bytes(encode(found, every_field=True)))

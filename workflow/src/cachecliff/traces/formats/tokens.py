@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
+from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
 from cachecliff.traces.formats.self_check import check_against_stated
 from cachecliff.traces.formats.turns import settle_turns
-from cachecliff.traces.jit import compiled
 from cachecliff.traces.requests import Format, Reading, Requests
 from cachecliff.traces.table import Table
 from cachecliff.traces.usage import keep_usage

@@ -1,0 +1,124 @@
+"""Runs under load: simulate one, and reduce its steps to the few numbers that a fit needs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cachecliff.calibration.least_squares import Observation, Predictor
+from cachecliff.errors import InputError
+from cachecliff.hardware.calibration import Constants
+from cachecliff.serving.server import Server
+from cachecliff.serving.step_time import GRAPH_TOKENS, SUMS, Floats, step_time_of
+from cachecliff.simulator import Deployment, Run, generated, simulate
+
+REQUESTS_PER_CLIENT = 10
+MAX_REQUESTS, MAX_OUTPUT_TOKENS = 100_000, 200_000_000
+_TOKEN_GRID = np.unique(np.append(np.round(2 ** np.arange(0, 24, 0.5)), GRAPH_TOKENS + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class LoadRun:
+    """The measured means of one run with the prefix cache off. It has `concurrency` clients, or `times_s`."""
+
+    server: Server
+    place: str
+    prompt_tokens: NDArray[np.int64]
+    output_tokens: NDArray[np.int64]
+    ttft_s: float
+    tpot_s: float
+    concurrency: int | None = None
+    times_s: Floats | None = None
+
+    def __post_init__(self) -> None:
+        longest, context = (
+            int((self.prompt_tokens + self.output_tokens).max()),
+            self.server.model.context_tokens,
+        )
+        if self.output_tokens.max() < 2:
+            raise InputError("a run under load needs replies of several tokens, to give a TPOT.")
+        if 0 < context < longest:
+            raise InputError(f"a request of {longest:,} tokens is past the model's context of {context:,}.")
+
+    def simulated(self, constants: Constants, record_steps: bool = False) -> Run:
+        deployment = Deployment(self.server, step_time_of(self.server, constants))
+        workload = generated(self.prompt_tokens, self.output_tokens, self.times_s, self.concurrency)
+        run = simulate(deployment, workload, record_steps=record_steps)
+        if run.rejected:
+            raise InputError(
+                f"{self.place}: {run.rejected:,} requests do not fit in the KV cache of {self.server.title}. "
+                "Check the tp and the types."
+            )
+        return run
+
+    def errors(self, run: Run) -> tuple[float, float]:
+        return run.ttft_s.mean / self.ttft_s - 1, run.tpot_s.mean / self.tpot_s - 1
+
+
+def check_size(requests: int, output_tokens: int) -> None:
+    if requests > MAX_REQUESTS or output_tokens > MAX_OUTPUT_TOKENS:
+        raise InputError(
+            f"a run of {requests:,} requests and {output_tokens:,} output tokens is too long to fit. The limits "
+            f"are {MAX_REQUESTS:,} and {MAX_OUTPUT_TOKENS:,}."
+        )
+
+
+def drawn_lengths(longest: tuple[int, int], requests: int, shortest_share: float) -> NDArray[np.int64]:
+    """Prompt and output lengths, each uniform from a share of the longest up to it. Always the same draw."""
+    check_size(requests, requests * longest[1])
+    shares = np.random.default_rng(0).uniform(shortest_share, 1, (2, requests))
+    return np.asarray(np.maximum(np.round(shares * np.array(longest)[:, None]), 1), np.int64)
+
+
+def _step_weights(start_s: Floats, seconds: Floats, begin_s: Floats, end_s: Floats, shares: Floats) -> Floats:
+    """How much of each step lies inside the intervals, each counted by its share. One scheduler's steps."""
+    edges = np.concatenate([begin_s, end_s])
+    order = np.argsort(edges)
+    open_shares = np.cumsum(np.concatenate([shares, -shares])[order])
+    covered = np.append(0, np.cumsum(open_shares[:-1] * np.diff(edges[order])))
+    before, after = (np.interp(at, edges[order], covered) for at in (start_s, start_s + seconds))
+    return np.asarray((after - before) / seconds)
+
+
+def _observation(
+    load: LoadRun, run: Run, begin_s: Floats, end_s: Floats, shares: Floats, measured_s: float
+) -> Observation:
+    steps, weights = run.steps, np.zeros(len(run.steps))
+    for replica in np.unique(run.replica[shares > 0]):
+        own, served = steps[:, 0] == replica, (run.replica == replica) & (shares > 0)
+        start_s, seconds = steps[:, 1][own], steps[:, 2][own]
+        weights[own] = _step_weights(start_s, seconds, begin_s[served], end_s[served], shares[served])
+    sums = steps[:, 3:]
+    tokens = (sums[:, SUMS.index("prefill_tokens")] + sums[:, SUMS.index("decodes")]).astype(np.int64)
+    by_tokens = np.bincount(tokens, weights)
+    # A step between two sizes of the grid counts as a part of each.
+    place = np.interp(np.arange(len(by_tokens)), _TOKEN_GRID, np.arange(len(_TOKEN_GRID)))
+    below, size = place.astype(int), len(_TOKEN_GRID) + 1
+    counts = np.bincount(below, by_tokens * (1 - place % 1), size)
+    counts += np.bincount(below + 1, by_tokens * (place % 1), size)
+    used = np.flatnonzero(counts > 1e-9)
+    return Observation(
+        load.server.work, measured_s, _TOKEN_GRID[used], counts[used].astype(float), weights @ sums
+    )
+
+
+def observed(load: LoadRun, constants: Constants) -> tuple[Observation, Observation, Run]:
+    """The mean TTFT and TPOT as sums of the steps that these constants schedule.
+
+    Other constants would schedule slightly other steps, so a fit simulates again until they settle.
+    """
+    run = load.simulated(constants, record_steps=True)
+    served = np.isfinite(run.finish_s)
+    delay_s = max(constants.request_overhead_s, constants.front_end_s)
+    queued_s = run.arrival_s + delay_s + constants.front_end_token_s * run.prompt_tokens
+    first = _observation(load, run, queued_s, run.first_token_s, served / served.sum(), load.ttft_s)
+    first = replace(first, delay="front end", prompt_tokens=float(np.mean(run.prompt_tokens[served])))
+    decoded = served & (run.output_tokens > 1)
+    shares = decoded / decoded.sum() / np.maximum(run.output_tokens - 1, 1)
+    later = _observation(load, run, run.first_token_s, run.finish_s, shares, load.tpot_s)
+    first_s, later_s = Predictor([first, later])(constants)
+    return (
+        replace(first, rest_s=run.ttft_s.mean - first_s),
+        replace(later, rest_s=run.tpot_s.mean - later_s),
+        run,
+    )

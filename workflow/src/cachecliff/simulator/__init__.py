@@ -1,0 +1,23 @@
+"""A fleet of servers, simulated step by step with vLLM's scheduler.
+
+`workload` and `deployment` say what to run, `run.simulate` runs it, and `result` holds the answer. The compiled
+part is `clock` (events), `scheduler`, `allocation`, `tiers`, `lanes`, `blocks` and `routing`, over `state`.
+"""
+
+from cachecliff.simulator.generated import generated
+from cachecliff.simulator.result import Latency, Run
+from cachecliff.simulator.run import simulate
+from cachecliff.simulator.spec import ROUTINGS, Deployment
+from cachecliff.simulator.workload import Workload, starts_together, workload_of
+
+__all__ = [
+    "ROUTINGS",
+    "Deployment",
+    "Latency",
+    "Run",
+    "Workload",
+    "generated",
+    "simulate",
+    "starts_together",
+    "workload_of",
+]
