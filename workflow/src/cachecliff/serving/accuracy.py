@@ -1,9 +1,12 @@
 """Which of the measured errors applies to a server."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from cachecliff.hardware.calibration import LoadError, shipped_calibration
+from cachecliff.hardware.specs import Tier
 from cachecliff.serving.server import Server
+from cachecliff.serving.variation import Variation
 
 GENERATION_GPUS = {"hopper": "H100 and H200", "blackwell": "B200 and B300"}
 _FAMILIES = {
@@ -85,3 +88,29 @@ def error_of(server: Server) -> ExpectedError:
     if server.calibration != shipped:
         basis += ", with the shipped constants rather than yours"
     return ExpectedError(worst.ttft, worst.tpot, basis, worst.points)
+
+
+SLOW = Variation(decode=1.12, prefill=1.15, front_end=2.0, cache=0.93, transfer=1.5)
+LONGEST_MEASURED_TOKENS = 40_000
+UNTESTED_WIDENING = 1.5
+
+
+def untested_of(server: Server, prompt_tokens: float, tiers: Sequence[Tier] = ()) -> tuple[str, ...]:
+    """What no measurement covers, as phrases that can follow "No measurement covers"."""
+    found = {
+        f"the {server.gpu.name}": server.gpu.generation not in GENERATION_GPUS,
+        f"prompts of {prompt_tokens:,.0f} tokens": prompt_tokens > 2 * LONGEST_MEASURED_TOKENS,
+        **{f"a {tier.kind} tier": tier.kind != "ddr" for tier in tiers},
+    }
+    return tuple(phrase for phrase, holds in found.items() if holds)
+
+
+def slow_end(server: Server | None, prompt_tokens: float, tiers: Sequence[Tier] = ()) -> Variation:
+    power = UNTESTED_WIDENING if not server or untested_of(server, prompt_tokens, tiers) else 1
+    return Variation(*(factor**power for factor in vars(SLOW).values()))
+
+
+def server_ends(server: Server, prompt_tokens: float, tiers: Sequence[Tier] = ()) -> tuple[Server, Server]:
+    """The slow and the fast end of the range, for answers that need no simulation."""
+    slow = slow_end(server, prompt_tokens, tiers)
+    return replace(server, variation=slow), replace(server, variation=slow.inverse)

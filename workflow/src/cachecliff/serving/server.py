@@ -13,6 +13,7 @@ from cachecliff.models.catalog import find_model
 from cachecliff.models.dtypes import resolved_dtype, resolved_kv_dtype, weights_at
 from cachecliff.serving import step_time
 from cachecliff.serving.storage import Storage, copies_of, engine_named, storage_of
+from cachecliff.serving.variation import Variation
 from cachecliff.serving.work import Work, work_of
 from cachecliff.units import show_bytes
 
@@ -53,6 +54,7 @@ class Server:
     calibration: Calibration = field(repr=False)
     engine: str = "vllm"
     dp: int = 1
+    variation: Variation = field(default=Variation(), repr=False)
 
     def __post_init__(self) -> None:
         model = self.model

@@ -17,6 +17,7 @@ from cachecliff.files import read_as
 from cachecliff.hardware.calibration import Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.records import Document, RecordError
+from cachecliff.serving.variation import Variation
 from cachecliff.serving.work import Work
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ Floats = NDArray[np.float64]
 MAX_STEP_S = 3600
 GRAPH_TOKENS = 512
 """The largest step that vLLM replays as a CUDA graph."""
+DECODE_TOKENS = 256
 SCAN_SHARE = 0.1
 """Assumed, not fitted: a recurrent layer's scan runs at this share of attention's rate."""
 
@@ -61,6 +63,17 @@ class StepTime:
         """The last axis holds the `SUMS`."""
         tokens = sums[..., SUMS.index("prefill_tokens")] + sums[..., SUMS.index("decodes")]
         return self.by_tokens(tokens) + sums @ self.per_sum
+
+    def varied(self, by: Variation) -> "StepTime":
+        """A step's first `DECODE_TOKENS` tokens are taken to be decodes."""
+
+        def by_tokens(tokens: Floats) -> Numbers:
+            decoding_s = self.by_tokens(np.minimum(tokens, DECODE_TOKENS))
+            return by.decode * decoding_s + by.prefill * (self.by_tokens(tokens) - decoding_s)
+
+        factors = [by.prefill if "prefill" in name or "pairs" in name else by.decode for name in SUMS]
+        delays_s = by.front_end * self.request_delay_s, by.front_end * self.prompt_token_delay_s
+        return StepTime(by_tokens, self.per_sum * factors, self.clip_tokens, *delays_s)
 
 
 @dataclass(frozen=True)
@@ -146,13 +159,14 @@ def sum_times(work: Work, constants: Constants) -> tuple[OperatorTimes, ...]:
 def step_time_of(server: "Server", constants: Constants | None = None) -> StepTime:
     """A fit gives `constants` in place of the server's own."""
     work, constants = server.work, constants or server.constants
-    return StepTime(
+    step = StepTime(
         by_tokens=lambda tokens: token_times(work, constants, tokens).total_s,
         per_sum=np.array([times.total_s for times in sum_times(work, constants)], dtype=np.float64),
         clip_tokens=int(work.clip_tokens),
         request_delay_s=max(constants.request_overhead_s, constants.front_end_s),
         prompt_token_delay_s=constants.front_end_token_s,
     )
+    return step if server.variation == Variation() else step.varied(server.variation)
 
 
 def prefill_sums(work: Work, prompt_tokens: Numbers, cached_tokens: Numbers) -> dict[str, Numbers]:
@@ -181,7 +195,8 @@ def decode_sums(work: Work, batch: Numbers, context_tokens: Numbers) -> dict[str
     }
 
 
-def _step(work: Work, constants: Constants, sums: dict[str, Numbers], extra_s: float) -> OperatorTimes:
+def _step(server: "Server", sums: dict[str, Numbers], extra_s: float, factor: float) -> OperatorTimes:
+    work, constants = server.work, server.constants
     step = token_times(work, constants, sums.get("prefill_tokens", 0.0) + sums.get("decodes", 0.0))
     attention_s, memory_s, overhead_s = step.attention_s, step.memory_s, step.overhead_s + extra_s
     each = dict(zip(SUMS, sum_times(work, constants), strict=True))
@@ -189,18 +204,19 @@ def _step(work: Work, constants: Constants, sums: dict[str, Numbers], extra_s: f
         attention_s = attention_s + count * each[name].attention_s
         memory_s = memory_s + count * each[name].memory_s
         overhead_s = overhead_s + count * each[name].overhead_s
-    return OperatorTimes(step.gemm_s, attention_s, step.communication_s, memory_s, overhead_s)
+    parts_s = step.gemm_s, attention_s, step.communication_s, memory_s, overhead_s
+    return OperatorTimes(*(factor * part_s for part_s in parts_s))
 
 
 def prefill(server: "Server", prompt_tokens: Numbers, cached_tokens: Numbers = 0.0) -> OperatorTimes:
     """One request alone, in one pass, from when the engine has its tokens."""
     sums = prefill_sums(server.work, prompt_tokens, cached_tokens)
-    return _step(server.work, server.constants, sums, server.constants.request_overhead_s)
+    return _step(server, sums, server.constants.request_overhead_s, server.variation.prefill)
 
 
 def decode(server: "Server", batch: Numbers, context_tokens: Numbers) -> OperatorTimes:
     """One step, which gives each request of the batch one token."""
-    return _step(server.work, server.constants, decode_sums(server.work, batch, context_tokens), 0.0)
+    return _step(server, decode_sums(server.work, batch, context_tokens), 0.0, server.variation.decode)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,127 @@
+"""The range of a prediction: the same load on servers as much slower and faster as real ones have turned out."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cachecliff.serving.accuracy import slow_end, untested_of
+from cachecliff.serving.server import Server
+from cachecliff.serving.variation import Variation
+from cachecliff.simulator import Deployment, Run, Workload, simulate
+
+FIGURES: dict[str, Callable[[Run], float]] = {
+    "ttft_mean_s": lambda run: run.ttft_s.mean,
+    "ttft_p99_s": lambda run: run.ttft_s.p99,
+    "tpot_mean_s": lambda run: run.tpot_s.mean,
+    "output_tokens_per_s": lambda run: run.output_tokens_per_s,
+}
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Sequence[float]) -> "Interval":
+        """NaN if no value is known."""
+        known = [value for value in values if not math.isnan(value)] or [math.nan]
+        return cls(min(known), max(known))
+
+
+@dataclass(frozen=True)
+class Change:
+    """Relative: −0.2 is a fifth less."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Ranged:
+    """`run` is the prediction. `varied` has the same load on each variation, in their order."""
+
+    run: Run
+    varied: tuple[Run, ...]
+
+    def interval(self, figure: Callable[[Run], float]) -> Interval:
+        return Interval.around([figure(run) for run in (self.run, *self.varied)])
+
+    @cached_property
+    def range(self) -> dict[str, Interval]:
+        return {key: self.interval(figure) for key, figure in FIGURES.items()}
+
+
+def _servers(deployment: Deployment) -> dict[str, Server]:
+    given = {one.name: getattr(deployment, one.name) for one in fields(deployment)}
+    return {name: value for name, value in given.items() if isinstance(value, Server)}
+
+
+def _typical_prompt(workload: Workload) -> float:
+    """The length of the prompt that the median prompt token is in."""
+    lengths = np.sort(workload.trace.prompt_tokens)
+    total = np.cumsum(lengths)
+    return float(lengths[np.searchsorted(total, total[-1] / 2)])
+
+
+def untested(deployment: Deployment, workload: Workload) -> tuple[str, ...]:
+    """What no measurement covers in this set-up, as phrases that can follow "No measurement covers"."""
+    tokens = _typical_prompt(workload)
+    found = ["the step times that you gave"] * bool(deployment.step_time)
+    for server in _servers(deployment).values():
+        found += untested_of(server, tokens, deployment.tiers)
+    return tuple(dict.fromkeys(found))
+
+
+def variations(workload: Workload, *deployments: Deployment, crossed: bool = False) -> tuple[Variation, ...]:
+    """The slow end first and the fast end last, wide enough for each of the deployments.
+
+    A tier gains most where HBM is small and transfers are quick, and least the other way round. Neither end is
+    such a server, so a comparison asks for those two as well, with `crossed`.
+    """
+    tokens = _typical_prompt(workload)
+    each = [
+        slow_end(server, tokens, deployment.tiers)
+        for deployment in deployments
+        for server in _servers(deployment).values() or [None]
+    ]
+    widest = (
+        max(factors, key=lambda x: abs(math.log(x)))
+        for factors in zip(*(vars(one).values() for one in each), strict=True)
+    )
+    slow = Variation(*widest)
+    fast = slow.inverse
+    between = (replace(slow, transfer=fast.transfer), replace(fast, transfer=slow.transfer))
+    return (slow, *between * crossed, fast)
+
+
+def varied(deployment: Deployment, by: Variation) -> Deployment:
+    changes: dict[str, Any] = {name: replace(one, variation=by) for name, one in _servers(deployment).items()}
+    return replace(deployment, step_time=deployment.step_time and deployment.step_time.varied(by), **changes)
+
+
+def simulate_range(
+    deployment: Deployment, workload: Workload, by: Sequence[Variation] | None = None, **options: Any
+) -> Ranged:
+    """`by` is left out for a deployment's own range, and is empty for none. `options` go to the central run."""
+    by = variations(workload, deployment) if by is None else by
+    with ThreadPoolExecutor(max(len(by), 1)) as pool:
+        others = [pool.submit(simulate, varied(deployment, one), workload) for one in by]
+        return Ranged(simulate(deployment, workload, **options), tuple(one.result() for one in others))
+
+
+def changes(
+    base: Ranged, option: Ranged, figures: Mapping[str, Callable[[Run], float]] = FIGURES
+) -> dict[str, Change]:
+    """Both sides must have run on the same `variations`."""
+    pairs = list(zip((base.run, *base.varied), (option.run, *option.varied), strict=True))
+    found = {}
+    for key, figure in figures.items():
+        each = [figure(after) / figure(before) - 1 if figure(before) else math.nan for before, after in pairs]
+        found[key] = Change(each[0], *Interval.around(each))
+    return found
