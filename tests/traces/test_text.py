@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizer
 from cachecliff import InputError
 from cachecliff.api.diagnosis import headroom
 from cachecliff.traces import convert, read_trace
-from cachecliff.traces.tokenizer import FILES, ChatTokenizer
+from cachecliff.traces.formats.tokenizer import FILES, ChatTokenizer
 from traces.logs import blocks_of, content_of, write
 
 TEMPLATE = (

@@ -11,7 +11,7 @@ from cachecliff import InputError
 from cachecliff.runner.home import HOME
 from cachecliff.traces import convert, read_trace
 from cachecliff.traces.details import read_detailed
-from cachecliff.traces.table import Table
+from cachecliff.traces.files.table import Table
 from traces.logs import CHAT, LENGTHS, REPORTED, content_of, row, write
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from cachecliff.errors import InputError
 from cachecliff.evidence import weakest
 from cachecliff.files import json_bytes, replacing
-from cachecliff.traces.block_size import settle_block_size
+from cachecliff.traces.files.table import numbered
+from cachecliff.traces.formats.block_size import settle_block_size
 from cachecliff.traces.ragged import gather, offsets_of
 from cachecliff.traces.requests import MAX_LOOKUPS, Reading, Requests
 from cachecliff.traces.streams import Stream
-from cachecliff.traces.table import numbered
 from cachecliff.traces.times import Times
 from cachecliff.traces.trace import SourceFile
 

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.traces.chain import chain
+from cachecliff.traces.files.table import Place
 from cachecliff.traces.options import SPLITS, ReadOptions
 from cachecliff.traces.ragged import Ints, gather, offsets_of
 from cachecliff.traces.read import Paths, Progress, as_trace, read_log
 from cachecliff.traces.requests import Chat
-from cachecliff.traces.table import Place
 from cachecliff.traces.trace import BlockIds, Trace
 
 if TYPE_CHECKING:
-    from cachecliff.traces.tokenizer import ChatTokenizer
+    from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,14 +11,14 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.traces import converted
-from cachecliff.traces.column_tables import csv_tables, frame_table, parquet_tables
-from cachecliff.traces.dead_ends import refuse_other_text
-from cachecliff.traces.json_tables import json_tables
-from cachecliff.traces.recognise import recognised
+from cachecliff.traces.files.column_tables import csv_tables, frame_table, parquet_tables
+from cachecliff.traces.files.json_tables import json_tables
+from cachecliff.traces.files.table import NotALogError, Table
+from cachecliff.traces.formats.dead_ends import refuse_other_text
+from cachecliff.traces.formats.recognise import recognised
 from cachecliff.traces.repeats import Copies
 from cachecliff.traces.requests import Reading, Requests, refuse_too_many
 from cachecliff.traces.streams import Stream, list_files, open_stream
-from cachecliff.traces.table import NotALogError, Table
 from cachecliff.traces.trace import SourceFile
 
 if TYPE_CHECKING:

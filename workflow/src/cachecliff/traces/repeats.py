@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.columns import listed
+from cachecliff.traces.files.table import listed
 from cachecliff.traces.ragged import dense, offsets_of
 from cachecliff.traces.requests import Reading, Requests, within
 

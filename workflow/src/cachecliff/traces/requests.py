@@ -12,17 +12,15 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
-from cachecliff.traces.cells import label, name_in, name_label
 from cachecliff.traces.chain import RawIds
-from cachecliff.traces.clock import unit_in
-from cachecliff.traces.columns import IdLists, plain
+from cachecliff.traces.files.cells import label, name_in, name_label
+from cachecliff.traces.files.table import UNKNOWN, IdLists, Place, Table, plain
 from cachecliff.traces.options import SPLITS, ReadOptions
 from cachecliff.traces.ragged import Ints, gather, offsets_of
-from cachecliff.traces.table import UNKNOWN, Place, Table
-from cachecliff.traces.times import UNIT_NS, Times, parse_number
+from cachecliff.traces.times import UNIT_NS, Times, parse_number, unit_in
 
 if TYPE_CHECKING:
-    from cachecliff.traces.tokenizer import ChatTokenizer
+    from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
 DEFAULT_BLOCK_TOKENS = 16
 Message = dict[str, Any]
@@ -261,7 +259,7 @@ class Reading:
 
     @cached_property
     def tokenizer(self) -> "ChatTokenizer":
-        from cachecliff.traces.tokenizer import ChatTokenizer
+        from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
         tokenizer = ChatTokenizer(self.options.tokenizer or "")
         name = self.options.tokenizer or ""
@@ -272,7 +270,7 @@ class Reading:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Format:
+class LogFormat:
     """`read` sees each table as it comes, and `finish` all requests at the end."""
 
     name: str

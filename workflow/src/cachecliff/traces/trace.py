@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cachecliff.evidence import Evidence
 from cachecliff.traces.ragged import Ints, gather, offsets_of
-from cachecliff.traces.ticks import UNIX_2001_NS, find_tick_ns, spread_s
+from cachecliff.traces.times import UNIX_2001_NS, find_tick_ns, spread_s
 
 if TYPE_CHECKING:
     import pandas

@@ -14,7 +14,7 @@ from cachecliff.traces.requests import Chat
 from cachecliff.traces.trace import Trace
 
 if TYPE_CHECKING:
-    from cachecliff.traces.tokenizer import ChatTokenizer
+    from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
 # "Continue" is in many conversations. A message this long that two prompts hold ties them to one.
 _TELLING_CHARACTERS = 30

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.block_size import settle_block_size, stated_block_size
-from cachecliff.traces.cells import is_blank, label, shown
-from cachecliff.traces.columns import plain
+from cachecliff.traces.files.cells import is_blank, label, shown
+from cachecliff.traces.files.table import Table, plain
+from cachecliff.traces.formats.block_size import settle_block_size, stated_block_size
 from cachecliff.traces.formats.id_spaces import separate_files
 from cachecliff.traces.formats.turns import settle_turns
 from cachecliff.traces.ragged import Ints, offsets_of, padded
-from cachecliff.traces.requests import Format, Reading, Requests, refuse_too_many
-from cachecliff.traces.table import Table
+from cachecliff.traces.requests import LogFormat, Reading, Requests, refuse_too_many
 
 MAX_NESTED_AGENTS = 50
 
@@ -153,9 +152,9 @@ def _flatten(entries: Any, start_s: float, place: str, depth: int) -> Iterator[d
 
 _full_blocks = partial(settle_block_size, usually_partial=False)
 
-MOONCAKE = Format("mooncake", lambda table: table.has("hashes"), _read, _finish_mooncake, time_unit="ms")
-BAILIAN = Format("bailian", lambda table: table.has("hashes", "parent"), _read, _finish_bailian)
-LMCACHE = Format(
+MOONCAKE = LogFormat("mooncake", lambda table: table.has("hashes"), _read, _finish_mooncake, time_unit="ms")
+BAILIAN = LogFormat("bailian", lambda table: table.has("hashes", "parent"), _read, _finish_bailian)
+LMCACHE = LogFormat(
     "lmcache", lambda table: plain(table.name_of("hashes") or "") == "chunkhashes", _read, _finish_lmcache
 )
-WEKA = Format("weka", lambda table: table.has("requests", "block_size"), _read_weka, _full_blocks)
+WEKA = LogFormat("weka", lambda table: table.has("requests", "block_size"), _read_weka, _full_blocks)

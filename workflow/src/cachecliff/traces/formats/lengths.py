@@ -3,11 +3,11 @@
 import numpy as np
 
 from cachecliff.errors import InputError
+from cachecliff.traces.files.table import Table
 from cachecliff.traces.formats.turns import settle_turns
+from cachecliff.traces.formats.usage import keep_usage, stated_lengths
 from cachecliff.traces.ragged import offsets_of
-from cachecliff.traces.requests import Format, Reading, Requests, refuse_too_many
-from cachecliff.traces.table import Table
-from cachecliff.traces.usage import keep_usage, stated_lengths
+from cachecliff.traces.requests import LogFormat, Reading, Requests, refuse_too_many
 
 
 def lengths_alone(place: str, reading: Reading) -> InputError:
@@ -108,9 +108,9 @@ def _finish_turns(requests: Requests, reading: Reading) -> None:
     _finish(requests, reading)
 
 
-LENGTHS = Format("lengths", lambda table: table.has("input", "conversation"), _read, _finish_lengths)
+LENGTHS = LogFormat("lengths", lambda table: table.has("input", "conversation"), _read, _finish_lengths)
 # Nothing in such a log shows that its rows are in this order, so only the user can say so.
-TURNS = Format(
+TURNS = LogFormat(
     "turns",
     lambda table: False,
     lambda table, reading: _read(table, reading, needs_output=True),

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cachecliff.errors import InputError
-from cachecliff.traces.cells import decoded, label, shown
-from cachecliff.traces.columns import plain
+from cachecliff.traces.files.cells import decoded, label, shown
+from cachecliff.traces.files.table import plain
 from cachecliff.traces.requests import Message, Reading
 
 _USUAL_ROLES = ("user", "assistant", "system", "tool")

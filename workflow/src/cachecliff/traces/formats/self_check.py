@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
+from cachecliff.traces.formats.usage import stated_lengths
 from cachecliff.traces.ragged import Ints, dense, offsets_of, padded
 from cachecliff.traces.requests import Reading, Requests, refuse_too_many
-from cachecliff.traces.usage import stated_lengths
 
 Mask = NDArray[np.bool_]
 # Tokenizers differ by less than a factor of 2, and templates by less than this many tokens.

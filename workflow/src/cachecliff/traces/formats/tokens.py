@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from cachecliff.errors import InputError
 from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
+from cachecliff.traces.files.table import Table
 from cachecliff.traces.formats.self_check import check_against_stated
 from cachecliff.traces.formats.turns import settle_turns
-from cachecliff.traces.requests import Format, Reading, Requests
-from cachecliff.traces.table import Table
-from cachecliff.traces.usage import keep_usage
+from cachecliff.traces.formats.usage import keep_usage
+from cachecliff.traces.requests import LogFormat, Reading, Requests
 
 
 def cut_into_blocks(
@@ -84,4 +84,4 @@ def _read(table: Table, reading: Reading) -> Requests:
     return cut_into_blocks(table, zip(prompts, replies, strict=True), reading)
 
 
-TOKENS = Format("tokens", lambda table: table.has("tokens") or _prompt_is_ids(table), _read, finish_tokens)
+TOKENS = LogFormat("tokens", lambda table: table.has("tokens") or _prompt_is_ids(table), _read, finish_tokens)

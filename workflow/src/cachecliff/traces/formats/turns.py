@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.cells import is_blank
-from cachecliff.traces.columns import listed
+from cachecliff.traces.files.cells import is_blank
+from cachecliff.traces.files.table import listed
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.requests import Reading, Requests, refuse_too_many

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cachecliff.traces.cells import is_true, name_in, whole_number
-from cachecliff.traces.exports.export import Export, File, has_prompt, words
-from cachecliff.traces.table import Table
+from cachecliff.traces.files.cells import is_true, name_in, whole_number
+from cachecliff.traces.files.table import Table
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
 
 _CLAUDE_CODE_FIELDS = ("isSidechain", "parentUuid", "leafUuid", "isSnapshotUpdate")
 _CODEX_ROWS = {"session_meta", "event_msg", "response_item", "turn_context"}

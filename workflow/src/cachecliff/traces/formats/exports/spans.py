@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from itertools import chain, count, takewhile
 from typing import Any
 
-from cachecliff.traces.cells import decoded, name_in
-from cachecliff.traces.columns import plain
-from cachecliff.traces.exports.export import Export, File, has_prompt, words
-from cachecliff.traces.table import Table
+from cachecliff.traces.files.cells import decoded, name_in
+from cachecliff.traces.files.table import Table, plain
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
 
 _HOLDERS = ("", "attributes.", "SpanAttributes.", "tags.")
 # Today's name first, then those of earlier conventions, of OpenLLMetry and of OpenInference.

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cachecliff.traces.cells import name_in, whole_number
-from cachecliff.traces.table import Table
+from cachecliff.traces.files.cells import name_in, whole_number
+from cachecliff.traces.files.table import Table
 
 
 @dataclass(eq=False, repr=False)

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.columns import Column, IdLists, plain
+from cachecliff.traces.files.table import Column, IdLists, NotALogError, Table, numbered, plain
 from cachecliff.traces.options import COLUMN_NAMES
 from cachecliff.traces.streams import Stream
-from cachecliff.traces.table import NotALogError, Table, numbered
 
 if TYPE_CHECKING:
     import pandas

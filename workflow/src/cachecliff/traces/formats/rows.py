@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from cachecliff.traces.cells import decoded, is_blank, name_in, significant_digits, whole_number
-from cachecliff.traces.exports.export import File, offer_sum, words
+from cachecliff.traces.files.cells import decoded, is_blank, name_in, significant_digits, whole_number
+from cachecliff.traces.files.table import Table
+from cachecliff.traces.formats.exports.export import File, offer_sum, words
 from cachecliff.traces.options import CONTENT_ROLES
-from cachecliff.traces.table import Table
 
 RESPONSE_IDS = ("response.id", "response_id", "id")
 _RESPONSES_FIELDS = ("instructions", "previous_response_id", "max_output_tokens", "reasoning.effort", "store")

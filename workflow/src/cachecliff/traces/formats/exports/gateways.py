@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cachecliff.traces.cells import as_object, decoded, is_true
-from cachecliff.traces.exports.export import Export, File, has_prompt, offer_sum, words
-from cachecliff.traces.table import Table
+from cachecliff.traces.files.cells import as_object, decoded, is_true
+from cachecliff.traces.files.table import Table
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt, offer_sum, words
 
 _LITELLM_USAGE = (
     "metadata.usage_object",

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.traces.scan import SCRATCH_VALUES, scan_lines
+from cachecliff.traces.files.scan import SCRATCH_VALUES, scan_lines
+from cachecliff.traces.files.table import Table, numbered
 from cachecliff.traces.streams import Stream
-from cachecliff.traces.table import Table, numbered
 
 CHUNK_BYTES = 1 << 21
 MAX_LINE_BYTES = 1 << 28

@@ -2,21 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import compress
+from typing import Any
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
-from cachecliff.traces.cells import as_object, is_blank
-from cachecliff.traces.clock import find_clock, unit_in
-from cachecliff.traces.dead_ends import refuse_other_table
-from cachecliff.traces.exports import known_exports
-from cachecliff.traces.exports.export import Export, File
+from cachecliff.traces.files.cells import as_object, decoded, is_blank
+from cachecliff.traces.files.table import NotALogError, Table, plain
 from cachecliff.traces.formats import FORMATS
+from cachecliff.traces.formats.dead_ends import refuse_other_table
+from cachecliff.traces.formats.exports import EXPORTS
+from cachecliff.traces.formats.exports.export import Export, File
 from cachecliff.traces.formats.lengths import lengths_alone
-from cachecliff.traces.nesting import unnested
-from cachecliff.traces.options import CONTENT_ROLES
-from cachecliff.traces.requests import Format, Reading
-from cachecliff.traces.rows import offer_cached, offer_chat_prompts, offer_input, offer_threads, request_rows
-from cachecliff.traces.table import NotALogError, Table
+from cachecliff.traces.formats.rows import (
+    offer_cached,
+    offer_chat_prompts,
+    offer_input,
+    offer_threads,
+    request_rows,
+)
+from cachecliff.traces.options import CONTENT_ROLES, SPLITS
+from cachecliff.traces.requests import LogFormat, Reading
+from cachecliff.traces.times import find_clock, unit_in
 
 # Objects that hold a request's own fields or its usage. An outer one comes before those that it may hold.
 _USUAL_OBJECTS = (
@@ -27,9 +33,14 @@ _USUAL_OBJECTS = (
 )
 _LONGEST_LABEL = 256
 _NO_MODEL_TEXT = ("Claude Code", "Codex")
+_LISTS = (
+    *("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans", "observations"),
+    *("payloads", "data", "requests", "records", "rows", "results", "items", "entries", "logs"),
+)
+MAX_DEPTH = 8
 
 
-def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator[tuple[Format, Table]]:
+def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator[tuple[LogFormat, Table]]:
     """One file's tables, ready for their format to read."""
     columns = reading.options.columns
     if any(map(columns.get, CONTENT_ROLES)):
@@ -63,7 +74,7 @@ def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator
 def _export_of(table: Table, reading: Reading) -> Export | None:
     export = None
     if not (table.has("hashes") or table.has("tokens") or table.has("requests", "block_size")):
-        export = next((each for each in known_exports() if each.matches(table)), None)
+        export = next((each for each in EXPORTS if each.matches(table)), None)
     reading.export = export.name if export else ""
     if export:
         reading.exports.add(export.name)
@@ -92,7 +103,7 @@ def _requests_in(table: Table, export: Export | None, file: File, reading: Readi
     return table.take(list(compress(range(table.rows), keep)))
 
 
-def _format_of(table: Table, reading: Reading) -> Format:
+def _format_of(table: Table, reading: Reading) -> LogFormat:
     options = reading.options
     format = FORMATS.get(options.format or "") or next(
         (f for f in FORMATS.values() if f.matches(table)), None
@@ -164,3 +175,50 @@ def _note_times(table: Table, reading: Reading) -> None:
             "Use one unit and one column name in every file."
         )
     reading.named_time_unit = unit
+
+
+def unnested(table: Table, by: str | None) -> Table:
+    """The innermost rows. They take the time, conversation and model of the record round them if they lack them."""
+    for _ in range(MAX_DEPTH):
+        name = next((name for name in _LISTS if _lists_requests(table, name)), None)
+        if name is None:
+            break
+        table = _items(table, name, by)
+        table.listed_under = name
+    return table
+
+
+def _lists_requests(table: Table, name: str) -> bool:
+    if plain(name) not in table.names:
+        return False
+    # A WEKA record is a whole conversation, which its format takes apart. An agent's events have a type.
+    is_own = table.has("hash_id_scope") or table.has("requests", "block_size") or table.has("type", "uuid")
+    if is_own or any(map(table.has, CONTENT_ROLES)) or table.has("input", "conversation"):
+        return False
+    lists = [cell for cell in map(decoded, table.cells(name)) if isinstance(cell, list) and cell]
+    return bool(lists) and all(isinstance(cell[0], dict) for cell in lists)
+
+
+def _items(table: Table, name: str, by: str | None) -> Table:
+    records: list[Any] = []
+    places: list[tuple[int, int]] = []
+    for row, cell in enumerate(map(decoded, table.cells(name))):
+        if cell and not isinstance(cell, list):
+            raise InputError(f"{table.place(row)}: {name} must be a list, as in the other rows. Fix the row.")
+        records += cell or []
+        places += [(row, number) for number in range(1, len(cell or []) + 1)]
+    place = table.place  # Places outlive their tables, and must not keep them in memory.
+    inner = Table.of_records(records, lambda at: f"{place(places[at][0])}, item {places[at][1]}")
+    inner.renamed = table.renamed
+    handed_down = {}
+    for role in ("time", "conversation", *SPLITS, "synthetic", *([by] if by else [])):
+        own = inner.has(role) or (role == "time" and table.has(role) and find_clock(inner))
+        if not own and (column := table.name_of(role)):
+            handed_down[column] = table.cells(role)
+    if not handed_down:
+        return inner
+    for record, (row, _) in zip(records, places, strict=True):
+        record.update({column: cells[row] for column, cells in handed_down.items()})
+    inner = Table.of_records(records, inner.place)
+    inner.renamed = table.renamed
+    return inner

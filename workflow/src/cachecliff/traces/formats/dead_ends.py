@@ -4,8 +4,8 @@ import re
 from itertools import chain
 
 from cachecliff.errors import InputError
-from cachecliff.traces.cells import decoded
-from cachecliff.traces.table import Table
+from cachecliff.traces.files.cells import decoded
+from cachecliff.traces.files.table import Table
 
 _INSTEAD = (
     "Export one row for each request instead, with its messages, its token ids or its block ids, or with its "

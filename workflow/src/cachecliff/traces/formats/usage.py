@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.columns import plain
+from cachecliff.traces.files.table import UNKNOWN, Table, plain
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, dense
 from cachecliff.traces.requests import Reading, Requests
-from cachecliff.traces.table import UNKNOWN, Table
 
 _STRAY_SHARE = 0.1
 

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.jit import compiled
-from cachecliff.traces.cells import NEGATIVE_SALT
 from cachecliff.traces.chain import RawIds
-from cachecliff.traces.columns import Column, IdLists
+from cachecliff.traces.files.cells import NEGATIVE_SALT
+from cachecliff.traces.files.table import Column, IdLists, Table, numbered
 from cachecliff.traces.ragged import Ints, gather, offsets_of
-from cachecliff.traces.table import Table, numbered
 
 Bytes = NDArray[np.uint8]
 _FIELD = re.compile(rb'([{,] ?"([\w .-]+)" ?: ?)(\[[-\d, ]*\]|"[^"\\\n]*"|[-+.\w]+)')

@@ -1,0 +1,8 @@
+"""The programs whose logs are known. Each only says which rows are requests and where their fields are."""
+
+from cachecliff.traces.formats.exports.agents import CLAUDE_CODE, CODEX
+from cachecliff.traces.formats.exports.gateways import AIBRIX, AIPERF, LANGFUSE, LITELLM
+from cachecliff.traces.formats.exports.spans import OPENTELEMETRY
+
+# In the order to try them.
+EXPORTS = CLAUDE_CODE, CODEX, OPENTELEMETRY, LITELLM, LANGFUSE, AIPERF, AIBRIX
