@@ -1,5 +1,6 @@
 """Read an architecture from the keys of a Hugging Face `config.json`, or refuse it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -134,10 +135,21 @@ def architecture_from(
 
     hidden, quantisation = keys.number("hidden_size"), Quantisation(keys, sidecar or {})
     params: Counter[tuple[Part, Format]] = Counter()
+    blocks: Counter[Part] = Counter()
     for index, (mixer, mlp) in enumerate(zip(mixers, mlps, strict=True)):
         for matrix, size in (mixer.matrices | mlp.matrices).items():
-            if size:
-                params[_part(matrix), quantisation.format_of(index, matrix)] += size
+            if not size:
+                continue
+            part, form = _part(matrix), quantisation.format_of(index, matrix)
+            params[part, form] += size
+            if quantisation.block and form != PLAIN and matrix.endswith(".down_proj"):
+                rows = (
+                    mlp.experts.count * mlp.experts.input_size
+                    if mlp.experts and part == "experts"
+                    else hidden
+                )
+                whole, rest = divmod(size // rows, quantisation.block)
+                blocks[part] = math.gcd(blocks[part], 1 if rest else whole)
     quantised: Counter[str] = Counter()
     for (_, form), size in params.items():
         quantised[form.dtype] += size * (form != PLAIN)
@@ -162,7 +174,14 @@ def architecture_from(
         experts=replace(routed.most_common(1)[0][0], layers=routed.total()) if routed else None,
         weights=tuple(Weights(part, size, *form) for (part, form), size in params.items() if size),
         precision=Precision(
-            dtype, quantisation.method, source, quantisation.kv_dtype, quantisation.kv_source
+            dtype,
+            quantisation.method,
+            source,
+            quantisation.kv_dtype,
+            quantisation.kv_source,
+            quantisation.block,
+            blocks["mlp"],
+            blocks["experts"],
         ),
         mlp_activations=sum(mlp.activations for mlp in mlps),
         assumptions=(*_assumptions(keys), *quantisation.notes),

@@ -97,6 +97,10 @@ class Quantisation:
             self._schemes += [self._original(original)] if original else []
         except _UnknownError as error:
             self._schemes, self.known, self.method = [], False, str(error)
+        tile = inside.get("weight_block_size")
+        group = inside.get("group_size") if self.method.lower() in ("awq", "gptq") else None
+        block = tile[-1] if isinstance(tile, list) and tile else group
+        self.block = block if type(block) is int and block > 0 else 0
         self._blocks = blocks_of(keys.family, self._patterns)
         self.kv_dtype, self.kv_source = self._kv({SIDECAR: beside, "config.json": inside})
 
