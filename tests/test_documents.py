@@ -44,7 +44,7 @@ def test_a_table_as_people_save_it(saved, text):
         ("size_mb,name\n1,a\n#N/A,b\n", "line 3: size_mb is '#N/A'"),
         ("name,size_mb,Size MB\na,1,2\n", "two columns"),
         ('name,size_mb\n"a,1\nb,2\n', "not valid CSV"),
-        ("name,size_mb\n".encode("utf-16"), "UTF-8"),
+        ("name,size_mb\n".encode("utf-16-le"), "UTF-8"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(saved, text, cause):

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachecliff import InputError
-from cachecliff.traces import json_tables, read_trace
+from cachecliff.traces import read_trace
+from cachecliff.traces.files import json_tables
 from traces.logs import CHAT, LENGTHS, as_csv, blocks_of, content_of, jsonl, row, write
 
 ROWS = [json.loads(line) for line in CHAT.read_text().splitlines()[:60]]

@@ -171,7 +171,7 @@ def test_encoding_in_pieces_equals_encoding_whole(tmp_path_factory, added, metas
 
 
 def test_history_is_not_tokenised_again(read, monkeypatch):
-    from cachecliff.traces import tokenizer
+    from cachecliff.traces.formats import tokenizer
 
     encoded = []
     monkeypatch.setattr(tokenizer, "_valid", lambda text: encoded.append(len(text)) or text)

@@ -1,6 +1,6 @@
-"""Read the small files that people write by hand: YAML documents and CSV tables."""
+"""Read the small files that people write by hand: YAML documents and tables."""
 
-import csv
+import io
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -10,20 +10,12 @@ from typing import Any
 
 import yaml
 
+from cachecliff.decoding import ZIP_MAGIC, as_text, find_sheet, find_workbook_sheet, read_bytes, read_text
 from cachecliff.errors import InputError
 
-MAX_BYTES = 16 * 2**20
+HEADER_WITHIN_LINES = 1_000
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 200_000
-
-
-def _read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: larger than {MAX_BYTES // 2**20} MiB, the limit for a file of this kind.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from error
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -62,7 +54,7 @@ class _StrictLoader(yaml.SafeLoader):
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML or JSON mapping. An empty file is an empty mapping."""
     try:
-        document = yaml.load(_read_text(path), _StrictLoader)
+        document = yaml.load(read_text(path), _StrictLoader)
     except RecursionError as error:
         limits = f"{MAX_YAML_DEPTH} levels or {MAX_YAML_VALUES:,} values"
         raise InputError(f"{path}: past the limit of {limits}.") from error
@@ -116,32 +108,34 @@ def _column_name(cell: str) -> str:
 
 def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
     """The rows under the first line that names all `columns`. Empty rows and `#` comments are passed over."""
-    lines = _read_text(path).splitlines(keepends=True)
-    try:
-        for start, line in enumerate(lines):
-            for separator in ",;\t|":
-                names = [_column_name(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
-                if set(columns) <= set(names):
-                    return _rows(path, lines[start + 1 :], start + 1, names, separator)
-    except csv.Error as error:
-        raise InputError(f"{path}: not valid CSV: {error}.") from error
-    raise InputError(f"{path}: no line is a header with the columns {', '.join(columns)}.")
 
+    def score(cells: list[str]) -> int:
+        return set(columns) <= set(map(_column_name, cells))
 
-def _rows(path: Path, lines: list[str], header_line: int, names: list[str], separator: str) -> list[Row]:
+    content = read_bytes(path)
+    if content.startswith(ZIP_MAGIC):
+        sheet = find_workbook_sheet(io.BytesIO(content), path, score, HEADER_WITHIN_LINES)
+    else:
+        sheet = find_sheet(io.StringIO(as_text(content, path), newline=""), path, score, HEADER_WITHIN_LINES)
+    if sheet is None:
+        raise InputError(f"{path}: no line is a header with the columns {', '.join(columns)}.")
+    names, rows = list(map(_column_name, sheet.header)), []
     if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{path}, line {header_line}: two columns are named {repeated[0]}. Remove one.")
-    rows = []
-    width = max(index for index, name in enumerate(names, start=1) if name)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    for raw in reader:
+        raise InputError(
+            f"{path}, line {sheet.header_line}: two columns are named {repeated[0]}. Remove one."
+        )
+    for line, raw in sheet.rows:
         cells = [cell.strip() for cell in raw]
+        row = Row(path, line, dict(zip(names, cells, strict=False)), sheet.separator)
+        if not cells:
+            raise row.error("not valid CSV: it ends inside its quotes. Close them.")
         # A spreadsheet's #N/A or #REF! is no comment.
-        if not any(cells) or re.match(r"#(?![A-Z]+[/!?])", cells[0]):
+        if re.match(r"#(?![A-Z]+[/!?])", cells[0]):
             continue
-        row = Row(path, header_line + reader.line_num, dict(zip(names, cells, strict=False)), separator)
-        if any(cells[width:]):
-            raise row.error(f"more cells than the header's {width}. Quote a cell that holds {separator!r}.")
+        if any(cells[len(names) :]):
+            raise row.error(
+                f"more cells than the header's {len(names)}. Quote a cell that holds {sheet.separator!r}."
+            )
         rows.append(row)
     if not rows:
         raise InputError(f"{path}: there are no rows under the header.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.traces.ragged import Ints, gather, offsets_of
 from cachecliff.traces.times import UNIX_2001_NS, find_tick_ns, spread_s
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 BlockIds = NDArray[np.int32]
 Seconds = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,22 @@ class Trace:
     # The wait since the conversation's last reply ended, and the time that the logged server took. NaN if unknown.
     think_s: Seconds | None = None
     durations_s: Seconds | None = None
+    # The request's place among the log's rows, from 0, counting those that were left out.
+    rows: Ints | None = None
+    # Turned away for want of capacity. Such a request is demand, but it touched no cache: see `served`.
+    rejected: Flags | None = None
+    # A later try of a request that was turned away. As demand, only the first try counts.
+    retries: Flags | None = None
+    # Where the log does not say how long the reply was, and `output_tokens` is 0.
+    blank_outputs: Flags | None = None
+    # How many replies were asked for (`n`), each of `output_tokens`.
+    replies: Ints | None = None
+    # The client's limit on each reply, or -1.
+    max_tokens: Ints | None = None
+    # Nothing in the log settles the unit of its times. Their order is right whatever it is.
+    time_unit_guessed: bool = False
+    # What the log holds beside its requests, as a singular noun phrase and a count.
+    left_out: tuple[tuple[str, int], ...] = ()
 
     def __repr__(self) -> str:
         span = "no times" if self.times_s is None else f"over {self.times_s.max():,.0f} s"
@@ -138,9 +156,23 @@ class Trace:
             conversations=column(self.conversations),
             think_s=column(self.think_s),
             durations_s=column(self.durations_s),
+            rows=column(self.rows),
+            rejected=column(self.rejected),
+            retries=column(self.retries),
+            blank_outputs=column(self.blank_outputs),
+            replies=column(self.replies),
+            max_tokens=column(self.max_tokens),
             generated_offsets=generated_offsets,
             generated_blocks=generated_blocks,
         )
+
+    def served(self) -> "Trace":
+        """Without the requests that were turned away. Hits are counted on these."""
+        if self.rejected is None:
+            return self
+        if self.rejected.all():
+            raise InputError("every request in the log was turned away, so none of them touched a cache.")
+        return replace(self.take(np.flatnonzero(~self.rejected)), rejected=None, retries=None)
 
     def in_file_order(self) -> "Trace":
         return replace(self.take(np.argsort(self.file_positions, kind="stable")), order="file")
