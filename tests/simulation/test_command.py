@@ -51,17 +51,17 @@ def test_sessions_that_start_together_are_noticed(cli, tmp_path):
     (log := tmp_path / "log.csv").write_text(f"session_id,timestamp_s,input_tokens,output_tokens\n{rows}")
     assert "--sessions N" in cli("simulate", log, *LLAMA).out
     assert "--sessions N" not in cli("simulate", log, *LLAMA, "--sessions", 2).out
-    assert "--repeat 3" in cli("simulate", log, *LLAMA, "--sessions", 7).out
+    assert "--repeat 3" in cli("simulate", log, *LLAMA, "--sessions", 7, "--warmup", 0).out
 
 
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
         ((), "--step-time"),
-        (("--model", "llama-3.1-8b"), "needs --gpu"),
+        (("--model", "llama-3.1-8b"), "give --gpu as well"),
         ((*STEP, "--tier", "ddr=1GB"), "Give --model and --gpu"),
         ((*STEP, "--routing", "kv"), "unknown routing"),
-        ((*STEP, "--rate-scale", "nan"), "--rate-scale must"),
+        ((*STEP, "--rate-scale", "nan"), "--rate-scale: 'nan' is not"),
         ((*STEP, "--rate-scale", 2, "--concurrency", 2), "Give one of them"),
         ((*STEP, "--sessions", 2), "names none"),
         ((*STEP, "--replicas", 0), "--replicas must"),

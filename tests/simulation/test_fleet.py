@@ -109,10 +109,10 @@ def test_sessions_wait_for_the_reply_and_think():
         trace, durations_s=np.array([2.0, 2, 2, 2]), think_s=np.array([np.nan, np.nan, np.nan, 4])
     )
     assert starts_together(trace)
-    run = simulate(PLAIN, workload_of(trace, sessions=1))
+    run = simulate(PLAIN, workload_of(trace, sessions=1, warmup=0))
     assert run.source.tolist() == [0, 2, 1, 3]
     assert run.arrival_s == pytest.approx([0, 5.03, 5.06, 9.09])
-    doubled = simulate(PLAIN, workload_of(trace, sessions=2).scaled(2))
+    doubled = simulate(PLAIN, workload_of(trace, sessions=2, warmup=0).scaled(2))
     assert (doubled.requests, doubled.workload.sessions, np.sum(doubled.cached_tokens == 0)) == (8, 4, 2)
 
 

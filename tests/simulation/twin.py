@@ -168,7 +168,7 @@ def simulate(deployment, workload):
     engines = [Engine(deployment, size) for _ in range(deployment.replicas)]
     unsent = deque(requests)
     # An event is a time and the request that reaches its queue then, or -1 to send the next one.
-    events = [(time_s, -1) for time_s in ([0.0] * workload.clients or workload.times_s)]
+    events = [(time_s, -1) for time_s in ([0.0] * workload.clients or workload.starts_s)]
     while events or any(engine.wake_s < inf for engine in engines):
         engine = min(engines, key=lambda one: one.wake_s)
         if not events or engine.wake_s < min(events)[0]:

@@ -150,6 +150,12 @@ def count(value: object) -> int:
     return round(exact)
 
 
+def factor(value: object) -> float:
+    example = "2.5 or 10x"
+    number, unit = _split(value, example)
+    return number * _scale(value, unit, {"": 1, "x": 1, "×": 1}, example)
+
+
 def share(value: object) -> float:
     example = "0.95 or '95%'"
     number, unit = _split(value, example)

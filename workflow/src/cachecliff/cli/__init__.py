@@ -1,16 +1,18 @@
-"""The command line. Each command is a module with a function of its name, which imports heavy parts itself."""
+"""The command line. Each command is a module with a function of its name."""
 
+import ast
 import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from cachecliff import CachecliffError, __version__
-from cachecliff.errors import print_failure
+from cachecliff.errors import print_failure, unknown_name
 from cachecliff.process import tune
 
 GROUPS = {
@@ -22,18 +24,40 @@ GROUPS = {
 COMMANDS = [name for names in GROUPS.values() for name in names]
 
 
-class _Grouped(TyperGroup):
+def _summary(name: str) -> str:
+    """From the command's source, since importing every command would make `--help` slow."""
+    module = ast.parse(Path(__file__).with_name(f"{name}.py").read_bytes())
+    command = next(one for one in module.body if isinstance(one, ast.FunctionDef) and one.name == name)
+    return (ast.get_docstring(command) or "").partition("\n")[0]
+
+
+@cache
+def _command(name: str) -> Any:
+    from cachecliff.cli._flags import with_flags
+
+    one = typer.Typer(add_completion=False, rich_markup_mode=None)
+    one.command(name)(with_flags(getattr(import_module(f"cachecliff.cli.{name}"), name)))
+    return typer.main.get_command(one)
+
+
+class _Commands(TyperGroup):
+    """Loads only the command that is asked for."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            raise unknown_name("command", cmd_name, COMMANDS)
+        return _command(cmd_name)
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for heading, names in GROUPS.items():
             with formatter.section(heading):
-                formatter.write_dl([(name, self.commands[name].short_help) for name in names])
+                formatter.write_dl([(name, _summary(name)) for name in names])
 
 
-app = typer.Typer(cls=_Grouped, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _name in COMMANDS:
-    _command = getattr(import_module(f"cachecliff.cli.{_name}"), _name)
-    # Left to itself, the list of commands cuts a summary short instead of wrapping it.
-    app.command(_name, short_help=_command.__doc__.splitlines()[0])(_command)
+app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(asked: bool) -> None:

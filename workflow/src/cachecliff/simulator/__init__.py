@@ -7,13 +7,14 @@ part is `clock` (events), `scheduler`, `allocation`, `tiers`, `lanes`, `blocks` 
 from cachecliff.simulator.generated import generated
 from cachecliff.simulator.result import Latency, Run
 from cachecliff.simulator.run import simulate
-from cachecliff.simulator.spec import ROUTINGS, Deployment
+from cachecliff.simulator.spec import ROUTINGS, Deployment, Load
 from cachecliff.simulator.workload import Workload, starts_together, workload_of
 
 __all__ = [
     "ROUTINGS",
     "Deployment",
     "Latency",
+    "Load",
     "Run",
     "Workload",
     "generated",

@@ -12,7 +12,7 @@ from cachecliff.closed_form import scenario
 from cachecliff.errors import InputError
 from cachecliff.serving.server import Server
 from cachecliff.simulator.generated import BLOCK_TOKENS, generated
-from cachecliff.simulator.workload import Workload
+from cachecliff.simulator.workload import Workload, workload_of
 from cachecliff.traces.ragged import Ints
 
 LEAST_REQUESTS = 2000
@@ -93,7 +93,7 @@ def assumed_workload(
     )
     workload = generated(lengths, outputs, np.cumsum(gaps_s), None, prefixes, block_tokens)
     if not clients:
-        return replace(workload, warmup=warmup)
+        return workload_of(workload.trace, workload.load, warmup=warmup)
     owners = np.concatenate((np.arange(seeds) % clients, client))
     trace = replace(workload.trace, times_ns=None, conversations=owners)
-    return replace(workload, trace=trace, times_s=None, sessions=clients, warmup=warmup)
+    return workload_of(trace, workload.load, sessions=clients, warmup=warmup)

@@ -104,7 +104,7 @@ def layout_of(deployment: Deployment, log_block_tokens: int | None) -> Layout:
         return Layout(block_tokens, (Lane(1),), (Depth("hbm", blocks),))
     lanes = _lanes(server, block_tokens)
     page = lanes[0].hbm_bytes
-    blocks = deployment.gpu_blocks or int(_pool_bytes(server, deployment.gpu_memory_share) // page)
+    blocks = deployment.gpu_blocks or int(_pool_bytes(server, deployment.pools[-1].gpu_memory_share) // page)
     if blocks < 2:
         raise InputError(
             f"{server.title} has no room for blocks of {block_tokens:,} tokens. Use a higher tp or FP8."

@@ -7,7 +7,6 @@ from dataclasses import astuple
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.serving.step_time import step_time_of
 from cachecliff.simulator.kernel import clock, routing, state
 from cachecliff.simulator.kernel.state import Memory, Records, Servers, Traffic
 from cachecliff.simulator.layout import Layout, layout_of
@@ -36,23 +35,21 @@ def _named_blocks(trace: Trace) -> tuple[BlockIds, Ints, Ints]:
 
 
 def _requests(workload: Workload, block_tokens: int, split: int) -> tuple[Records, BlockIds]:
-    trace, (_, following, think_s) = workload.trace, workload.turns
+    trace, rows = workload.trace, workload.rows
     ids, first_ids, named_tokens = _named_blocks(trace)
-    requests = np.zeros((workload.repeat, trace.requests), state.REQUEST)
-    copy = np.arange(workload.repeat)[:, None]
-    prompts = np.maximum(trace.prompt_tokens, 1)
+    requests = np.zeros(workload.requests, state.REQUEST)
+    prompts = np.maximum(workload.prompt_tokens, 1)
     requests["prompt"] = requests["length"] = prompts
     requests["final"] = prompts + workload.output_tokens
-    requests["first_id"], requests["id_shift"] = first_ids, copy * trace.block_count
-    requests["named_tokens"], requests["storable_tokens"] = named_tokens, np.maximum(named_tokens, prompts)
-    requests["next_turn"] = np.where(following < 0, -1, following + copy * trace.requests)
-    requests["think_s"], requests["order"] = think_s, -1
+    requests["first_id"], requests["id_shift"] = first_ids[rows], workload.copies * trace.block_count
+    requests["named_tokens"] = named_tokens[rows]
+    requests["storable_tokens"] = np.maximum(named_tokens[rows], prompts)
+    requests["next_turn"], requests["think_s"], requests["order"] = workload.next_turns, workload.think_s, -1
     requests["admitted_s"] = requests["first_token_s"] = requests["finish_s"] = np.nan
-    flat = requests.reshape(-1)
-    flat["counted"][workload.warmup :] = True
-    names = workload.repeat * trace.block_count * split
-    flat["first_private"] = names + offsets_of(flat["final"] // block_tokens + 1)[:-1]
-    return flat, ids
+    requests["counted"][workload.warmup :] = True
+    names = (int(workload.copies.max()) + 1) * trace.block_count * split
+    requests["first_private"] = names + offsets_of(requests["final"] // block_tokens + 1)[:-1]
+    return requests, ids
 
 
 def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids: BlockIds) -> Memory:
@@ -102,8 +99,7 @@ def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids
 
 
 def _traffic(workload: Workload, engines: int, depths: int) -> Traffic:
-    copies = workload.trace.requests * np.arange(workload.repeat)[:, None]
-    openers, starts_s = (workload.turns[0] + copies).reshape(-1), workload.starts_s
+    openers, starts_s = workload.openers, workload.starts_s
     # Times in order are a heap already. An open load has one arrival in it, which then adds the next.
     first_s = starts_s if workload.clients else starts_s[:1]
     arrivals = np.zeros(workload.requests + 3, state.EVENT)
@@ -118,8 +114,7 @@ def _routing(deployment: Deployment, workload: Workload, engines: int, requests:
     if deployment.routing == "random":
         requests["engine"] = np.random.default_rng(0).integers(engines, size=len(requests))
     elif deployment.routing == "prefix-affinity":
-        copies = np.arange(workload.repeat)[:, None]
-        requests["engine"] = ((workload.affinities(engines) + copies) % engines).reshape(-1)
+        requests["engine"] = (workload.affinities(engines)[workload.rows] + workload.copies) % engines
     codes = {
         "round-robin": routing.ROUND_ROBIN,
         "least-load": routing.LEAST_LOAD,
@@ -131,21 +126,19 @@ def _routing(deployment: Deployment, workload: Workload, engines: int, requests:
 def prepare(
     deployment: Deployment, workload: Workload, layout: Layout, ttft_bound_s: float, allowed_misses: int
 ) -> tuple[Memory, Servers, Traffic]:
-    step = deployment.step_time
-    if step is None:
-        assert deployment.server
-        step = step_time_of(deployment.server)
+    pool = deployment.pools[-1]
+    step = pool.step_time
     count, log_block_tokens = deployment.replicas * deployment.ranks, workload.trace.block_tokens
     split = math.ceil(log_block_tokens / layout.block_tokens)
     requests, ids = _requests(workload, layout.block_tokens, split)
-    max_seqs = min(deployment.max_num_seqs, len(requests))
+    max_seqs = min(pool.max_num_seqs, len(requests))
     settings = {
         "block_tokens": layout.block_tokens,
         "log_block_tokens": log_block_tokens,
         "split": split,
         "caching": deployment.prefix_caching,
         "demoting": deployment.placement == "add",
-        "budget": deployment.max_num_batched_tokens,
+        "budget": pool.max_num_batched_tokens,
         "max_seqs": max_seqs,
         "lookahead": deployment.scheduling == "async",
         "clip_tokens": step.clip_tokens,
@@ -168,9 +161,7 @@ def prepare(
         fleet[name] = value
     engines["index"], engines["wake_s"] = np.arange(count), math.inf
     engines["first_place"] = engines["index"] * max_seqs
-    times = (
-        np.array(one, np.float64) for one in (step.table(deployment.max_num_batched_tokens), step.per_sum)
-    )
+    times = (np.array(one, np.float64) for one in (step.table(pool.max_num_batched_tokens), step.per_sum))
     running, no_steps = np.zeros(count * max_seqs, np.int32), np.zeros(0)
     servers = Servers(requests, engines, running, next(times), next(times), no_steps)
     return (

@@ -1,69 +1,203 @@
-"""What serves the traffic: replicas of a server, their router, their tiers and their scheduler's limits."""
+"""The one description of what is simulated: the servers, and the load that they are given.
 
+Each field that is a `setting` is also a flag, a keyword, and a key of a scenario or a study.
+"""
+
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
 
-from cachecliff.errors import InputError, unknown_name
-from cachecliff.serving.step_time import StepTime
-
-if TYPE_CHECKING:
-    from cachecliff.hardware.specs import Tier
-    from cachecliff.serving.server import Server
+from cachecliff import settings
+from cachecliff.errors import InputError
+from cachecliff.hardware.specs import Gpu, Tier, tier_fields
+from cachecliff.models.dtypes import dtype_named, kv_dtype_named
+from cachecliff.serving.server import MAX_GPUS, Server, build_server
+from cachecliff.serving.step_time import StepTime, read_step_time, step_time_of
+from cachecliff.serving.storage import engine_named
+from cachecliff.settings import Keys, bandwidth, count, number, seconds, setting, switch, word
+from cachecliff.traces.options import MAX_TOKENS
+from cachecliff.units import share
 
 ROUTINGS = ("round-robin", "least-load", "prefix-affinity", "kv-aware", "random")
 MAX_TIERS = 8
-_CHOICES = {"routing": ROUTINGS, "placement": ("copy", "add"), "scheduling": ("async", "sync")}
-_RANGES = {
-    "replicas": (1, 1024),
-    "gpu_blocks": (2, 10**9),
-    "block_tokens": (1, 10**6),
-    "max_num_batched_tokens": (1, 10**7),
-    "max_num_seqs": (1, 10**6),
-    "max_model_len": (2, 10**9),
-}
+MAX_CLIENTS = 10_000_000
+_GPUS, _CLIENTS, _POSITIVE = (1, MAX_GPUS), (1, MAX_CLIENTS), (1e-9, math.inf)
+
+
+def _gpu(gpu: Any) -> str | Gpu:
+    return gpu if isinstance(gpu, Gpu) else Gpu.parse(gpu, "") if isinstance(gpu, dict) else str(gpu)
+
+
+def _tiers(tiers: Any) -> tuple[Tier, ...]:
+    return tuple(
+        Tier.parse(tier_fields(one), f"--tier {one}") if isinstance(one, str) else Tier.parse(one, "")
+        for one in tiers
+    )
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The names from which a `Server` is built."""
+
+    model: str | None = setting(
+        None, str, "A preset such as llama-3.1-8b, or a Hugging Face config.", metavar="NAME|config.json"
+    )
+    gpu: str | Gpu | None = setting(
+        None, _gpu, "A preset such as a100, h100 or l40s, or a YAML file of figures."
+    )
+    tp: int = setting(1, count, "GPUs that share the model.", within=_GPUS)
+    dp: int = setting(
+        1,
+        count,
+        "Data-parallel ranks of --tp GPUs each, with the experts spread over all of them.",
+        within=_GPUS,
+    )
+    dtype: str | None = setting(
+        None,
+        dtype_named,
+        "The weights' type: bf16, fp16, fp8, int8, nvfp4, mxfp4 or int4. [default: the checkpoint's]",
+        metavar="TYPE",
+    )
+    kv_dtype: str | None = setting(
+        None,
+        kv_dtype_named,
+        "The KV cache's type. [default: the checkpoint's, or bf16]",
+        metavar="bf16|fp16|fp8",
+    )
+    engine: str = setting("vllm", engine_named, "Whose rules to follow.", metavar="vllm|sglang|ideal")
+    calibration: Path | None = setting(None, Path, "Your own constants, from `cachecliff calibrate`.")
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+
+    def server(self) -> Server:
+        if self.model is None or self.gpu is None:
+            missing = (f"--{name}" for name in ("model", "gpu") if getattr(self, name) is None)
+            raise InputError(f"give {' and '.join(missing)} as well.")
+        names = (self.model, self.gpu, self.tp, self.dtype, self.kv_dtype, self.calibration)
+        return build_server(*names, engine=self.engine, dp=self.dp)
+
+
+@dataclass(frozen=True)
+class PrefillMachine:
+    """How the servers of a prefill pool differ from those that decode."""
+
+    prefill_gpu: str | Gpu | None = setting(None, _gpu, "The prefill pool's GPU. [default: --gpu]")
+    prefill_tp: int | None = setting(None, count, "The prefill pool's --tp. [default: --tp]", within=_GPUS)
+    prefill_dp: int | None = setting(None, count, "The prefill pool's --dp. [default: --dp]", within=_GPUS)
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Replicas of one server, with every default settled. The limits are each scheduler's."""
+
+    role: Literal["both", "prefill", "decode"]
+    server: Server | None
+    step_time: StepTime
+    replicas: int
+    gpu_memory_share: float
+    max_num_batched_tokens: int
+    max_num_seqs: int
+
+    @property
+    def ranks(self) -> int:
+        """The schedulers of one replica."""
+        return self.server.dp if self.server else 1
+
+    @property
+    def gpus(self) -> int:
+        return self.replicas * self.server.gpus if self.server else 0
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """Needs a `server`, a `step_time`, or both. The limits are each scheduler's, under vLLM's names."""
+    """A fleet as its owner describes it. It needs a `server`, a `step_time`, or both."""
 
-    server: "Server | None" = None
-    step_time: StepTime | None = None
-    """Replaces the server's own."""
-    replicas: int = 1
-    routing: str = "kv-aware"
-    tiers: "tuple[Tier, ...]" = ()
-    placement: str = "copy"
-    ttl_s: float | None = None
-    gpu_blocks: int | None = None
-    """With the null block. Left out, it is what the weights leave, and without a server there is no limit."""
-    block_tokens: int | None = None
-    gpu_memory_share: float = 0.9
-    max_num_batched_tokens: int = 8192
-    max_num_seqs: int = 1024
-    max_model_len: int | None = None
-    """Left out, it is the model's context."""
-    scheduling: str = "async"
-    prefix_caching: bool = True
+    server: Server | None = None
+    step_time: StepTime | None = setting(
+        None,
+        lambda path: read_step_time(Path(path)),
+        "Your own step times, in place of the model's.",
+        metavar="FILE",
+    )
+    engine: str = "vllm"
+    """With a server, it is the server's."""
+    replicas: int = setting(1, count, "Copies of the server.", within=(1, 1024))
+    routing: str = setting("kv-aware", word, "The router.", choices=ROUTINGS)
+    tiers: tuple[Tier, ...] = setting(
+        (),
+        _tiers,
+        "A tier below HBM, fastest first: ddr=512GB for each replica, or nvme=16TB,shared,bandwidth=50GB/s for all "
+        "of them. Repeat as needed.",
+        flag="--tier",
+        metavar="KIND=SIZE",
+        repeated=True,
+    )
+    placement: str = setting(
+        "copy", word, "Whether a tier also holds what those above it hold.", choices=("copy", "add")
+    )
+    ttl_s: float | None = setting(
+        None, seconds, "Expire idle blocks, such as 5min.", key="ttl", within=_POSITIVE
+    )
+    gpu_blocks: int | None = setting(
+        None,
+        count,
+        "A replica's KV blocks, with the null block. [default: what the weights leave]",
+        within=(2, 10**9),
+    )
+    block_tokens: int | None = setting(
+        None,
+        count,
+        "Tokens in the engine's block. [default: its own, or the log's if larger]",
+        key="block_size",
+        within=(1, 10**6),
+    )
+    gpu_memory_share: float | None = setting(
+        None, share, "The HBM that the engine takes. [default: the engine's]", within=(0.01, 1)
+    )
+    max_num_batched_tokens: int | None = setting(
+        None, count, "Tokens in a step. [default: the engine's, for the GPU]", within=(1, 10**7)
+    )
+    max_num_seqs: int | None = setting(
+        None, count, "Running requests. [default: the engine's, for the GPU]", within=(1, 10**6)
+    )
+    max_model_len: int | None = setting(
+        None, count, "Refuse a longer prompt and reply. [default: the model's context]", within=(2, 10**9)
+    )
+    scheduling: str = setting(
+        "async", word, "Whether a step is scheduled while the last runs.", choices=("async", "sync")
+    )
+    prefix_caching: bool = setting(True, switch, "Whether prompts can hit.")
+    prefill_replicas: int = setting(
+        0,
+        count,
+        "Servers that only prefill. The other flags then describe those that decode.",
+        within=(0, 1024),
+    )
+    prefill_server: Server | None = None
+    """Left out, the prefill pool has the `server`."""
+    kv_link_bytes_per_s: float | None = setting(
+        None,
+        bandwidth,
+        "The link between the pools, such as 400Gbit/s. [default: the GPUs' network]",
+        key="kv_link",
+    )
+    draft_tokens: int = setting(0, count, "Speculate this many tokens ahead.", metavar="K", within=(0, 64))
+    tokens_per_step: float | None = setting(
+        None, number, "With --draft-tokens: the mean tokens that a step gives, from 1 to K + 1.", metavar="A"
+    )
 
     def __post_init__(self) -> None:
+        settings.check(self)
         if not (self.server or self.step_time):
             raise InputError("give --model and --gpu, or the step's times with --step-time FILE.")
-        for name, known in _CHOICES.items():
-            typed = str(getattr(self, name))
-            if (choice := typed.strip().lower().replace("_", "-")) not in known:
-                raise unknown_name(name, typed, known)
-            object.__setattr__(self, name, choice)
-        for name, (least, most) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                flag = "block-size" if name == "block_tokens" else name.replace("_", "-")
-                raise InputError(f"--{flag} must be from {least} to {most:,}, not {value:,}.")
-        if self.ttl_s is not None and not self.ttl_s > 0:
-            raise InputError("--ttl must be above 0. Leave it out to keep blocks until they are evicted.")
-        if not 0 < self.gpu_memory_share <= 1:
-            raise InputError(
-                f"--gpu-memory-share must be above 0 and at most 1, not {self.gpu_memory_share}."
-            )
+        if self.server:
+            object.__setattr__(self, "engine", self.server.engine)
         if len(self.tiers) > MAX_TIERS:
             raise InputError(f"{len(self.tiers)} tiers are too many. Give at most {MAX_TIERS}.")
         if self.tiers and not self.server:
@@ -74,12 +208,153 @@ class Deployment:
         if self.tiers and not self.prefix_caching:
             raise InputError("without prefix caching a tier would hold nothing. Leave out one of the two.")
 
+    @cached_property
+    def pools(self) -> tuple[Pool, ...]:
+        """One that does both, or the prefill pool and then the decode pool."""
+        if not self.prefill_replicas:
+            return (self._pool("both", self.server, self.replicas),)
+        prefill = self._pool("prefill", self.prefill_server or self.server, self.prefill_replicas)
+        return prefill, self._pool("decode", self.server, self.replicas)
+
+    def _pool(self, role: Literal["both", "prefill", "decode"], server: Server | None, replicas: int) -> Pool:
+        step_time = self.step_time
+        if step_time is None:
+            assert server
+            step_time = step_time_of(server)
+        return Pool(
+            role,
+            server,
+            step_time,
+            replicas,
+            self.gpu_memory_share or 0.9,
+            self.max_num_batched_tokens or 8192,
+            self.max_num_seqs or 1024,
+        )
+
     @property
     def ranks(self) -> int:
         """The schedulers of one replica."""
         return self.server.dp if self.server else 1
 
     @property
+    def gpus(self) -> int:
+        return sum(pool.gpus for pool in self.pools)
+
+    @property
     def context_tokens(self) -> int:
         """The most that a prompt and its reply may come to, or 0 for no limit."""
         return self.max_model_len or (self.server.model.context_tokens if self.server else 0)
+
+
+SERVERS = (Machine, Deployment, PrefillMachine)
+"""The records whose settings describe a fleet."""
+
+
+def deployment_of(keys: Keys) -> Deployment:
+    """From settings as a user gave them. Keys of other records are passed over."""
+    machine, named = settings.build(Machine, keys), settings.given(keys, Machine).keys() - {"engine"}
+    prefill = settings.build(PrefillMachine, keys)
+    changed = {name.removeprefix("prefill_"): value for name, value in vars(prefill).items() if value}
+    deployment = settings.build(
+        Deployment,
+        keys,
+        engine=machine.engine,
+        server=machine.server() if named else None,
+        prefill_server=Machine(**vars(machine) | changed).server() if changed else None,
+    )
+    if not deployment.prefill_replicas and (changed or deployment.kv_link_bytes_per_s):
+        raise InputError("--prefill-gpu, --prefill-tp, --prefill-dp and --kv-link need --prefill-replicas N.")
+    return deployment
+
+
+def _max_tokens(value: Any) -> int | str:
+    if word(value) == "exact":
+        return "exact"
+    if not 1 <= (tokens := count(value)) <= MAX_TOKENS:
+        raise InputError(f"give `exact`, or a count from 1 to {MAX_TOKENS:,}.")
+    return tokens
+
+
+def _window(value: Any) -> float:
+    return math.inf if word(value) == "all" else seconds(value)
+
+
+@dataclass(frozen=True)
+class Load:
+    """How a log's requests arrive. They keep the log's times unless `concurrency` or `sessions` is given."""
+
+    users: float = setting(
+        1.0,
+        number,
+        "X times as many users: copies of the log that share only common prefixes.",
+        within=(1e-3, 1e6),
+    )
+    rate_scale: float = setting(1.0, number, "Send the same requests X times as fast.", within=(1e-6, 1e6))
+    concurrency: int | None = setting(
+        None,
+        count,
+        "Ignore the log's times: N clients each send the next request on a reply.",
+        within=_CLIENTS,
+    )
+    sessions: int | None = setting(
+        None,
+        count,
+        "Keep N conversations going, each with its think times, in a steady state.",
+        within=_CLIENTS,
+    )
+    repeat: int = setting(
+        1, count, "With --sessions or --concurrency: count at least N copies of the log.", within=_CLIENTS
+    )
+    warmup: int | None = setting(
+        None,
+        count,
+        "Start cold, and leave out the first N requests. [default: 0, but --sessions warms up by itself]",
+        within=(0, math.inf),
+    )
+    window_s: float | None = setting(
+        None,
+        _window,
+        "Find the worst window of this length, or judge the log as a whole. [default: 5min or more]",
+        key="window",
+        metavar="TIME|all",
+        within=_POSITIVE,
+    )
+    requests: int | None = setting(None, count, "Use only the log's first N requests.", within=(1, math.inf))
+    ties: str = setting(
+        "spread",
+        word,
+        "Spread requests that a coarse clock gave one time over its tick.",
+        choices=("spread", "keep"),
+    )
+    output_tokens: int | None = setting(
+        None, count, "Give every reply N tokens. [default: as logged]", within=(1, MAX_TOKENS)
+    )
+    max_tokens: int | str | None = setting(
+        None,
+        _max_tokens,
+        "What clients ask for. With exact, each states its true length. [default: as logged, or no limit]",
+        metavar="N|exact",
+    )
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+        loads = {
+            "--rate-scale": self.rate_scale != 1,
+            "--concurrency": self.concurrency,
+            "--sessions": self.sessions,
+        }
+        if len(given := [flag for flag, value in loads.items() if value]) > 1:
+            raise InputError(f"{' and '.join(given)} each set the load. Give one of them.")
+        if self.repeat > 1 and not self.clients:
+            raise InputError("--repeat needs --sessions or --concurrency. For the log's times, use --users.")
+
+    @property
+    def clients(self) -> int:
+        """Those of a closed load, or 0."""
+        clients = self.concurrency or self.sessions
+        return max(1, round(clients * self.users)) if clients else 0
+
+    @property
+    def steady(self) -> bool:
+        """Whether finished conversations are replaced, and the cold start and the drain left out."""
+        return self.sessions is not None and self.warmup is None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
+from cachecliff import settings
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Limits, Shape, Trial
 from cachecliff.planning.fleet.question import Question
@@ -12,7 +13,8 @@ from cachecliff.planning.fleet.search import Progress, Search, cheapest, in_para
 from cachecliff.planning.fleet.space import Line, Space
 from cachecliff.serving.accuracy import ExpectedError, error_of
 from cachecliff.simulator import Workload, starts_together, workload_of
-from cachecliff.simulator.workload import RATE_SCALES
+from cachecliff.simulator.spec import Load
+from cachecliff.simulator.workload import MAX_REQUESTS
 from cachecliff.traces import Trace
 
 GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
@@ -46,14 +48,7 @@ class Decision:
 
 
 def space_of(question: Question, trace: Trace) -> Space:
-    load = (
-        question.rate_scale,
-        question.concurrency,
-        question.sessions,
-        question.ties,
-        question.output_tokens,
-    )
-    return Space(question, workload_of(trace, *load, question.repeat))
+    return Space(question, workload_of(trace, settings.build(Load, dict(question), warmup=0)))
 
 
 def _best_of_each_shape(trials: Iterable[Trial]) -> list[Trial]:
@@ -123,7 +118,7 @@ def decide(space: Space, known: Iterable[Trial] = (), progress: Progress | None 
         lines = [line for line in _like(space.lines(), best.fleet) if line.shape in near]
         search.explore(lines, lambda line, fleet: fleet.shape == line.shape)
         best = cheapest(search.trials) or best
-        if not is_one_burst(space.workload) and space.workload.rate_scale * GROWTH[-1] <= RATE_SCALES[1]:
+        if not is_one_burst(space.workload) and space.workload.requests * GROWTH[-1] <= MAX_REQUESTS:
             holds_traffic, for_twice = _holds_traffic(space, best.fleet), _for_twice(space, best.fleet)
     shape = shown.fleet.shape if (shown := best or closest) else list(space.servers)[-1]
     return Decision(
@@ -138,6 +133,6 @@ def decide(space: Space, known: Iterable[Trial] = (), progress: Progress | None 
         excluded=tuple(space.excluded.values()),
         trials=tuple(search.trials),
         requests=space.workload.requests,
-        past_context=space.past_context * space.workload.repeat,
+        past_context=space.past_context,
         evidence=weakest([space.workload.trace.evidence, Evidence.MODELLED]),
     )

@@ -81,7 +81,7 @@ class Search:
     def __init__(self, space: Space, known: Iterable[Trial] = (), progress: Progress | None = None) -> None:
         self.space, self._progress = space, progress
         self.trials = list(known)
-        tokens = int(space.workload.trace.prompt_tokens.sum()) * space.workload.repeat
+        tokens = int(space.workload.prompt_tokens.sum())
         self._patience = max(NEAR_MISSES, NEAR_MISS_TOKENS // max(tokens, 1))
 
     def explore(self, lines: Sequence[Line], rivals: Callable[[Line, Fleet], bool]) -> None:

@@ -85,8 +85,7 @@ class Space:
         self.routings = tuple(
             dict.fromkeys(Deployment(first, routing=name).routing for name in question.routing)
         )
-        trace = workload.trace
-        self._lengths = trace.prompt_tokens + workload.output_tokens
+        self._lengths = workload.prompt_tokens + workload.output_tokens
         self._within_context = self._lengths <= (self.model.context_tokens or np.inf)
         self.past_context = int(np.sum(~self._within_context))
         if not self._within_context.any():
@@ -117,11 +116,11 @@ class Space:
         cached = np.diff(np.searchsorted(hits, trace.offsets)) * trace.block_tokens
         # A closed load reorders the log, so only a cache of every block is sure to be enough.
         enough = (
-            trace.block_count * self.workload.repeat
+            trace.block_count * self.workload.load.repeat
             if self.workload.clients
             else distances[hits].max(initial=0)
         )
-        return cached[self._within_context], int(enough) * trace.block_tokens
+        return cached[self.workload.rows][self._within_context], int(enough) * trace.block_tokens
 
     def limits(self, shape: Shape) -> Limits:
         question, error = self.question, error_of(self.servers[shape])
@@ -130,15 +129,18 @@ class Space:
         return Limits(question.target_p99 / (1 + ttft), tpot_s, ttft, tpot)
 
     def _idle_prefills_s(self, server: Server) -> np.ndarray:
-        prompts = np.maximum(self.workload.trace.prompt_tokens[self._within_context], 1)
+        prompts = np.maximum(self.workload.prompt_tokens[self._within_context], 1)
         return np.asarray(server.prefill(prompts * 1.0, self._reuse[0] * 1.0).total_s)
 
     def _exclusion(self, shape: Shape) -> Exclusion | None:
         server, limits, trace = self.servers[shape], self.limits(shape), self.workload.trace
-        prompts, longest = trace.prompt_tokens[self._within_context], self._lengths[self._within_context]
+        prompts, longest = (
+            self.workload.prompt_tokens[self._within_context],
+            self._lengths[self._within_context],
+        )
         for binds, tokens in (("weights", 1), ("memory", int(longest.max()))):
             try:
-                server.kv_room_bytes(tokens, Deployment.gpu_memory_share)
+                server.kv_room_bytes(tokens, Deployment(server).pools[0].gpu_memory_share)
                 # The simulator also sets HBM aside for the engine's buffers, and these may leave no block.
                 layout_of(Deployment(server), trace.block_tokens if trace.block_count else None)
             except InputError:

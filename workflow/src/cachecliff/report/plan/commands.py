@@ -58,11 +58,12 @@ def simulate_arguments(space: Space, fleet: Fleet, log: Sequence[str], workload:
         size = f"{tier.kind}={typed_bytes(tier.capacity_bytes)}"
         words += ["--tier", ",".join([size, *space.tiers[tier.kind].figures, *["shared"] * tier.shared])]
     return words + _flags(
-        rate_scale=workload.rate_scale != 1 and workload.rate_scale,
-        concurrency=workload.concurrency,
-        sessions=workload.sessions,
-        repeat=workload.repeat > 1 and workload.repeat,
-        ties=workload.ties != "spread" and workload.ties,
+        rate_scale=workload.load.rate_scale != 1 and workload.load.rate_scale,
+        users=workload.load.users != 1 and workload.load.users,
+        concurrency=workload.load.concurrency,
+        sessions=workload.load.sessions,
+        repeat=workload.load.repeat > 1 and workload.load.repeat,
+        ties=workload.load.ties != "spread" and workload.load.ties,
         output_tokens=keys.output_tokens,
     )
 
@@ -120,9 +121,9 @@ def settings(space: Space, fleet: Fleet) -> list[str]:
     words += ["--enable-expert-parallel"] * (fleet.dp > 1) + ["--enable-prefix-caching"]
     words += _flags(
         kv_cache_dtype=server.kv_dtype == "fp8" and "fp8",
-        gpu_memory_utilization=deployment.gpu_memory_share,
-        max_num_batched_tokens=deployment.max_num_batched_tokens,
-        max_num_seqs=deployment.max_num_seqs,
+        gpu_memory_utilization=deployment.pools[-1].gpu_memory_share,
+        max_num_batched_tokens=deployment.pools[-1].max_num_batched_tokens,
+        max_num_seqs=deployment.pools[-1].max_num_seqs,
     )
     versions = f"vLLM {VLLM_VERSION}" + f" and LMCache {LMCACHE_VERSION}" * any(
         "lmcache" in line for line in before

@@ -147,13 +147,13 @@ def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
         "The log's conversations all start at once, so this sizes for one burst and not for a steady load. Give "
         f"{'--concurrency' if workload.trace.conversations is None else '--sessions'} N to keep N of them "
         "running.": is_one_burst(workload),
-        **log_warnings(workload.trace, spread=not workload.clients and workload.ties == "spread"),
+        **log_warnings(workload.trace, spread=not workload.clients and workload.load.ties == "spread"),
         f"{decision.past_context:,} of the {decision.requests:,} requests are past {space.model.name}'s context of "
         f"{space.model.context_tokens:,} tokens. A server refuses them, so no fleet here serves them.": (
             decision.past_context
         ),
         f"The log has fewer than {workload.clients:,} clients' worth of work, so the load is lighter than asked. "
-        "Add copies with --repeat N.": workload.clients > len(workload.turns[0]) * workload.repeat,
+        "Add copies with --repeat N.": workload.clients > len(workload.openers),
     }
     if decision.best and (seen := decision.best.latency):
         ttft_spare = keys.target_p99 / seen.ttft_p99_s - 1

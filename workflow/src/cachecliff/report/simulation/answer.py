@@ -101,8 +101,10 @@ class Simulation:
             "block_tokens": run.layout.block_tokens,
             "gpu_cache_tokens": run.layout.gpu_cache_tokens,
             "tier_busy_shares": dict(list(zip(self.hit_shares, run.busy_shares, strict=True))[1:]),
-            **{name: getattr(deployment, name) for name in limits},
-            **{name: getattr(workload, name) for name in load},
+            **{
+                name: getattr(deployment.pools[-1] if "max_" in name else deployment, name) for name in limits
+            },
+            **{name: getattr(workload.load, name) for name in load},
             "sources": [asdict(source) for source in workload.trace.sources],
         }
 

@@ -38,11 +38,9 @@ def setting(run: Run) -> str:
     router = f", {deployment.routing} routing" if deployment.replicas * deployment.ranks > 1 else ""
     span_s = float(run.arrival_s[-1] - run.arrival_s[0])
     if workload.clients:
-        load = (
-            f"from {counted(len(workload.starts_s), 'session' if workload.sessions else 'client')} at a time"
-        )
+        load = f"from {counted(len(workload.starts_s), 'session' if workload.load.sessions else 'client')} at a time"
     elif span_s:
-        scale = f" ({workload.rate_scale:g} times the rate given)" * (workload.rate_scale != 1)
+        scale = f" ({workload.load.rate_scale:g} times the rate given)" * (workload.load.rate_scale != 1)
         load = f"at {show_number((run.requests - 1) / span_s)} a second{scale}"
     else:
         load = "all at once"
@@ -54,14 +52,14 @@ def setting(run: Run) -> str:
 
 def _load_warnings(run: Run) -> dict[str, object]:
     workload, trace = run.workload, run.workload.trace
-    available = len(workload.turns[0]) * workload.repeat
-    copies = math.ceil(workload.clients / len(workload.turns[0]))
+    available = len(workload.openers)
+    copies = math.ceil(workload.clients * workload.load.repeat / available)
     return {
         "The backlog grows for as long as requests arrive, so these latencies depend on the length of the run. "
         "Add replicas, or let `cachecliff plan` find how many.": run.overloaded,
         "Every conversation in this log starts at the same moment, which is one burst and no steady load. Use "
         "--sessions N to run N of them at a time.": not workload.clients and starts_together(trace),
-        f"The log has only {counted(available, 'conversation' if workload.sessions else 'request')}, so no more "
+        f"The log has only {counted(available, 'conversation' if workload.load.sessions else 'request')}, so no more "
         f"ran at once. --repeat {copies} would play enough copies for {workload.clients:,}.": (
             workload.clients > available
         ),
@@ -126,17 +124,18 @@ def warnings(run: Run) -> tuple[str, ...]:
             f"The {depth.name} tier is smaller than the HBM above it ({show_bytes(in_hbm * schedulers)} of KV) and "
             "holds a copy of that, so it adds little. Make it larger, or use --placement add."
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
-    said |= log_warnings(trace, spread=not workload.clients and workload.ties == "spread")
+    said |= log_warnings(trace, spread=not workload.clients and workload.load.ties == "spread")
     return that_hold(said)
 
 
 def assumptions(run: Run) -> tuple[str, ...]:
     deployment, workload, layout = run.deployment, run.workload, run.layout
     trace, server, size = workload.trace, deployment.server, layout.block_tokens
+    pool = deployment.pools[-1]
     reused = bool(trace.block_count)
     timed = trace.think_s is not None or trace.durations_s is not None
     said = {
-        f"A step has at most {deployment.max_num_batched_tokens:,} tokens and {deployment.max_num_seqs:,} "
+        f"A step has at most {pool.max_num_batched_tokens:,} tokens and {pool.max_num_seqs:,} "
         f"requests, and a block has {counted(size, 'token')}.": True,
         "Caches start empty.": not workload.warmup,
         f"The first {workload.warmup:,} requests warm the caches and are not counted.": workload.warmup,
@@ -153,16 +152,18 @@ def assumptions(run: Run) -> tuple[str, ...]:
             server and all(group.kind == "window" for group in server.model.attention)
         ),
         f"The log's clock ticks every {trace.tick_s:g} s. Requests with one time arrive evenly over the tick, "
-        "unless you give --ties keep.": not workload.clients and workload.ties == "spread" and trace.tick_s,
+        "unless you give --ties keep.": not workload.clients
+        and workload.load.ties == "spread"
+        and trace.tick_s,
         "A higher rate brings the same requests closer together. More users would also need more cache.": (
-            workload.rate_scale > 1
+            workload.load.rate_scale > 1
         ),
         "A conversation sends one request at a time, its sub-agents' included, and then waits for the logged "
-        "think time.": workload.sessions and timed,
+        "think time.": workload.load.sessions and timed,
         "The think time is the gap between a conversation's requests, which includes the logged server's own "
-        "time.": workload.sessions and not timed and workload.times_s is not None,
+        "time.": workload.load.sessions and not timed and trace.times_s is not None,
         "The log has no times, so each conversation answers a reply at once.": (
-            workload.sessions and workload.times_s is None and trace.sources
+            workload.load.sessions and trace.times_s is None and trace.sources
         ),
         "Throughput is the mean over the whole run, including the end, when few clients are left.": workload.clients,
         "Each data-parallel rank schedules on its own, with an equal part of its replica's tiers.": (
