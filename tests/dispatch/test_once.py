@@ -12,7 +12,7 @@ from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.layout import Run
 from cachecliff.runner.dispatch import local, measure_once
-from cachecliff.runner.dispatch.worker import CLAIM, MEASUREMENT
+from cachecliff.runner.dispatch.job import CLAIM, MEASUREMENT
 from dispatch.scenes import SMALL_CPU, history, sealed, submitted, training, wait_until
 
 ONCE = ["started", "submitted", "measured"]

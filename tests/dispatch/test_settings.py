@@ -3,7 +3,7 @@
 import pytest
 
 from cachecliff.errors import InputError
-from cachecliff.runner.dispatch import checks, measure_once, slurm
+from cachecliff.runner.dispatch import measure_once, probe, slurm
 from cachecliff.runner.dispatch.job import Job
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency.design import Plan
@@ -51,7 +51,7 @@ def test_a_campaign_overrides_the_cluster_and_keeps_its_protocol(tmp_path):
 
 
 def test_a_missing_extra_is_named_before_any_attempt(run, monkeypatch):
-    monkeypatch.setattr(checks, "find_spec", lambda name: None)
+    monkeypatch.setattr(probe, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"needs the cuda extra.*pip install '\.\[cuda\]'"):
         measure_once(run, sealed(run), {})
     assert history(run) == []

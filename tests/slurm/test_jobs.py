@@ -14,8 +14,7 @@ from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.layout import Run
 from cachecliff.runner.dispatch import measure_once, once
-from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE
-from cachecliff.runner.dispatch.worker import CLAIM, MEASUREMENT
+from cachecliff.runner.dispatch.job import CLAIM, EXECUTOR_VARIABLE, MEASUREMENT
 from dispatch.scenes import (
     SMALL_CPU,
     SMALL_GPU,

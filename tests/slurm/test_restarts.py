@@ -8,7 +8,7 @@ import pytest
 
 from cachecliff.receipts import store
 from cachecliff.receipts.layout import Run
-from cachecliff.runner.dispatch.worker import MEASUREMENT
+from cachecliff.runner.dispatch.job import MEASUREMENT
 from cachecliff.runner.home import HOME
 from dispatch.scenes import history, one_gpu_test, result, starting, submitted, wait_until
 

@@ -71,7 +71,9 @@ def _check_test_copies(check: Check, history: History, test: str, names: Names) 
 
 
 def _notes_on_gaps(history: History, tests: dict[str, Names]) -> Iterator[str]:
-    attempted = dict.fromkeys(e.subject for e in ledger.select(history.covered, AttemptEntry) if e.seal)
+    attempted = dict.fromkeys(
+        e.subject for e in ledger.select(history.covered, AttemptEntry, study="") if e.seal
+    )
     measured = {entry.subject for entry in ledger.select(history.covered, MeasurementEntry)}
     if waiting := [test for test, names in tests.items() if "verdict" not in names and test not in measured]:
         yield f"{', '.join(waiting)}: sealed, and not measured yet."
@@ -99,7 +101,7 @@ def check_copies(check: Check, history: History) -> None:
 
 def _held_out_digests(history: History, tests: dict[str, Names]) -> set[str]:
     """All held-out data, the files that it came from, and the verdicts on it."""
-    entered = ledger.select(history.entries, MeasurementEntry)
+    entered = ledger.select(history.entries, MeasurementEntry, study="")
     held_out = [entry.measurement for entry in entered if entry.seal]
     digests: set[str] = {
         *held_out,
@@ -204,7 +206,7 @@ def _check_verdict_copy(check: Check, history: History, test: str, names: Names)
 
 
 def check_verdicts(check: Check, history: History) -> None:
-    entered = ledger.select(history.entries, VerdictEntry)
+    entered = ledger.select(history.entries, VerdictEntry, study="")
     for entry in entered:
         with check.reading(history.place(entry)):
             _check_verdict_entry(check, history, entry)

@@ -89,7 +89,7 @@ def shares_data(one: Json, other: Json) -> bool:
 
 
 def _first_seen(entries: list[Entry], test: str, digest: str, load: Load) -> str | None:
-    for entry in ledger.select(entries, MeasurementEntry):
+    for entry in ledger.select(entries, MeasurementEntry, study=""):
         if (entry.subject, entry.measurement) == (test, digest):
             break
         if entry.subject != test and shares_data(load(digest), load(entry.measurement)):
@@ -172,6 +172,6 @@ def set_aside(entries: list[Entry], judged: list[str], load: Load) -> dict[Diges
     amended = {entry.subject: entry.index for entry in ledger.select(entries, AmendmentEntry)}
     return {
         entry.verdict: weakest([load(entry.measurement)["evidence"], *load(entry.seal)["evidence"].values()])
-        for entry in ledger.select(entries, VerdictEntry)
+        for entry in ledger.select(entries, VerdictEntry, study="")
         if entry.subject not in judged or entry.index < amended.get(entry.subject, 0)
     }

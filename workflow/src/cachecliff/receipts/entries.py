@@ -19,6 +19,11 @@ class Entry(Document):
     seal: Digest | None
 
     @property
+    def study(self) -> str:
+        """What comes before a slash in the subject, as in `server/rented`. The L2 study's subjects have none."""
+        return self.subject.partition("/")[0] if "/" in self.subject else ""
+
+    @property
     def objects(self) -> tuple[Digest, ...]:
         """The stored objects that this entry brings into the run."""
         return ()
@@ -71,9 +76,12 @@ class AttemptEntry(RequestEntry):
 
 @dataclass(frozen=True, kw_only=True)
 class MeasurementEntry(RequestEntry):
+    """`attachments` are the raw files that the measurement names, such as a load generator's export."""
+
     kind: str = always("measurement")
     measurement: Digest
     evidence: str
+    attachments: tuple[Digest, ...] = ()
 
     @property
     def state(self) -> Literal["measured"]:
@@ -81,7 +89,7 @@ class MeasurementEntry(RequestEntry):
 
     @property
     def objects(self) -> tuple[Digest, ...]:
-        return (self.measurement, self.seal) if self.seal else (self.measurement,)
+        return (self.measurement, *self.attachments, *([self.seal] if self.seal else []))
 
 
 @dataclass(frozen=True, kw_only=True)

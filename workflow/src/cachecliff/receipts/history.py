@@ -77,6 +77,7 @@ def _check_measurement(check: Check, history: History, entry: MeasurementEntry) 
         check.require(unusable, place, "it repeats a measurement that was conclusive")
     stored = history.stored(entry.measurement)
     kind = "reported" if stored["format"] == "cachecliff.reported" else "measurement"
+    kind = f"{entry.study}-measurement" if entry.study else kind
     measured = current(stored, kind, history.files.stored(entry.measurement))
     check.require(measured["evidence"] == entry.evidence, place, "its measurement has other evidence")
     if not entry.seal or not started:

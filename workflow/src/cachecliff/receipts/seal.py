@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.files import json_bytes
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import AmendmentEntry, AttemptEntry, Entry, SealEntry
+from cachecliff.receipts.entries import AmendmentEntry, AttemptEntry, Entry, SealEntry, VerdictEntry
 from cachecliff.receipts.layout import Run
 from cachecliff.records import Digest, Json, current
 
@@ -71,6 +71,13 @@ def require(run: Run, entries: list[Entry], test: str, digest: str) -> Json:
             f"({seals[-1].seal[:12]}), so its held-out step cannot start."
         )
     return load(run, digest)
+
+
+def enter_verdict(book: ledger.Writer, test: str, seal: Digest, measurement: Digest, verdict: Json) -> None:
+    """The same verdict is entered only once."""
+    digest = store.put(book.run, json_bytes(verdict))
+    if not ledger.select(book.entries, VerdictEntry, verdict=digest):
+        book.add(VerdictEntry(subject=test, seal=seal, measurement=measurement, verdict=digest))
 
 
 def is_exploratory(entries: list[Entry], test: str, digest: str) -> bool:

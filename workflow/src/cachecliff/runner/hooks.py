@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import Run
 from cachecliff.records import Json
@@ -86,9 +85,9 @@ def _check_measurements(run: Run, live: Live, conda: bool) -> None:
     last = {entry.subject: entry for entry in ledger.latest_news(ledger.read(run)).values()}
     for subject, (settings, wanted) in live.items():
         if subject not in last or last[subject].state == "retry":
-            job, protocol = Job.from_config(settings), Protocol.from_json(wanted)
+            job = Job.from_config(settings)
             try:
-                checks.require_ready(run.root, job, protocol, in_job_environment=not conda)
+                checks.require_ready(run.root, job, wanted, in_job_environment=not conda)
             except InputError as error:
                 raise InputError(f"cannot measure {subject!r}: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Run a probe job exactly once through submitit, on this machine or on Slurm. See docs/cluster.md."""
+"""Run a measuring job exactly once through submitit, on this machine or on Slurm. See docs/cluster.md."""
 
 from cachecliff.runner.dispatch.once import measure_once
 

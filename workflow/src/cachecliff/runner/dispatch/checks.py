@@ -3,47 +3,25 @@
 import re
 import shlex
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 from cachecliff.errors import InputError, unknown_name
-from cachecliff.probe.experiments import experiment
-from cachecliff.probe.protocol import Protocol
+from cachecliff.records import Json
 from cachecliff.runner.dispatch import slurm
+from cachecliff.runner.dispatch.instrument import instrument_of
 from cachecliff.runner.dispatch.job import Job
 
 _TOOLS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
-_CUDA_MODULES = ("cuda", "cuda.bindings", "pynvml")
 # A node that is down or busy comes back. Only a request that no node can ever meet is refused.
 _WAIT_FOR_IT = re.compile(r"Required node not available|nodes are busy|down, drained or reserved", re.I)
 
 
-def require_ready(root: Path, job: Job, protocol: Protocol, in_job_environment: bool = True) -> None:
+def require_ready(root: Path, job: Job, protocol: Json, in_job_environment: bool = True) -> None:
     """`in_job_environment` is false when the job will run under another Python than this one."""
+    instrument = instrument_of(protocol)
     if job.executor == "slurm":
-        require_cluster(root, job, protocol.device)
-    if protocol.device != "cuda" or not in_job_environment:
-        return
-    if not all(map(find_spec, _CUDA_MODULES)):
-        raise InputError("the CUDA probe needs the cuda extra. In a clone, run: pip install '.[cuda]'")
-    # Set-up lines may bring the driver and the profiler into reach, so then only the job can tell.
-    if job.executor == "local" and not job.setup:
-        _require_gpu(protocol)
-
-
-def _require_gpu(protocol: Protocol) -> None:
-    from cachecliff.probe.backends.cuda.driver import find_card
-
-    try:
-        card = find_card()
-    except InputError as error:
-        raise InputError(
-            f"this machine has no usable NVIDIA GPU ({error.__cause__}). Run the study on one that has, "
-            "send the job to a cluster with `--profile slurm`, or set `seal_only: true`."
-        ) from None
-    protocol.require_device(card.name, card.l2_bytes)
-    if lacking := experiment(protocol.kind).lacks():
-        raise InputError(f"the {protocol.kind} experiment needs {lacking}.")
+        require_cluster(root, job, instrument.device(protocol))
+    instrument.require_ready(job, protocol, in_job_environment)
 
 
 def require_tools() -> None:
@@ -69,7 +47,7 @@ def require_cluster(root: Path, job: Job, device: str) -> None:
             raise unknown_name("partition", partition, gpu_types)
     # With no partition named, a site's own rule may route the job, so any partition's GPUs will do.
     offered = set().union(*(gpu_types[name] for name in chosen or gpu_types))
-    if device == "cuda" and job.gpu_type and job.gpu_type not in offered:
+    if job.gpus_for(device) and job.gpu_type and job.gpu_type not in offered:
         if others := [name for name, types in gpu_types.items() if job.gpu_type in types]:
             raise InputError(
                 f"partition {job.partition!r} has no GPU of type {job.gpu_type!r}. "

@@ -15,6 +15,12 @@ from cachecliff.records import Json, decode
 # The workflow sets this to `slurm`. As a rule's parameter it would rerun steps whenever the profile changed.
 EXECUTOR_VARIABLE = "CACHECLIFF_EXECUTOR"
 Executor = Literal["local", "slurm"]
+# The files in an attempt's folder.
+CLAIM = "claim"
+JOB = "job.json"
+MEASUREMENT = "measurement.json"
+PROTOCOL = "protocol.json"
+REFUSAL = "refusal.txt"
 
 # Each value lands on an #SBATCH line. submitit quotes it for a shell, where a newline would start a new line.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+@/-]{0,127}"
@@ -39,6 +45,11 @@ class Job:
     constraint: str | None = None
     time_limit_min: float = 30
     setup: tuple[str, ...] = ()
+    gpus: int | None = None
+    cpus: int = 1
+    memory_mb: int = 4000
+    instrument: Json | None = None
+    """The instrument's own settings, such as the address of a server."""
 
     def __post_init__(self) -> None:
         for key, pattern in SLURM_NAMES.items():
@@ -46,6 +57,9 @@ class Job:
                 raise InputError(
                     f"{key}: {value!r} is not a Slurm name. It cannot hold spaces, quotes or line breaks."
                 )
+
+    def gpus_for(self, device: str) -> int:
+        return int(device == "cuda") if self.gpus is None else self.gpus
 
     @classmethod
     def from_config(cls, settings: Json) -> "Job":

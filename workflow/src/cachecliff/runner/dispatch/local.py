@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from cachecliff.files import write_whole
-from cachecliff.runner.dispatch.job import Attempt, Job, Sighting
-from cachecliff.runner.dispatch.worker import REFUSAL, work
+from cachecliff.runner.dispatch.job import REFUSAL, Attempt, Job, Sighting
+from cachecliff.runner.dispatch.worker import work
 
 _ALIVE = "alive.lock"
 _KEEP = "import sys; from cachecliff.runner.dispatch.local import keep; keep(*sys.argv[1:])"

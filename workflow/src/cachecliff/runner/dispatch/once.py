@@ -5,24 +5,24 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.files import json_bytes, write_whole
-from cachecliff.probe.protocol import Protocol
+from cachecliff.files import json_bytes, read_json, write_whole
 from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, News, RequestEntry, SealEntry
 from cachecliff.receipts.layout import Run
-from cachecliff.records import Digest, Json
+from cachecliff.records import Digest, Json, encode
 from cachecliff.runner.dispatch import local, slurm
 from cachecliff.runner.dispatch.checks import require_ready
-from cachecliff.runner.dispatch.job import Attempt, Job, Sighting
-from cachecliff.runner.dispatch.worker import CLAIM, MEASUREMENT, PROTOCOL, REFUSAL, claim
+from cachecliff.runner.dispatch.instrument import Instrument, instrument_of
+from cachecliff.runner.dispatch.job import CLAIM, JOB, MEASUREMENT, PROTOCOL, REFUSAL, Attempt, Job, Sighting
+from cachecliff.runner.dispatch.worker import claim
 
 UNDER_WAY = ("started", "submitted")
 _GIVEN_UP = "given up"
@@ -34,8 +34,11 @@ _ENDING_LIMIT_S = 40
 _FILE_LATENCY_S = 45
 
 
-def measure_once(run: Run, request: Request, job: Json) -> Digest:
-    """The digest of the request's stored measurement. `job` holds the campaign's settings from the config."""
+def measure_once(run: Run, request: Request, job: Json, inputs: Mapping[str, Path] | None = None) -> Digest:
+    """The digest of the request's stored measurement.
+
+    `job` holds the campaign's settings from the config. The job gets its own copy of `inputs`, by those names.
+    """
     with request_lock(run, request.digest):
         with ledger.writing(run) as book:
             _require_seal(book, request)
@@ -44,9 +47,8 @@ def measure_once(run: Run, request: Request, job: Json) -> Digest:
             if isinstance(last, AttemptEntry) and last.state in UNDER_WAY:
                 last = follow(run, last)
             if last is None or (isinstance(last, AttemptEntry) and (last.state == "retry" or last.resumable)):
-                last = follow(
-                    run, _start(run, request, Job.from_config(job), last.attempt + 1 if last else 1)
-                )
+                number = last.attempt + 1 if last else 1
+                last = follow(run, _start(run, request, Job.from_config(job), number, inputs or {}))
         except KeyboardInterrupt:
             raise CachecliffError(f"stopped waiting for {request.subject!r}. Its job goes on.") from None
     if isinstance(last, AttemptEntry):
@@ -71,15 +73,18 @@ def _require_seal(book: ledger.Writer, request: Request) -> None:
         raise CachecliffError(f"test {request.subject!r}: the protocol to be run is not the sealed one.")
 
 
-def _start(run: Run, request: Request, job: Job, number: int) -> AttemptEntry:
-    protocol = Protocol.from_json(request.protocol)
+def _start(run: Run, request: Request, job: Job, number: int, inputs: Mapping[str, Path]) -> AttemptEntry:
+    device = instrument_of(request.protocol).device(request.protocol)
     try:
-        require_ready(run.root, job, protocol)
+        require_ready(run.root, job, request.protocol)
     except InputError as error:
         raise InputError(f"cannot measure {request.subject!r}: {error}") from None
-    name = f"cachecliff-{request.subject}-{request.digest[:8]}-{secrets.token_hex(4)}"
+    name = f"cachecliff-{request.subject.replace('/', '-')}-{request.digest[:8]}-{secrets.token_hex(4)}"
     attempt = Attempt(run, name, job.executor)
     write_whole(attempt.folder / PROTOCOL, json_bytes(request.protocol))
+    write_whole(attempt.folder / JOB, json_bytes(encode(job)))
+    for file_name, path in inputs.items():
+        shutil.copyfile(path, attempt.folder / file_name)
     attempt.log.parent.mkdir(parents=True, exist_ok=True)
     # The job imports this very copy of the library, which a conda environment does not hold.
     (attempt.folder / "library").mkdir()
@@ -94,7 +99,7 @@ def _start(run: Run, request: Request, job: Job, number: int) -> AttemptEntry:
                 request=request.digest,
                 attempt=number,
                 executor=job.executor,
-                device=protocol.device,
+                device=device,
                 job_name=name,
                 state="started",
             )
@@ -103,7 +108,7 @@ def _start(run: Run, request: Request, job: Job, number: int) -> AttemptEntry:
     if job.executor == "local":
         return _record(run, started, state="submitted", job=local.submit(attempt, job, sealed, request.seal))
     try:
-        job_id = slurm.submit(attempt, job, protocol.device, sealed, request.seal)
+        job_id = slurm.submit(attempt, job, device, sealed, request.seal)
     except slurm.SlurmError as error:
         # sbatch may time out after the controller has taken the job.
         if slurm.look(attempt, None).alive or not claim(attempt.folder, _GIVEN_UP):
@@ -142,13 +147,13 @@ def follow(run: Run, entry: AttemptEntry) -> News:
     if not attempt.folder.is_dir():
         return _fail(attempt, entry, "the job's folder is gone", resumable=_is_free(entry))
 
-    # Taking the claim proves that the probe never started, and stops a job that turns up late.
+    # Taking the claim proves that the work never started, and stops a job that turns up late.
     never_started = claim(attempt.folder, _GIVEN_UP) or _text(attempt.folder / CLAIM) == _GIVEN_UP
     if never_started and entry.state == "started":
         return _fail(attempt, entry, "the run was stopped before it submitted the job", resumable=True)
     if refusal := _text(attempt.folder / REFUSAL):
         told = "an error" if "/" in refusal else refusal
-        return _fail(attempt, entry, f"the probe stopped: {told}", resumable=False)
+        return _fail(attempt, entry, f"the {_instrument(attempt).name} stopped: {told}", resumable=False)
     resumable = _is_free(entry) or (never_started and attempt.executor == "local")
     return _fail(attempt, entry, f"the job {seen.detail}", resumable)
 
@@ -198,22 +203,26 @@ def _watch(attempt: Attempt, entry: AttemptEntry) -> Iterator[Sighting]:
         time.sleep(1)
 
 
-def _collect(attempt: Attempt, entry: AttemptEntry) -> News:
-    from cachecliff.probe.measurement import read_measurement
+def _instrument(attempt: Attempt) -> Instrument:
+    return instrument_of(read_json(attempt.folder / PROTOCOL))
 
+
+def _collect(attempt: Attempt, entry: AttemptEntry) -> News:
     path = attempt.folder / MEASUREMENT
     try:
-        found = read_measurement(path)
+        found = _instrument(attempt).read(path)
     except InputError as error:
         write_whole(attempt.folder / REFUSAL, str(error).encode())
         return _fail(attempt, entry, "the job's measurement is damaged or incomplete", resumable=False)
-    measured = Request(entry.subject, found.protocol.to_json())
+    measured = Request(entry.subject, found.protocol)
     if found.seal != entry.seal or measured.digest != entry.request:
         return _fail(attempt, entry, "the job's measurement names another seal or protocol", resumable=False)
-    digest = store.put(attempt.run, path.read_bytes())
+    digest, *raw = (store.put(attempt.run, one.read_bytes()) for one in (path, *found.attachments))
     same = {one.name: getattr(entry, one.name) for one in fields(RequestEntry) if one.name != "kind"}
     with ledger.writing(attempt.run) as book:
-        done = book.add(MeasurementEntry(**same, measurement=digest, evidence=found.evidence))
+        done = book.add(
+            MeasurementEntry(**same, measurement=digest, evidence=found.evidence, attachments=tuple(raw))
+        )
     _unlink_library(attempt)
     return done
 

@@ -34,7 +34,6 @@ _HOPELESS = re.compile(
 )
 # Every command goes to the cluster of this login node: a later run would not find a job that went elsewhere.
 OTHER_CLUSTER = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
-_MEMORY_MB = 4000
 _ANSWER_WITHIN_S = 45
 
 
@@ -61,7 +60,8 @@ def ask(*command: str) -> str:
 
 def options(job: Job, device: str) -> dict[str, str | float]:
     """The resource request, by sbatch's names."""
-    gres = ":".join(filter(None, ["gpu", job.gpu_type, "1"])) if device == "cuda" else None
+    gpus = job.gpus_for(device)
+    gres = ":".join(filter(None, ["gpu", job.gpu_type, str(gpus)])) if gpus else None
     wanted: dict[str, str | float | None] = {
         "partition": job.partition,
         "account": job.account,
@@ -71,8 +71,8 @@ def options(job: Job, device: str) -> dict[str, str | float]:
         "time": job.time_limit_min,
         "nodes": 1,
         "ntasks": 1,
-        "cpus-per-task": 1,
-        "mem": _MEMORY_MB,
+        "cpus-per-task": job.cpus,
+        "mem": job.memory_mb,
     }
     return {key: value for key, value in wanted.items() if value is not None}
 

@@ -11,9 +11,8 @@ from cachecliff.receipts.entries import MeasurementEntry, News, SealEntry
 from cachecliff.receipts.layout import Run
 from cachecliff.records import Document, always
 from cachecliff.runner.dispatch import local, slurm
-from cachecliff.runner.dispatch.job import Attempt
+from cachecliff.runner.dispatch.job import MEASUREMENT, Attempt
 from cachecliff.runner.dispatch.once import UNDER_WAY, look, retry_command
-from cachecliff.runner.dispatch.worker import MEASUREMENT
 
 State = Literal["sealed", "queued", "running", "finished", "done", "failed", "retry", "unknown"]
 

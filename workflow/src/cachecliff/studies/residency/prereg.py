@@ -9,9 +9,8 @@ from cachecliff.cliff.verdict import give, latest_measurement, show
 from cachecliff.errors import CachecliffError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_file
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import VerdictEntry
 from cachecliff.receipts.layout import Run
-from cachecliff.receipts.seal import register, require, require_free
+from cachecliff.receipts.seal import enter_verdict, register, require, require_free
 from cachecliff.receipts.timestamp import stamp
 from cachecliff.records import Json, decode, encode
 from cachecliff.studies.residency.campaigns import enter_failures
@@ -62,7 +61,5 @@ def give_verdict(*, run: Run, seal: Path, measurement: Path, verdict: Path) -> N
         if latest_measurement(book.entries, sealed) != of_data:
             raise CachecliffError(f"{measurement} is not the ledger's measurement of test {sealed.test!r}.")
         given = give(book.entries, of_seal, of_data, load)
-        digest = store.put(run, json_bytes(encode(given)))
-        if not ledger.select(book.entries, VerdictEntry, verdict=digest):
-            book.add(VerdictEntry(subject=sealed.test, seal=of_seal, measurement=of_data, verdict=digest))
+        enter_verdict(book, sealed.test, of_seal, of_data, encode(given))
     verdict.write_bytes(json_bytes(encode(show(given, book.entries, load))))

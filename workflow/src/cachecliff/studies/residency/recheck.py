@@ -29,7 +29,7 @@ def _check_reported(check: Check, history: History, name: str, scratch: Path) ->
 
 def _check_measurements(check: Check, history: History, scratch: Path) -> None:
     raw = 0
-    for entry in ledger.select(history.entries, MeasurementEntry):
+    for entry in ledger.select(history.entries, MeasurementEntry, study=""):
         with check.reading(name := history.files.stored(entry.measurement)):
             if is_reported(measured := history.stored(entry.measurement)):
                 check.require(
