@@ -113,7 +113,7 @@ def test_sessions_wait_for_the_reply_and_think():
     assert run.source.tolist() == [0, 2, 1, 3]
     assert run.arrival_s == pytest.approx([0, 5.03, 5.06, 9.09])
     doubled = simulate(PLAIN, workload_of(trace, sessions=2, warmup=0).scaled(2))
-    assert (doubled.requests, doubled.workload.sessions, np.sum(doubled.cached_tokens == 0)) == (8, 4, 2)
+    assert (doubled.requests, doubled.workload.clients, np.sum(doubled.cached_tokens == 0)) == (8, 4, 2)
 
 
 def test_overload_and_stopping_early():
