@@ -50,7 +50,7 @@ def convert(
     if key is not None and len(key) < MIN_KEY_BYTES:
         raise InputError(f"a key needs at least {MIN_KEY_BYTES} bytes. Make one with: openssl rand -hex 32")
     secret = hashlib.blake2b(key or secrets.token_bytes(32)).digest()
-    log = read_log(paths, ReadOptions(**options), progress)
+    log = read_log(paths, ReadOptions.of(**options), progress)
     requests, reading = log.requests, log.reading
     blocks, block_count = chain(requests.ids.copy(), requests.counts, requests.scopes)
     prefixes = np.empty(block_count, np.uint64)

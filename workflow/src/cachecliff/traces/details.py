@@ -55,7 +55,7 @@ def read_detailed(
     paths: Paths, *, by: str | None = None, progress: Progress | None = None, **options: Any
 ) -> tuple[Trace, Details]:
     """As `read_trace`. `by` is a role, `file`, or the name of any column."""
-    log = read_log(paths, ReadOptions(**options), progress, detail=True, by=by)
+    log = read_log(paths, ReadOptions.of(**options), progress, detail=True, by=by)
     requests, reading, extras = log.requests, log.reading, log.requests.extras
     splits = {}
     for role in filter(extras.__contains__, SPLITS):

@@ -1,14 +1,15 @@
 """What a user can say about a log that the log does not say itself."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from cachecliff.errors import InputError, unknown_name
+from cachecliff.settings import build, check, count, refuse_unknown, setting, switch, word
 
 NANOSECONDS = {"days": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 MAX_TOKENS = 50_000_000
 SPLITS = ("model", "adapter", "salt")
-ID_MEANINGS = ("whole", "turn", "start", "shared", "separate")
 
 # Each role that a column can play, and the names that it goes by, best first. `a.b` is a key of the object `a`.
 COLUMN_NAMES = {
@@ -50,27 +51,64 @@ COLUMN_NAMES = {
 CONTENT_ROLES = ("hashes", "tokens", "messages", "prompt")
 
 
+def _columns(given: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        for column in (each for each in given if "=" not in each):
+            raise InputError(f"--column takes ROLE=NAME, such as time=arrived, not {column!r}.")
+        given = dict(column.split("=", 1) for column in given)
+    return {role.strip().lower(): (name or "").strip() for role, name in given.items()}
+
+
 @dataclass(frozen=True)
 class ReadOptions:
-    """The keyword arguments of `read_trace` and `convert`. Each is the command-line flag of its name."""
+    """The keywords of `read_trace` and `convert`, and the flags of every command that reads a log."""
 
-    format: str | None = None
-    block_tokens: int | None = None
-    tokenizer: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
-    time_unit: str | None = None
-    day_first: bool | None = None
-    cache_generated: bool = False
-    ids: str | None = None
+    format: str | None = setting(
+        None,
+        word,
+        "mooncake, bailian, weka, lmcache, tokens, openai, wildchat, sharegpt, prompts, lengths or turns. By "
+        "default it is recognised from the fields.",
+    )
+    block_tokens: int | None = setting(
+        None,
+        count,
+        "Tokens in a block. For block ids it is inferred, and checked if given. Otherwise it is 16.",
+        metavar="B",
+        within=(1, MAX_TOKENS),
+    )
+    tokenizer: str | None = setting(None, str, "For text: the model's hub name, or a local folder.")
+    columns: Mapping[str, str] = setting(
+        {},
+        _columns,
+        "Name a column, such as time=arrived or input=usage.prompt. ROLE= ignores one. Roles include time, "
+        "input, output, hashes, tokens, messages, model and conversation. Repeat as needed.",
+        flag="--column",
+        metavar="ROLE=NAME",
+        repeated=True,
+    )
+    time_unit: str | None = setting(None, word, "The unit of times that are numbers.", choices=NANOSECONDS)
+    day_first: bool | None = setting(
+        None, switch, "How to read a date like 01/02/2024.", flag="--day-first/--month-first"
+    )
+    cache_generated: bool = setting(False, switch, "Keep replies in the cache too, where the log shows them.")
+    ids: str | None = setting(
+        None,
+        word,
+        "Settles what a log leaves open. whole or turn: a row holds its whole prompt, or only the new turn. "
+        "start: block ids cover only a prompt's start. shared or separate: whether an id means the same in every "
+        "file.",
+        metavar="MEANING",
+        choices=("whole", "turn", "start", "shared", "separate"),
+    )
     # For timing alone: read a log that cannot show reuse as one that has none.
     lengths_only: bool = False
 
     def __post_init__(self) -> None:
-        if self.block_tokens is not None and not 1 <= self.block_tokens <= MAX_TOKENS:
-            raise InputError(f"--block-tokens must be from 1 to {MAX_TOKENS:,}, not {self.block_tokens}.")
-        if self.time_unit is not None and self.time_unit not in NANOSECONDS:
-            raise unknown_name("time unit", self.time_unit, NANOSECONDS)
-        if self.ids not in (None, *ID_MEANINGS):
-            raise unknown_name("meaning of ids", self.ids or "", ID_MEANINGS)
+        check(self)
         for role in self.columns.keys() - COLUMN_NAMES.keys():
             raise unknown_name("column role", role, COLUMN_NAMES)
+
+    @classmethod
+    def of(cls, *, lengths_only: bool = False, **keys: Any) -> "ReadOptions":
+        refuse_unknown(keys, cls)
+        return build(cls, keys, lengths_only=lengths_only)

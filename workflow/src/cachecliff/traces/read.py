@@ -50,7 +50,7 @@ def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any
 
     `options` are ReadOptions.
     """
-    return as_trace(read_log(paths, ReadOptions(**options), progress))
+    return as_trace(read_log(paths, ReadOptions.of(**options), progress))
 
 
 def as_trace(log: Log) -> Trace:
