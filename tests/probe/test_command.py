@@ -74,7 +74,7 @@ def test_unsealed_protocol_takes_its_device_from_the_flag(cli, measured, tmp_pat
         ("--seal seal.json --seal-sha256 " + "0" * 64, "its SHA-256 is"),
         ("--seal seal.json --device cuda", "seal.json is for cpu, not cuda"),
         ("--seal seal.json --protocol seal.json", "not both"),
-        ("--seal seal.json -o ./seal.json", "is the input"),
+        ("--seal seal.json -o ./seal.json", "is also an input"),
         ("--seal newer.json", "newer.json: seal version 2"),
         ("--seal bare.json", "bare.json: not a seal"),
         ("--seal absent.json", "absent.json: No such file"),
@@ -107,7 +107,7 @@ def test_a_failed_campaign_leaves_the_old_file(cli, monkeypatch, tmp_path):
 
     monkeypatch.setattr(command, "measure", measure)
     (tmp_path / "m.json").write_text("old")
-    assert cli("probe", "-o", "m.json").code == 1
+    assert cli("probe", "-o", "m.json", "--force").code == 1
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -104,7 +104,7 @@ def test_nothing_is_lost_to_a_mistake(tmp_path):
     with pytest.raises(InputError, match="is also an input"):
         convert(log.parent, log)
     with pytest.raises(InputError, match="line 3"):
-        convert(CASES / "cut-off.jsonl", old)
+        convert(CASES / "cut-off.jsonl", old, force=True)
     with pytest.raises(InputError, match="at least 16 bytes"):
-        convert(log, old, key=b"short")
+        convert(log, old, key=b"short", force=True)
     assert (log.read_bytes(), old.read_text()) == (CHAT.read_bytes(), "old")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from cachecliff.cli._run_options import Folder
+from cachecliff.cli._run_options import Folder, Force
 from cachecliff.cli.verify import PublishedName
 
 
@@ -13,6 +13,7 @@ def bundle(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The archive to write.  [default: NAME.zip]")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Pack a run's results and receipts into one RO-Crate archive.
 
@@ -24,7 +25,7 @@ def bundle(
     """
     from cachecliff import InputError
     from cachecliff.cliff.audit import CHECKS
-    from cachecliff.files import sha256_file
+    from cachecliff.files import BUNDLE, claim_output, sha256_file
     from cachecliff.receipts.bundle import write_bundle
     from cachecliff.receipts.verify import verified
 
@@ -35,5 +36,7 @@ def bundle(
         kept = [(folder / part).resolve() for part in ("results", "receipts")]
         if output.resolve() == folder.resolve() or any(map(output.resolve().is_relative_to, kept)):
             raise InputError(f"{output} would change the run that it packs. Give another place with -o.")
-        write_bundle(history.files, history.manifest, output)
-    print(f"{sha256_file(output)}  {output}")
+        with claim_output(output, BUNDLE, [], force).writing() as partial:
+            write_bundle(history.files, history.manifest, partial)
+            sha256 = sha256_file(partial)
+    print(f"{sha256}  {output}")

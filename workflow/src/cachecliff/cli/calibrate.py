@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from cachecliff.cli import _server_options as server
-from cachecliff.errors import InputError
+from cachecliff.cli._run_options import Force
 
 
 def calibrate(
@@ -34,6 +34,7 @@ def calibrate(
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every constant.")] = False,
     json: server.Json = False,
+    force: Force = False,
 ) -> None:
     """Fit the constants behind `ttft`, `size`, `simulate` and `plan` to your own measured times.
 
@@ -47,12 +48,11 @@ def calibrate(
 
     from cachecliff.calibration.files import read_measurements
     from cachecliff.calibration.own import checked_on, fit_calibration, starting_constants
-    from cachecliff.files import write_whole
+    from cachecliff.files import CALIBRATION, claim_output
     from cachecliff.hardware.calibration import Constants
     from cachecliff.report.sizing.timing import calibration_in_words, calibration_warnings
 
-    if output and output.exists() and any(output.samefile(file) for file in (*points, check) if file):
-        raise InputError(f"{output}: is also an input. Write to another file.")
+    saved = claim_output(output, CALIBRATION, [*points, check, model, gpu], force)
     given = {"model": model, "gpu": gpu, "tp": tp, "dp": dp, "dtype": dtype, "kv_dtype": kv_dtype}
     measured, further = read_measurements(points, **given), check and read_measurements([check], **given)
     start = Constants() if from_scratch else starting_constants(measured)
@@ -64,6 +64,6 @@ def calibrate(
         sys.stderr.writelines(f"{warning}\n" for warning in calibration_warnings(fitted, start))
     else:
         print(calibration_in_words(fitted, start, verbose), end="")
-    if output:
-        write_whole(output, fitted.to_json())
+    if saved:
+        saved.write(fitted.to_json())
         print(f"Wrote {output}. Pass it to ttft, size, simulate or plan with --calibration.", file=sys.stderr)

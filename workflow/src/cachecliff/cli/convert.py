@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from cachecliff.cli import _log_options as log
+from cachecliff.cli._run_options import Force
 
 
 def convert(
@@ -25,6 +26,7 @@ def convert(
     day_first: log.DayFirst = None,
     cache_generated: log.CacheGenerated = False,
     ids: log.Ids = None,
+    force: Force = False,
 ) -> None:
     """Turn a log into a compact block trace with keyed hashes and no text.
 
@@ -34,16 +36,16 @@ def convert(
     cachecliff convert resources/examples/chat.jsonl -o chat.cctrace
     """
     from cachecliff import traces
-    from cachecliff.traces.streams import refuse_overwrite
+    from cachecliff.files import CONVERTED_TRACE, claim_output
 
     key = None
     if key_file:
-        refuse_overwrite(output, [key_file])
+        claim_output(output, CONVERTED_TRACE, [key_file], force)
         key = key_file.read_bytes().rstrip(b"\r\n")
     with log.reading_options(
         format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids
     ) as options:
-        done = traces.convert(logs, output, key=key, **options)
+        done = traces.convert(logs, output, key=key, force=force, **options)
     print(f"Wrote {output}: {done.requests:,} requests in {done.size_bytes:,} bytes, SHA-256 {done.sha256}")
     for assumption in done.assumptions:
         print(f"- {assumption}")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from cachecliff.cli import _log_options as log
+from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
 
 
@@ -38,6 +39,7 @@ def diagnose(
         bool,
         typer.Option("--verbose", "-v", help="Also print every group and period, assumptions and digests."),
     ] = False,
+    force: Force = False,
 ) -> None:
     """Say why the prompts of a request log miss the cache, and what to change.
 
@@ -51,12 +53,10 @@ def diagnose(
         format, block_tokens, tokenizer, columns, time_unit, day_first, False, ids
     ) as options:
         from cachecliff.api import diagnosis
-        from cachecliff.files import json_bytes
+        from cachecliff.files import PAGE, claim_output, json_bytes
         from cachecliff.report.diagnosis.text import in_words
-        from cachecliff.traces.streams import refuse_overwrite
 
-        if report:
-            refuse_overwrite(report, logs)
+        page = claim_output(report, PAGE, [*logs, tokenizer], force)
         counts = {
             "gpu_tokens": gpu_tokens,
             "gpu_blocks": gpu_blocks,
@@ -64,10 +64,10 @@ def diagnose(
             "requests": requests,
         }
         answer = diagnosis.diagnose(logs, by=by, show_text=show_text, **(counts | options))
-        if report:
-            from cachecliff.report.diagnosis.page import write_page
+        if page:
+            from cachecliff.report.diagnosis.page import diagnosis_page
 
-            write_page(report, answer)
+            page.write(diagnosis_page(answer))
     print(json_bytes(answer.as_dict()).decode() if json else in_words(answer, verbose), end="")
     if report:
         print(f"Wrote {report}", file=sys.stderr)

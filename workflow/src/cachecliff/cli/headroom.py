@@ -6,6 +6,7 @@ import typer
 
 from cachecliff.cli import _log_options as log
 from cachecliff.cli._counts import count_option
+from cachecliff.cli._run_options import Force
 
 
 def headroom(
@@ -38,6 +39,7 @@ def headroom(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Also print the assumptions and each file's SHA-256.")
     ] = False,
+    force: Force = False,
 ) -> None:
     """Find the most that KV offload could add to the hit rate of a request log.
 
@@ -48,15 +50,13 @@ def headroom(
         format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids
     ) as options:
         from cachecliff import reuse
-        from cachecliff.files import json_bytes
+        from cachecliff.files import PAGE, claim_output, json_bytes
         from cachecliff.report.headroom.text import explained, in_words
         from cachecliff.reuse.answer import check_sizes
         from cachecliff.traces import read_trace
-        from cachecliff.traces.streams import refuse_overwrite
 
         check_sizes(gpu_tokens, gpu_blocks, tier_tokens, warmup)
-        if report:
-            refuse_overwrite(report, logs)
+        page = claim_output(report, PAGE, [*logs, tokenizer], force)
         trace = reuse.arrange(
             read_trace(logs, **options), order=order, interleave=interleave, requests=requests
         )
@@ -70,10 +70,10 @@ def headroom(
             regroup=regroup,
         )
         answer = explained(answer, trace)
-        if report:
-            from cachecliff.report.headroom.page import write_page
+        if page:
+            from cachecliff.report.headroom.page import headroom_page
 
-            write_page(report, reuse.arrange(trace, regroup=regroup), answer)
+            page.write(headroom_page(reuse.arrange(trace, regroup=regroup), answer))
     print(json_bytes(answer.as_dict()).decode() if json else in_words(answer, verbose), end="")
     if report:
         print(f"Wrote {report}", file=sys.stderr)

@@ -9,6 +9,7 @@ from cachecliff.cli import _load_options as load
 from cachecliff.cli import _log_options as log
 from cachecliff.cli import _server_options as server
 from cachecliff.cli._counts import count_option
+from cachecliff.cli._run_options import Force
 
 
 def _show_progress(simulated: int, least_cost: float) -> None:
@@ -85,6 +86,7 @@ def plan(
         bool, typer.Option("--verbose", "-v", help="Also what was ruled out, and why.")
     ] = False,
     json: server.Json = False,
+    force: Force = False,
 ) -> None:
     """Find the cheapest fleet that holds a latency target on a request log.
 
@@ -93,20 +95,18 @@ def plan(
       cachecliff plan resources/examples/chat.jsonl --model llama-3.1-8b --rate-scale 20 \\
         --gpu h100=2.50/h --gpu l40s=0.90/h --tier ddr=512GB,price=4/GB --target-p99 2s --target-tpot 50ms
     """
-    from cachecliff.files import json_bytes, write_whole
+    from cachecliff.files import PAGE, claim_output, json_bytes
     from cachecliff.planning.fleet.plan import decide, space_of
     from cachecliff.planning.fleet.question import Question
     from cachecliff.report.plan.commands import log_arguments
     from cachecliff.report.plan.result import plan_in_words, plan_of
     from cachecliff.reuse import arrange
     from cachecliff.traces import read_trace
-    from cachecliff.traces.streams import refuse_overwrite
 
     given = locals()
     question = Question.parse({key: given[key] for key in Question.model_fields}, "")
-    if report:
-        named = (calibration, model, *(gpu.rpartition("=")[0] for gpu in gpus))
-        refuse_overwrite(report, [*logs, *(Path(name) for name in named if name and Path(name).exists())])
+    named = (calibration, model, tokenizer, *(gpu.rpartition("=")[0] for gpu in gpus))
+    page = claim_output(report, PAGE, [*logs, *named], force)
     reading = (format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids)
     with log.reading_options(*reading) as options:
         trace = arrange(read_trace(logs, lengths_only=True, **options), requests=requests)
@@ -114,9 +114,9 @@ def plan(
     decision = decide(space, progress=_show_progress if watched else None)
     print("\r\033[K" * watched, end="", file=sys.stderr, flush=True)
     found = plan_of(decision, space, log_arguments(logs, requests=requests, **options))
-    if report:
+    if page:
         from cachecliff.report.plan.page import plan_page
 
-        write_whole(report, plan_page(found, space.model.name))
+        page.write(plan_page(found, space.model.name))
         print(f"Wrote {report}", file=sys.stderr)
     print(json_bytes(found.as_dict()).decode() if json else plan_in_words(found, verbose), end="")

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from cachecliff.cli._run_options import Force
+
 
 def probe(
     device: Annotated[
@@ -28,6 +30,7 @@ def probe(
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="With --all: stop after this long.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Measure the L2 survival cliff of this CPU or GPU.
 
@@ -41,4 +44,4 @@ def probe(
     """
     from cachecliff.probe.command import probe_command
 
-    probe_command(device, seal, seal_sha256, protocol, output, seals, minutes)
+    probe_command(device, seal, seal_sha256, protocol, output, seals, minutes, force)

@@ -7,13 +7,13 @@ import typer
 from cachecliff.api import simulation
 from cachecliff.cli import _log_options as log
 from cachecliff.cli._flags import Flags, Json
+from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
-from cachecliff.files import json_bytes, replacing, write_whole
+from cachecliff.files import PAGE, REQUEST_TIMES, claim_output, json_bytes
 from cachecliff.report.simulation.answer import per_request_csv
 from cachecliff.report.simulation.text import in_words
 from cachecliff.settings import Keys
 from cachecliff.simulator.spec import SERVERS, Load
-from cachecliff.traces.streams import refuse_overwrite
 
 
 def _choice(metavar: str, help: str) -> object:
@@ -40,6 +40,7 @@ def simulate(
     ] = None,
     json: Json = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Also print the assumptions.")] = False,
+    force: Force = False,
 ) -> None:
     """Simulate servers under the load of a log, step by step: latency, hits and throughput.
 
@@ -49,22 +50,20 @@ def simulate(
     """
     reading = (format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids)
     with log.reading_options(*reading) as options:
-        named = [keys.get(key) for key in ("model", "gpu", "calibration", "step_time")]
+        named = [*files, tokenizer, *keys.values()]
         outputs = [path for path in (per_request, report) if path]
         if len({path.resolve() for path in outputs}) < len(outputs):
             raise InputError(f"{report}: is given for both --report and --per-request. Name two files.")
-        for path in outputs:
-            refuse_overwrite(
-                path, [*files, *(Path(str(name)) for name in named if name and Path(str(name)).exists())]
-            )
+        table = claim_output(per_request, REQUEST_TIMES, named, force)
+        page = claim_output(report, PAGE, named, force)
         answer = simulation.simulate(files, **keys, **options)
-        if per_request:
-            with replacing(per_request) as partial, partial.open("w", newline="") as file:
+        if table:
+            with table.writing() as partial, partial.open("w", newline="") as file:
                 file.writelines(per_request_csv(answer))
-        if report:
+        if page:
             from cachecliff.report.simulation.page import simulation_page
 
-            write_whole(report, simulation_page(answer))
+            page.write(simulation_page(answer))
     print(json_bytes(answer.as_dict()).decode() if json else in_words(answer, verbose), end="")
     for path in outputs:
         print(f"Wrote {path}", file=sys.stderr)

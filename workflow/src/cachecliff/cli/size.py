@@ -6,6 +6,7 @@ import typer
 from cachecliff.cli import _log_options as log
 from cachecliff.cli import _server_options as server
 from cachecliff.cli._counts import count_option
+from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
 
 
@@ -90,6 +91,7 @@ def size(
         bool, typer.Option("--verbose", "-v", help="Also each tier, and the assumptions.")
     ] = False,
     json: server.Json = False,
+    force: Force = False,
 ) -> None:
     """Size the memory tiers for a workload or a log: TTFT, throughput and the smallest tier.
 
@@ -100,7 +102,7 @@ def size(
     import sys
 
     from cachecliff.closed_form.scenario import load_scenario
-    from cachecliff.files import json_bytes, write_whole
+    from cachecliff.files import PAGE, claim_output, json_bytes
     from cachecliff.hardware.specs import tier_fields
     from cachecliff.planning.sizing import demand_of
     from cachecliff.report.sizing.result import sizing_of
@@ -118,11 +120,9 @@ def size(
     )
     scenario = load_scenario(path, **keys)
     scenario.server().kv_room_bytes(1, scenario.gpu_memory_share)  # Before a long log is read.
-    if report:
-        from cachecliff.traces.streams import refuse_overwrite
-
-        named = (path, scenario.calibration, scenario.model, gpu)
-        refuse_overwrite(report, [*logs, *(Path(name) for name in named if name and Path(name).exists())])
+    page = claim_output(
+        report, PAGE, [*logs, path, scenario.calibration, scenario.model, gpu, tokenizer], force
+    )
     trace, typed = None, ["LOG"]
     if logs:
         from cachecliff.report.plan.commands import log_arguments
@@ -141,10 +141,10 @@ def size(
             typed = log_arguments(logs, requests=requests, **options)
     demand = demand_of(scenario, trace)
     sizing = sizing_of(scenario, demand)
-    if report:
+    if page:
         from cachecliff.report.sizing.page import sizing_page
 
-        write_whole(report, sizing_page(sizing, demand))
+        page.write(sizing_page(sizing, demand))
         print(f"Wrote {report}", file=sys.stderr)
     print(
         json_bytes(sizing.as_dict()).decode() if json else sizing_in_words(sizing, demand, typed, verbose),

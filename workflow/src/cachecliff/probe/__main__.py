@@ -25,6 +25,7 @@ def main() -> int:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="PATH", help="the measurement, or the folder for --all"
     )
+    parser.add_argument("--force", action="store_true", help="let -o replace a file of another kind")
     try:
         probe_command(**vars(parser.parse_args()))
     except (CachecliffError, OSError) as error:

@@ -1,11 +1,11 @@
 """What `cachecliff probe` and `python -m cachecliff.probe` both do."""
 
-import os
 import signal
 import sys
 from pathlib import Path
 
 from cachecliff.errors import InputError, unknown_name
+from cachecliff.files import MEASUREMENT, claim_output
 from cachecliff.probe import measure
 from cachecliff.probe.advice import summary
 from cachecliff.probe.measurement import parse_measurement, read_measurement, write_measurement
@@ -21,6 +21,7 @@ def probe_command(
     output: Path | None,
     seals: Path | None = None,
     minutes: float | None = None,
+    force: bool = False,
 ) -> None:
     if device is not None and device not in DEVICES:
         raise unknown_name("device", device, DEVICES)
@@ -38,17 +39,24 @@ def probe_command(
 
             run_all(seals, output, minutes, device)
         else:
-            _run_one(*_choose_protocol(device, seal, seal_sha256, protocol), seal or protocol, output)
+            _run_one(*_choose_protocol(device, seal, seal_sha256, protocol), seal or protocol, output, force)
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def _run_one(protocol: Protocol, digest: Digest | None, source: Path | None, output: Path | None) -> None:
-    if output is not None:
-        _require_writable(output, source)
+def _run_one(
+    protocol: Protocol, digest: Digest | None, source: Path | None, output: Path | None, force: bool
+) -> None:
+    # Before the campaign, since the time on a GPU is paid for.
+    place = claim_output(output, MEASUREMENT, [source], force)
+    if output and _is_held_out_data(output):
+        raise InputError(
+            f"{output} holds a measurement made under a seal. Keep it, and give -o another name."
+        )
     measurement = measure(protocol, digest)
-    if output is not None:
-        write_measurement(output, measurement)
+    if place:
+        with place.writing() as partial:
+            write_measurement(partial, measurement)
     print(summary(parse_measurement(measurement)), file=sys.stdout if output is None else sys.stderr)
 
 
@@ -76,23 +84,8 @@ def _choose_protocol(
     return chosen, digest
 
 
-def _require_writable(output: Path, source: Path | None) -> None:
-    """Find out before the campaign, since the time on a GPU is paid for."""
-    if output.exists() and not output.is_file():
-        raise InputError(f"{output} is a folder or a device. Give -o a file name.")
-    if source is not None and output.exists() and output.samefile(source):
-        raise InputError(f"{output} is the input. Give -o another name.")
-    if _is_held_out_data(output):
-        raise InputError(
-            f"{output} holds a measurement made under a seal. Keep it, and give -o another name."
-        )
-    folder = next(parent for parent in output.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"{folder} is not a folder that can be written to. Give -o another place.")
-
-
 def _is_held_out_data(path: Path) -> bool:
     try:
-        return path.exists() and bool(read_measurement(path).seal)
+        return path.is_file() and bool(read_measurement(path).seal)
     except InputError:
         return False

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from urllib.parse import quote
 
-from cachecliff.files import json_bytes, replacing
+from cachecliff.files import json_bytes
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.integrity import refuse_unlisted
 from cachecliff.receipts.manifest import MANIFEST, Manifest
@@ -61,7 +61,7 @@ def _member(name: str, size_bytes: int) -> zipfile.ZipInfo:
 
 def write_bundle(files: Snapshot, manifest: Manifest, output: Path) -> None:
     described = metadata(files, manifest)
-    with replacing(output) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with zipfile.ZipFile(output, "w") as archive:
         archive.writestr(_member(METADATA, len(described)), described)
         for name in _parts(files):
             with files.open(name) as source, archive.open(_member(name, files.sizes[name]), "w") as target:

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.files import sha256_file
+from cachecliff.files import CONVERTED_TRACE, claim_output, sha256_file
 from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, chain, scramble
 from cachecliff.traces.converted import WAITS, write_converted
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.read import Paths, Progress, as_paths, is_frame, read_log
-from cachecliff.traces.streams import STANDARD_INPUT, refuse_overwrite
 from cachecliff.traces.trace import BlockIds
 
 MIN_KEY_BYTES = 16
@@ -39,14 +38,15 @@ def convert(
     *,
     key: bytes | None = None,
     progress: Progress | None = None,
+    force: bool = False,
     **options: Any,
 ) -> Conversion:
     """Write a trace with no text that gives the same answers. `options` are those of `read_trace`.
 
     Without a `key`, a random one is used and forgotten. Traces made with one key can be read together.
     """
-    output = Path(output)
-    refuse_overwrite(output, [STANDARD_INPUT] if is_frame(paths) else as_paths(paths))
+    inputs = [*([] if is_frame(paths) else as_paths(paths)), options.get("tokenizer")]
+    place = claim_output(Path(output), CONVERTED_TRACE, inputs, force)
     if key is not None and len(key) < MIN_KEY_BYTES:
         raise InputError(f"a key needs at least {MIN_KEY_BYTES} bytes. Make one with: openssl rand -hex 32")
     secret = hashlib.blake2b(key or secrets.token_bytes(32)).digest()
@@ -78,14 +78,12 @@ def convert(
         "warnings": reading.assumptions(only_warnings=True),
     }
     arrays |= {name: requests.extras[name] for name in WAITS if name in requests.extras}
-    write_converted(
-        output, header, arrays | ({} if reading.times_ns is None else {"times_ns": reading.times_ns})
-    )
+    arrays |= {} if reading.times_ns is None else {"times_ns": reading.times_ns}
+    with place.writing() as partial:
+        write_converted(partial, header, arrays)
+        sha256, size_bytes = sha256_file(partial), partial.stat().st_size
     assumptions = (*reading.assumptions(), *reading.private_notes)
-    size_bytes = output.stat().st_size
-    return Conversion(
-        output, sha256_file(output), size_bytes, len(requests.counts), reading.block_tokens, assumptions
-    )
+    return Conversion(place.path, sha256, size_bytes, len(requests.counts), reading.block_tokens, assumptions)
 
 
 @compiled

@@ -12,7 +12,7 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import weakest
-from cachecliff.files import json_bytes, replacing
+from cachecliff.files import json_bytes
 from cachecliff.traces.files.table import numbered
 from cachecliff.traces.formats.block_size import settle_block_size
 from cachecliff.traces.ragged import gather, offsets_of
@@ -30,7 +30,7 @@ _PER_REQUEST = ("prompt_tokens", "output_tokens", "counts", "generated_counts", 
 
 def write_converted(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     stored = np.frombuffer(json_bytes({"format": FORMAT, "version": VERSION} | header), np.uint8)
-    with replacing(path) as partial, partial.open("wb") as file:
+    with path.open("wb") as file:
         np.savez_compressed(file, header=stored, **arrays)
 
 

@@ -48,16 +48,6 @@ def list_files(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     return logs, strays
 
 
-def refuse_overwrite(output: Path, inputs: Sequence[Path]) -> None:
-    if output == STANDARD_INPUT:
-        raise InputError("this cannot go to standard output. Name a file to write.")
-    if output.is_dir():
-        raise InputError(f"{output}: is a folder. Name a file to write.")
-    for file in list_files(inputs)[0]:
-        if output.exists() and file.exists() and output.samefile(file):
-            raise InputError(f"{output}: is also an input. Write to another file.")
-
-
 class Counting(io.RawIOBase):
     """Gives `head`, which was already taken from `file`, and then the rest. `digest` sees all that passes."""
 

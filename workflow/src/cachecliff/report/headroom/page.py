@@ -1,11 +1,9 @@
 """The page that `cachecliff headroom --report` writes."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cachecliff.files import write_whole
 from cachecliff.report.headroom import figures
 from cachecliff.report.headroom import text as words
 from cachecliff.report.page import render
@@ -17,7 +15,7 @@ from cachecliff.traces.ragged import Ints
 _MOST_CORNERS = 20_000
 
 
-def write_page(path: Path, trace: Trace, answer: Headroom) -> None:
+def headroom_page(trace: Trace, answer: Headroom) -> bytes:
     """`trace` is the one that `answer` counted, with its controls already applied."""
     gpu_tokens = answer.gpu_blocks * answer.block_tokens
     controls = control_points(trace, gpu_tokens)
@@ -28,7 +26,7 @@ def write_page(path: Path, trace: Trace, answer: Headroom) -> None:
     ]
     curves = {"engine": answer.engine_curve, "flat": answer.flat_curve}
     corners = {name: _corners(each) for name, each in curves.items()}
-    page = render(
+    return render(
         "headroom.html.j2",
         answer=answer,
         words=words,
@@ -40,7 +38,6 @@ def write_page(path: Path, trace: Trace, answer: Headroom) -> None:
         curve_svg=figures.curves(series, gpu_tokens).svg,
         controls_svg=figures.controls(series).svg,
     )
-    write_whole(path, page)
 
 
 def _corners(curve: Curve) -> Ints:
