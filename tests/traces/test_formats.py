@@ -85,7 +85,6 @@ def test_block_size(read, rows, block_tokens, partial, why):
         ([[row([1, 2])]], {"columns": {"time": "when"}}, "no column 'when'.* hash_ids"),
         ([[row([1, 2])]], {"block_tokens": 0}, "--block-tokens must be"),
         ([[{"messages": [{"role": "user", "content": "x"}]}]], {}, "Give --tokenizer"),
-        ([[{"session": 1, "in": 50_000_000}] * 50], {"block_tokens": 1}, "over 2,000,000,000 blocks"),
     ],
 )
 def test_refusals(read, logs, options, message):

@@ -88,7 +88,7 @@ def test_a_trace_shows_itself_briefly_and_as_a_dataframe():
 def test_details():
     trace, details = read_detailed(REPORTED / "lora-adapters.jsonl", by="file")
     assert (list(details.splits), len(details.groups.names)) == (["lora_path"], 1)
-    assert (trace.block_count, details.unsplit_blocks.tolist()) == (16, [0, 1, 2, 3] * 4)
+    assert (trace.block_count, details.unsplit.blocks.tolist()) == (16, [0, 1, 2, 3] * 4)
     assert details.tokens[0].tolist() == [*range(100, 165)]
     _, details = read_detailed(REPORTED / "agent-repeated-rows.jsonl", by="sessionId")
     assert (details.recorded_hit_tokens.tolist(), details.groups.codes.tolist()) == (

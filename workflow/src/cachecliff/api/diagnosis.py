@@ -73,10 +73,10 @@ def diagnose(
     check_sizes(**sizes, tier_tokens=None, warmup=0)
     if isinstance(log, Trace) and (by or options):
         raise InputError("a Trace has been read already and keeps no fields. Give diagnose the log's path.")
-    if options.get("cache_generated") or (isinstance(log, Trace) and log.generated_blocks is not None):
+    if options.get("cache_generated") or (isinstance(log, Trace) and log.tree.generated_counts is not None):
         raise InputError("diagnose replays prompts only. Leave out cache_generated.")
     whole, details = (log, None) if isinstance(log, Trace) else read_detailed(log, by=by, **options)
-    trace = reuse.arrange(whole, **controls)
+    trace = reuse.arrange(whole.served(), **controls)
     if not trace.prompt_tokens.any():
         raise InputError("every prompt in the log is empty, so none can miss. Check which column holds them.")
     blocks = blocks_in_cache(**sizes, block_tokens=trace.block_tokens)

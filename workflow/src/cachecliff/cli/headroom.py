@@ -58,7 +58,7 @@ def headroom(
         check_sizes(gpu_tokens, gpu_blocks, tier_tokens, warmup)
         page = claim_output(report, PAGE, [*logs, tokenizer], force)
         trace = reuse.arrange(
-            read_trace(logs, **options), order=order, interleave=interleave, requests=requests
+            read_trace(logs, **options).served(), order=order, interleave=interleave, requests=requests
         )
         answer = reuse.headroom(
             trace,

@@ -3,7 +3,7 @@
 from cachecliff.reuse.answer import Headroom, headroom
 from cachecliff.reuse.controls import arrange
 from cachecliff.reuse.curves import Curve, engine_curve, flat_curve
-from cachecliff.reuse.distances import NEVER, engine_distances
+from cachecliff.reuse.distances import NEVER, engine_distances, hit_tokens
 
 __all__ = [
     "NEVER",
@@ -14,4 +14,5 @@ __all__ = [
     "engine_distances",
     "flat_curve",
     "headroom",
+    "hit_tokens",
 ]

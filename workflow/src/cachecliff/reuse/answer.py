@@ -116,9 +116,9 @@ class Headroom:
         """Both hit rates at every capacity, up to where the curves are level."""
         from pandas import DataFrame
 
-        blocks = np.arange(max(len(self.engine_curve.hits), len(self.flat_curve.hits)))
+        blocks = np.arange(max(self.engine_curve.level_blocks, self.flat_curve.level_blocks) + 1)
         rates = {
-            f"{name}_hit_rate": curve.hits.take(blocks, mode="clip") / curve.total
+            f"{name}_hit_rate": curve.hits_in(blocks) / curve.total
             for name, curve in (("engine", self.engine_curve), ("flat", self.flat_curve))
         }
         return DataFrame({"capacity_tokens": blocks * self.block_tokens} | rates)
@@ -139,7 +139,7 @@ def headroom(
 ) -> Headroom:
     """Both counts for a GPU cache of 65,536 tokens, or of the size given. Each argument is a flag's."""
     check_sizes(gpu_tokens, gpu_blocks, tier_tokens, warmup)
-    trace = arrange(trace, order=order, interleave=interleave, requests=requests, regroup=regroup)
+    trace = arrange(trace.served(), order=order, interleave=interleave, requests=requests, regroup=regroup)
     size = trace.block_tokens
     gpu_blocks = blocks_in_cache(gpu_tokens, gpu_blocks, size)
     tier_blocks = None if tier_tokens is None else tier_tokens // size
@@ -148,7 +148,7 @@ def headroom(
         raise InputError(
             f"{name}: a warm-up of {warmup:,} leaves none of its {trace.requests:,} requests to count."
         )
-    if trace.offsets[warmup] == trace.offsets[-1]:
+    if not trace.tree.counts[warmup:].any():
         raise InputError(f"{name}: no counted prompt fills a block of {size} tokens. Use smaller blocks.")
     with ThreadPoolExecutor(1) as other:
         pending = other.submit(flat_curve, trace, warmup)

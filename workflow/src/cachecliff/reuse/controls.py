@@ -7,7 +7,7 @@ import numpy as np
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.traces.options import MAX_TOKENS
-from cachecliff.traces.ragged import gather, offsets_of
+from cachecliff.traces.ragged import offsets_of
 from cachecliff.traces.trace import Trace
 
 ORDERS = ("time", "file")
@@ -43,7 +43,6 @@ def first_requests(trace: Trace, requests: int) -> Trace:
 
 
 def regrouped(trace: Trace, block_tokens: int) -> Trace:
-    """Larger blocks. An id names a whole prefix, so a group of blocks is named by its last."""
     group, left_over = divmod(block_tokens, trace.block_tokens)
     if left_over or not 1 <= block_tokens <= MAX_TOKENS:
         raise InputError(
@@ -52,27 +51,10 @@ def regrouped(trace: Trace, block_tokens: int) -> Trace:
         )
     if group == 1:
         return trace
-    held = np.diff(trace.offsets)
-    counts = -(-held // group) if trace.partial_blocks else held // group
-    offsets = offsets_of(counts)
-    ends = np.repeat(trace.offsets[:-1] - group * offsets[:-1], counts) + group * np.arange(
-        1, offsets[-1] + 1
-    )
-    blocks = trace.blocks[np.minimum(ends, np.repeat(trace.offsets[1:], counts)) - 1]
-    generated_offsets, generated_blocks = trace.generated_offsets, trace.generated_blocks
-    if generated_offsets is not None and generated_blocks is not None:
-        counts = (held + np.diff(generated_offsets)) // group - held // group
-        generated_blocks = gather(
-            generated_blocks, generated_offsets[:-1] + (-1 - held) % group, counts, group
-        )
-        generated_offsets = offsets_of(counts)
     return replace(
         trace,
-        offsets=offsets,
-        blocks=blocks,
+        tree=trace.tree.regrouped(group, trace.partial_blocks),
         block_tokens=block_tokens,
-        generated_offsets=generated_offsets,
-        generated_blocks=generated_blocks,
         assumptions=(
             *trace.assumptions,
             f"Blocks were regrouped from {trace.block_tokens} to {block_tokens} tokens.",

@@ -1,4 +1,10 @@
-"""LRU stack distances: for each lookup, the smallest cache, in blocks, in which it hits."""
+"""LRU stack distances: for each block that a request finds, the smallest cache, in blocks, that still has it.
+
+Blocks that were last used together stay together in the stack. So distances are taken for whole stretches of a
+prompt, and the work follows the requests, however many blocks they have.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,37 +12,67 @@ from numpy.typing import NDArray
 from cachecliff.errors import InputError
 from cachecliff.jit import compiled
 from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.trace import BlockIds, Trace
+from cachecliff.traces.trace import Trace
+from cachecliff.traces.tree import BlockIds, BlockTree, Int32s
 
-Distances = NDArray[np.int32]
 NEVER = 2**31 - 1
-"""The distance of a lookup that misses in a cache of any size."""
+"""In `engine_distances`, the distance of a block that misses in a cache of any size."""
 
 
-def flat_distances(trace: Trace) -> Distances:
-    """One distance for each of `trace.blocks`, each a lookup of a plain LRU cache."""
-    return _lru_distances(trace.blocks, trace.block_count, np.empty_like(trace.blocks))
+@dataclass(frozen=True, eq=False, repr=False)
+class Stretches:
+    """In the order of the requests and head first, the stretches of their prompts that an earlier request had.
 
-
-def engine_distances(trace: Trace) -> Distances:
-    """One distance for each of `trace.blocks`, as an engine sees it when the request arrives.
-
-    A block is a hit of `block_tokens` tokens in a cache of C blocks exactly if its distance is at most C
-    (for C < NEVER). Distances rise along a request, so the hits are always a prefix. A partial block, and the
-    block that holds the last token, are NEVER.
+    The blocks of request `requests[n]` from depth `starts[n]` up to `ends[n]` were last used by request
+    `owners[n]`. Since then `others[n]` distinct blocks were used that are not in this prompt. An engine keeps a
+    request's head most recent, so it finds the block at depth d in a cache of `others[n] + d + 1` blocks.
     """
-    by_touch, offsets = engine_touch_distances(trace)
-    reusable, distances = reusable_blocks(trace), np.full(len(trace.blocks), NEVER, np.int32)
-    _reverse(by_touch, offsets[1:] - reusable, reusable, trace.offsets[:-1] + reusable, distances)
+
+    requests: Int32s
+    starts: Int32s
+    ends: Int32s
+    owners: Int32s
+    others: Ints
+
+    def where(self, chosen: NDArray[np.bool_] | slice) -> "Stretches":
+        return Stretches(*(column[chosen] for column in vars(self).values()))
+
+    def since(self, request: int) -> "Stretches":
+        return self.where(slice(np.searchsorted(self.requests, np.int32(request)), None))
+
+    def found_blocks(self, capacity_blocks: int | None = None) -> NDArray[np.integer]:
+        """Of each stretch, by an engine with a cache of this size, or of no limit."""
+        if capacity_blocks is None:
+            return self.ends - self.starts
+        return np.clip(min(capacity_blocks, 2**62) - self.others, self.starts, self.ends) - self.starts
+
+    def by_request(self, blocks: NDArray[np.integer], requests: int) -> Ints:
+        return np.bincount(self.requests, blocks, requests).astype(np.int64)
+
+
+def flat_stretches(trace: Trace) -> Stretches:
+    return _stretches(trace.tree, trace.tree.counts, trace.tree.counts)
+
+
+def engine_stretches(trace: Trace) -> Stretches:
+    """Without a partial block, and without the block that holds a prompt's last token."""
+    return _stretches(trace.tree, cached_blocks(trace), reusable_blocks(trace))
+
+
+def hit_tokens(trace: Trace, capacity_blocks: int | None = None) -> Ints:
+    """What each request finds in an engine's cache of this size, or of no limit."""
+    stretches = engine_stretches(trace)
+    return stretches.by_request(stretches.found_blocks(capacity_blocks), trace.requests) * trace.block_tokens
+
+
+def engine_distances(trace: Trace) -> NDArray[np.int32]:
+    """For each of `trace.blocks`, the smallest cache in which an engine finds it when the request arrives."""
+    stretches, distances = engine_stretches(trace), np.full(len(trace.blocks), NEVER, np.int32)
+    lengths = (stretches.ends - stretches.starts).astype(np.int64)
+    depths = np.arange(lengths.sum()) + np.repeat(stretches.starts - offsets_of(lengths)[:-1], lengths)
+    places = np.repeat(trace.offsets[stretches.requests], lengths) + depths
+    distances[places] = np.repeat(stretches.others + 1, lengths) + depths
     return distances
-
-
-def engine_touch_distances(trace: Trace) -> tuple[Distances, Ints]:
-    """The same distances in the layout of `engine_touches`, which a curve can use without a copy."""
-    touches, offsets = engine_touches(trace)
-    distances = _lru_distances(touches, trace.block_count, touches)
-    _at_arrival(distances, offsets, reusable_blocks(trace))
-    return distances, offsets
 
 
 def reusable_blocks(trace: Trace) -> Ints:
@@ -44,88 +80,95 @@ def reusable_blocks(trace: Trace) -> Ints:
     return np.maximum(trace.prompt_tokens - 1, 0) // trace.block_tokens
 
 
+def cached_blocks(trace: Trace) -> Ints:
+    """How many blocks each request leaves in an engine's cache."""
+    full, generated = trace.prompt_tokens // trace.block_tokens, trace.tree.generated_counts
+    if (full > trace.tree.counts).any():
+        raise InputError("the log has lengths alone, so reuse cannot be known from it. Use simulate or plan.")
+    return full if generated is None else full + generated
+
+
 def engine_touches(trace: Trace) -> tuple[BlockIds, Ints]:
     """The blocks that each request leaves in the cache, tail first, and each request's offset in them."""
-    full = trace.prompt_tokens // trace.block_tokens
-    if full.any() and not trace.block_count:
-        raise InputError("the log has lengths alone, so reuse cannot be known from it. Use simulate or plan.")
-    generated_offsets, generated = trace.generated_offsets, trace.generated_blocks
-    if generated_offsets is None or generated is None:
-        generated_offsets, generated = np.zeros_like(trace.offsets), np.empty(0, np.int32)
-    offsets = offsets_of(full) + generated_offsets
-    touches = np.empty(offsets[-1], np.int32)
-    _reverse(trace.blocks, trace.offsets, full, offsets[1:], touches)
-    _reverse(generated, generated_offsets, np.diff(generated_offsets), offsets[1:] - full, touches)
-    return touches, offsets
+    counts = cached_blocks(trace)
+    backwards = trace.tree.take(np.arange(trace.requests - 1, -1, -1))
+    return backwards.expanded(np.zeros_like(counts), counts[::-1].copy())[::-1].copy(), offsets_of(counts)
+
+
+def _stretches(tree: BlockTree, used: Ints, looked_up: Ints) -> Stretches:
+    runs, requests = len(tree.parents), len(used)
+    # A request finds at most one stretch more in a run than it covers, and a use is covered only once.
+    uses = _count_uses(tree.parents, tree.tips, np.zeros(runs + 1, np.int32))
+    found, others = np.empty((4, 2 * uses), np.int32), np.empty(2 * uses, np.int64)
+    stacks = np.full(runs, -1, np.int32), np.empty((uses + 1, 3), np.int32)
+    scratch = np.empty(runs, np.int32), np.zeros(requests + 1, np.int64)
+    count = _replay(tree.parents, tree.depths, tree.tips, used, looked_up, *stacks, *scratch, found, others)
+    return Stretches(found[0, :count], found[1, :count], found[2, :count], found[3, :count], others[:count])
 
 
 @compiled
-def _reverse(blocks: BlockIds, starts: Ints, counts: Ints, ends: Ints, touches: BlockIds) -> None:
-    for request in range(len(counts)):
-        for depth in range(counts[request]):
-            touches[ends[request] - 1 - depth] = blocks[starts[request] + depth]
-
-
-@compiled
-def _at_arrival(distances: Distances, offsets: Ints, reusable: Ints) -> None:
-    # A block is always more recent than those after it in its request. So replaying the request tail first
-    # moved exactly those blocks ahead of it, and taking them off gives its distance on arrival.
-    for request in range(len(reusable)):
-        own = distances[offsets[request] : offsets[request + 1]]
-        computed = len(own) - reusable[request]
-        for ahead in range(len(own)):
-            own[ahead] = NEVER if ahead < computed or own[ahead] == NEVER else own[ahead] - ahead
-
-
-def _lru_distances(blocks: BlockIds, block_count: int, distances: Distances) -> Distances:
-    """`distances` may be `blocks` itself."""
-    words = len(blocks) // 64 + 1
-    last = np.full(block_count, -1, np.int32)
-    _replay(blocks, last, np.zeros(words, np.uint64), np.zeros(words + 1, np.int32), distances)
-    return distances
+def _count_uses(parents: Int32s, tips: Int32s, heights: Int32s) -> int:
+    for run in range(len(parents)):
+        heights[run] = heights[parents[run]] + 1
+    uses = 0
+    for tip in tips:
+        uses += heights[tip]
+    return uses
 
 
 @compiled
 def _replay(
-    blocks: BlockIds, last: BlockIds, stale: NDArray[np.uint64], tree: BlockIds, distances: Distances
-) -> None:
-    # A distance is the span back to the block's last lookup, less the lookups in it that were repeated since.
-    # `stale` has a bit for each of those, and `tree` is a Fenwick tree over its words. Prefixes come back as
-    # runs, whose lookups share one distance and mostly one word, so the tree is rarely read or written.
-    stale_count = unposted = word = distance = 0
-    run_next = -1
-    for at in range(len(blocks)):
-        before = np.int64(last[blocks[at]])
-        last[blocks[at]] = at
-        if before < 0:
-            distances[at] = NEVER
-            run_next = -1
-            continue
-        if before != run_next or before >> 6 != word:
-            node = word + 1
-            while node < len(tree):
-                tree[node] += unposted
-                node += node & -node
-            word, unposted = int(before >> 6), 0
-        bit = np.uint64(1) << np.uint64(before & 63)
-        if before != run_next:
-            earlier = _count_bits(stale[word] & (bit - np.uint64(1)))
-            node = word
-            while node:
-                earlier += tree[node]
-                node &= node - 1
-            distance = int(at - before - (stale_count - earlier))
-        distances[at] = distance
-        stale[word] |= bit
-        stale_count += 1
-        unposted += 1
-        run_next = int(before + 1)
-
-
-@compiled
-def _count_bits(bits: np.uint64) -> int:
-    count = 0
-    while bits:  # LLVM turns this loop into one instruction.
-        bits &= bits - np.uint64(1)
-        count += 1
+    parents: Int32s,
+    depths: Int32s,
+    tips: Int32s,
+    used: Ints,
+    looked_up: Ints,
+    tops: Int32s,
+    uses: Int32s,
+    way: Int32s,
+    held: Ints,
+    found: Int32s,
+    others: Ints,
+) -> int:
+    # Every use of a run starts at its head. So the uses that are not yet covered form a stack, latest and shortest
+    # on top. A row of `uses` is a request, the depth at which it ends and the use below. `held` is a Fenwick tree
+    # over the requests, of how many blocks each was the last to use.
+    count = made = total = 0
+    free = -1
+    for request in range(len(tips)):
+        run, end, steps = tips[request], used[request], 0
+        while end > 0:
+            if depths[run] < end:
+                way[steps], end, steps = run, depths[run], steps + 1
+            run = parents[run]
+        for step in range(steps - 1, -1, -1):
+            run = way[step]
+            start, end = np.int64(depths[run]), np.int64(depths[way[step - 1]]) if step else used[request]
+            while start < end and tops[run] >= 0:
+                use = tops[run]
+                owner, stop = uses[use, 0], min(uses[use, 1], end)
+                if start < looked_up[request]:
+                    if not (start and found[3, count - 1] == owner):
+                        others[count], node = total, owner + 1
+                        while node:
+                            others[count] -= held[node]
+                            node &= node - 1
+                        found[0, count], found[1, count], found[3, count] = request, start, owner
+                        count += 1
+                    found[2, count - 1] = min(stop, looked_up[request])
+                node = owner + 1
+                while node < len(held):
+                    held[node] -= stop - start
+                    node += node & -node
+                total, start = total - (stop - start), stop
+                if uses[use, 1] == stop:
+                    tops[run], uses[use, 2], free = uses[use, 2], free, use
+            if free < 0:
+                free, uses[made, 2], made = made, -1, made + 1
+            use, free = free, uses[free, 2]
+            uses[use, 0], uses[use, 1], uses[use, 2], tops[run] = request, end, tops[run], use
+        node, total = request + 1, total + used[request]
+        while node < len(held):
+            held[node] += used[request]
+            node += node & -node
     return count

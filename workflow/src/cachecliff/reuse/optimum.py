@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.jit import compiled
-from cachecliff.reuse.distances import engine_touches, reusable_blocks
-from cachecliff.traces.ragged import Ints
-from cachecliff.traces.trace import BlockIds, Trace
+from cachecliff.reuse.distances import cached_blocks, reusable_blocks
+from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.trace import Trace
+from cachecliff.traces.tree import BlockIds
 
 
 def flat_optimum(trace: Trace, capacity_blocks: int, warmup_requests: int = 0) -> int:
@@ -25,12 +26,10 @@ def engine_optimum(trace: Trace, capacity_blocks: int, warmup_requests: int = 0)
 
     A block is needed no later than those after it, so what this keeps can always be used as a prefix.
     """
-    touches, offsets = engine_touches(trace)
-    lengths, reusable = np.diff(offsets), reusable_blocks(trace)
+    lengths, reusable = cached_blocks(trace), reusable_blocks(trace)
     reusable[:warmup_requests] = 0
-    depths = np.repeat(offsets[1:] - 1, lengths) - np.arange(len(touches))
-    head_first = touches[np.repeat(offsets[:-1], lengths) + depths]
-    counted = np.repeat(lengths - 1, lengths) - depths < np.repeat(reusable, lengths)
+    head_first, offsets = trace.tree.expanded(np.zeros_like(lengths), lengths), offsets_of(lengths)
+    counted = np.arange(len(head_first)) < np.repeat(offsets[:-1] + reusable, lengths)
     return trace.block_tokens * _hits(head_first, counted, offsets, trace.block_count, capacity_blocks, False)
 
 

@@ -35,7 +35,7 @@ def control_points(trace: Trace, gpu_tokens: int) -> list[ControlPoint]:
     points = []
     for control, setting in _settings(trace, gpu_tokens):
         changed = arrange(trace, **{control: setting})  # type: ignore[arg-type]
-        if len(changed.blocks):
+        if changed.tree.counts.any():
             answer = headroom(changed, gpu_tokens=gpu_tokens)
             points.append(ControlPoint(control, setting, answer.flat.headroom_pp, answer.engine.headroom_pp))
     return points
@@ -56,7 +56,7 @@ def _settings(trace: Trace, gpu_tokens: int) -> Iterator[tuple[str, int | str]]:
 def curve_points(answer: Headroom) -> list[CurvePoint]:
     """Exact hit rates from well below the GPU cache to past where both curves are level."""
     flat, engine, gpu_blocks = answer.flat_curve, answer.engine_curve, max(answer.gpu_blocks, 1)
-    level = max(len(flat.hits), len(engine.hits))
+    level = max(flat.level_blocks, engine.level_blocks) + 1
     low, high = max(min(gpu_blocks, level) // 32, 1), 2 * max(gpu_blocks, level)
     steps = range(_POINTS_PER_DOUBLING * high.bit_length())
     capacities = {gpu_blocks, *(round(2 ** (step / _POINTS_PER_DOUBLING)) for step in steps)}

@@ -14,7 +14,8 @@ from cachecliff.simulator.result import STEP_COLUMNS, Run, run_of
 from cachecliff.simulator.spec import Deployment
 from cachecliff.simulator.workload import Workload
 from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.trace import BlockIds, Trace
+from cachecliff.traces.trace import Trace
+from cachecliff.traces.tree import BlockIds
 
 MAX_SLOTS = 400_000_000
 SAMPLES = 2000

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,12 @@ import numpy as np
 from cachecliff.errors import InputError
 from cachecliff.files import CONVERTED_TRACE, claim_output, sha256_file
 from cachecliff.jit import compiled
-from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, chain, scramble
+from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
 from cachecliff.traces.converted import WAITS, write_converted
 from cachecliff.traces.options import ReadOptions
-from cachecliff.traces.ragged import Ints
+from cachecliff.traces.ragged import Ints, batches
 from cachecliff.traces.read import Paths, Progress, as_paths, is_frame, read_log
-from cachecliff.traces.trace import BlockIds
+from cachecliff.traces.tree import MAX_EXPANDED_BLOCKS, BlockIds
 
 MIN_KEY_BYTES = 16
 
@@ -52,14 +53,22 @@ def convert(
     secret = hashlib.blake2b(key or secrets.token_bytes(32)).digest()
     log = read_log(paths, ReadOptions.of(**options), progress)
     requests, reading = log.requests, log.reading
-    blocks, block_count = chain(requests.ids.copy(), requests.counts, requests.scopes)
-    prefixes = np.empty(block_count, np.uint64)
-    _digest_prefixes(requests.ids, requests.counts, requests.scopes, blocks, prefixes)
+    tree = requests.tree(reading)
+
+    def blocks() -> Iterator[tuple[slice, BlockIds]]:
+        for rows in batches(requests.counts):
+            counts = requests.counts[rows]
+            yield rows, tree.take(rows).expanded(np.zeros_like(counts), counts)
+
+    prefixes = np.zeros(min(tree.firsts[-1], MAX_EXPANDED_BLOCKS), np.uint64)
+    columns = [requests.extra(name) for name in ("kept", "fill", "reply_fill")]
+    columns += [requests.counts, requests.generated_counts, requests.scopes]
+    for rows, own in blocks():
+        _digest_prefixes(requests.logged_ids(reading, rows), *(each[rows] for each in columns), own, prefixes)
     names, name_at = np.unique(requests.conversations, return_inverse=True)
     keyed_names = np.where(names == 0, 0, _keyed(names, secret, b"conversation").view(np.int64))
     arrays = {
         "hashes": _keyed(prefixes, secret, b"block"),
-        "block_steps": np.diff(blocks, prepend=np.int32(0)),
         "counts": requests.counts,
         "generated_counts": requests.generated_counts,
         "prompt_tokens": requests.prompt_tokens,
@@ -80,22 +89,34 @@ def convert(
     arrays |= {name: requests.extras[name] for name in WAITS if name in requests.extras}
     arrays |= {} if reading.times_ns is None else {"times_ns": reading.times_ns}
     with place.writing() as partial:
-        write_converted(partial, header, arrays)
+        write_converted(partial, header, arrays, (own for _, own in blocks()))
         sha256, size_bytes = sha256_file(partial), partial.stat().st_size
     assumptions = (*reading.assumptions(), *reading.private_notes)
     return Conversion(place.path, sha256, size_bytes, len(requests.counts), reading.block_tokens, assumptions)
 
 
 @compiled
-def _digest_prefixes(raw: RawIds, counts: Ints, scopes: Ints, blocks: BlockIds, prefixes: RawIds) -> None:
+def _digest_prefixes(
+    logged: RawIds,
+    kept: Ints,
+    fills: Ints,
+    reply_fills: Ints,
+    counts: Ints,
+    generated_counts: Ints,
+    scopes: Ints,
+    blocks: BlockIds,
+    prefixes: RawIds,
+) -> None:
     # Hashing the whole prefix hides that two prompts have the same block at different places.
-    at = 0
+    at = logged_at = 0
     for request in range(len(counts)):
         digest = np.uint64(scopes[request])
-        for _ in range(counts[request]):
-            digest = scramble(digest + np.uint64(GOLDEN_RATIO)) ^ raw[at]
-            prefixes[blocks[at]] = digest
-            at += 1
+        for depth in range(counts[request]):
+            is_own = reply_fills[request] and depth >= counts[request] - generated_counts[request]
+            fill = np.uint64(reply_fills[request] if is_own else fills[request])
+            raw = logged[logged_at + depth] if depth < kept[request] else fill
+            prefixes[blocks[at + depth]] = digest = scramble(digest + np.uint64(GOLDEN_RATIO)) ^ raw
+        at, logged_at = at + counts[request], logged_at + kept[request]
 
 
 def _keyed(values: RawIds | Ints, secret: bytes, purpose: bytes) -> RawIds:

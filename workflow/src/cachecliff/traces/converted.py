@@ -4,45 +4,60 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import weakest
 from cachecliff.files import json_bytes
 from cachecliff.traces.files.table import numbered
 from cachecliff.traces.formats.block_size import settle_block_size
-from cachecliff.traces.ragged import gather, offsets_of
-from cachecliff.traces.requests import MAX_LOOKUPS, Reading, Requests
+from cachecliff.traces.ragged import Ints, batches, gather, offsets_of
+from cachecliff.traces.requests import Reading, Requests
 from cachecliff.traces.streams import Stream
 from cachecliff.traces.times import Times
 from cachecliff.traces.trace import SourceFile
+from cachecliff.traces.tree import MAX_EXPANDED_BLOCKS, BlockIds
 
 MAGIC = b"PK\x03\x04"
 NAME = "converted"
 FORMAT, VERSION = "cachecliff.trace", 1
 WAITS = ("think_s", "durations_s")
+_STEPS = "block_steps.npy"
 _PER_REQUEST = ("prompt_tokens", "output_tokens", "counts", "generated_counts", "conversations")
 
 
-def write_converted(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+def write_converted(
+    path: Path, header: dict[str, Any], arrays: dict[str, Any], blocks: Iterable[BlockIds]
+) -> None:
+    """`blocks` are every request's in turn, in pieces, since all at once they may not fit in memory."""
     stored = np.frombuffer(json_bytes({"format": FORMAT, "version": VERSION} | header), np.uint8)
-    with path.open("wb") as file:
-        np.savez_compressed(file, header=stored, **arrays)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in ({"header": stored} | arrays).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+        with archive.open(_STEPS, "w", force_zip64=True) as member:
+            shape, last = (int(arrays["counts"].sum()),), np.zeros(1, "<i4")
+            npy.write_array_header_1_0(member, {"descr": "<i4", "fortran_order": False, "shape": shape})
+            for piece in filter(len, blocks):
+                member.write(np.diff(piece, prepend=last).astype("<i4").tobytes())
+                last = piece[-1:]
 
 
 def read_converted(stream: Stream, reading: Reading) -> Requests:
     data = stream.whole()
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            if max(member.file_size for member in archive.zip.infolist()) > 8 * MAX_LOOKUPS:
+            sizes = (member.file_size for member in archive.zip.infolist() if member.filename != _STEPS)
+            if max(sizes) > 8 * MAX_EXPANDED_BLOCKS:
                 raise ValueError
             header = json.loads(archive["header"].tobytes())
             _adopt(header, stream.name, reading)
-            return _requests(archive, header["block_tokens"], stream.name, reading.options.cache_generated)
+            return _requests(archive, header["block_tokens"], stream.name, reading)
     except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError):
         raise InputError(
             f"{stream.name}: is a zip archive but no whole converted trace. Convert the log again, unpack "
@@ -72,36 +87,52 @@ def _adopt(header: dict[str, Any], name: str, reading: Reading) -> None:
         say(f"On converting: {assumption}")
 
 
-def _requests(archive: Any, block_tokens: int, name: str, with_generated: bool) -> Requests:
+def _requests(archive: Any, block_tokens: int, name: str, reading: Reading) -> Requests:
     columns = {key: archive[key].astype(np.int64, casting="safe") for key in _PER_REQUEST}
     counts, generated = columns["counts"], columns["generated_counts"]
     times = archive["times_ns"].astype(np.int64, casting="safe") if "times_ns" in archive else []
-    blocks = np.cumsum(archive["block_steps"], dtype=np.int32)
-    ids = archive["hashes"].astype(np.uint64, casting="safe")[blocks]
+    hashes = archive["hashes"].astype(np.uint64, casting="safe", copy=False)
     waits = {key: archive[key].astype(np.float64, casting="safe") for key in WAITS if key in archive}
     # The compiled loops check no bounds, so the counts must be right before they get there.
     if (
         {column.shape for column in (columns | waits).values()} != {(counts.size,)}
         or np.shape(times) not in ((0,), counts.shape)
-        or ids.shape != (counts.sum(),)
-        or not ((generated >= 0) & (generated <= counts) & (counts <= len(ids))).all()
+        or hashes.ndim != 1
+        or not ((generated >= 0) & (generated <= counts) & (counts <= len(hashes))).all()
         or columns["prompt_tokens"].min() < 0
         or block_tokens < 1
     ):
         raise ValueError
-    if not with_generated and generated.any():
-        ids = gather(ids, offsets_of(counts)[:-1], counts - generated)
+    if not reading.options.cache_generated:
         columns |= {"counts": counts - generated, "generated_counts": np.zeros_like(counts)}
+    kept, tips = columns["counts"], np.empty(len(counts), np.int32)
+    for rows, blocks in _blocks(archive.zip, counts):
+        ids = gather(hashes[blocks], offsets_of(counts[rows])[:-1], kept[rows])
+        tips[rows] = reading.logged.add(ids, kept[rows])
     return Requests(
         place=numbered(f"{name}, request", range(1, len(counts) + 1)),
         times=times,
-        ids=ids,
+        ids=hashes[:0].copy(),
         block_sizes=np.full_like(counts, block_tokens),
         scopes=np.zeros_like(counts),
         parents=np.zeros_like(counts),
-        extras=waits,
+        extras=waits | {"tip": tips, "kept": kept},
         **columns,
     )
+
+
+def _blocks(archive: zipfile.ZipFile, counts: Ints) -> Iterator[tuple[slice, Ints]]:
+    with archive.open(_STEPS) as member:
+        npy.read_magic(member)
+        shape, _, dtype = npy.read_array_header_1_0(member)
+        if shape != (counts.sum(),) or dtype.kind != "i":
+            raise ValueError
+        last = 0
+        for rows in batches(counts):
+            size = int(counts[rows].sum())
+            blocks = last + np.cumsum(np.frombuffer(member.read(size * dtype.itemsize), dtype, size))
+            last = int(blocks[-1]) if size else last
+            yield rows, blocks
 
 
 def finish_converted(

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cachecliff.traces.chain import chain
 from cachecliff.traces.files.table import Place
 from cachecliff.traces.options import SPLITS, ReadOptions
-from cachecliff.traces.ragged import Ints, gather, offsets_of
+from cachecliff.traces.ragged import Ints
 from cachecliff.traces.read import Paths, Progress, as_trace, read_log
 from cachecliff.traces.requests import Chat
-from cachecliff.traces.trace import BlockIds, Trace
+from cachecliff.traces.trace import Trace
+from cachecliff.traces.tree import BlockTree
 
 if TYPE_CHECKING:
     from cachecliff.traces.formats.tokenizer import ChatTokenizer
@@ -42,7 +42,7 @@ class Details:
     # The fields that keep blocks apart and take several values, by their names in the log. A salt's are secret.
     splits: Mapping[str, Labels]
     # The prompts' blocks as they would be if those fields kept nothing apart.
-    unsplit_blocks: BlockIds | None
+    unsplit: BlockTree | None
     scopes: Ints
     tokens: Sequence[NDArray[np.uint32]] | None
     # The messages and variables that the template was given.
@@ -63,18 +63,12 @@ def read_detailed(
             splits[reading.split_names.get(role, role)] = (
                 Labels(labels.codes, ()) if role == "salt" else labels
             )
-    unsplit = None
-    if splits:
-        blocks, _ = chain(requests.ids.copy(), requests.counts, extras["space"])
-        unsplit = gather(
-            blocks, offsets_of(requests.counts)[:-1], requests.counts - requests.generated_counts
-        )
     cached = extras.get("cached")
     details = Details(
         groups=Labels.of(extras["group"]) if by else None,
         recorded_hit_tokens=cached if cached is not None and (cached >= 0).any() else None,
         splits=splits,
-        unsplit_blocks=unsplit,
+        unsplit=requests.tree(reading, extras["space"]) if splits else None,
         scopes=requests.scopes,
         tokens=extras["tokens"].tolist() if "tokens" in extras else None,
         chats=extras["chat"].tolist() if "chat" in extras else None,

@@ -3,7 +3,6 @@
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from cachecliff.traces.files.table import NotALogError, Table
 from cachecliff.traces.formats.dead_ends import refuse_other_text
 from cachecliff.traces.formats.recognise import recognised
 from cachecliff.traces.repeats import Copies
-from cachecliff.traces.requests import Reading, Requests, refuse_too_many
+from cachecliff.traces.requests import Reading, Requests
 from cachecliff.traces.streams import Stream, list_files, open_stream
 from cachecliff.traces.trace import SourceFile
 
@@ -34,13 +33,10 @@ class Gathered:
         self.parts: list[Requests] = []
         self.sources: list[SourceFile] = []
         self._reading = reading
-        # One growing buffer, because joining the parts later would hold every id twice.
-        self._ids = bytearray()
         self._rows = 0
 
     def requests(self) -> Requests:
         requests = Requests.joined(self.parts)
-        requests.ids = np.frombuffer(self._ids, np.uint64)
         counts = [source.requests for source in self.sources]
         requests.extras["file"] = np.repeat(np.arange(len(counts)), counts)
         return requests
@@ -59,7 +55,7 @@ class Gathered:
         total_bytes, done_bytes = sum(file.stat().st_size for file in files if file.is_file()), 0
         no_logs: dict[Path, NotALogError] = {}
         for file in files:
-            rows, parts, ids, notes = self._rows, len(self.parts), len(self._ids), reading.notes.copy()
+            rows, parts, notes = self._rows, len(self.parts), reading.notes.copy()
             reading.file_number, reading.export = len(self.sources), ""
             with open_stream(file) as stream:
                 try:
@@ -76,11 +72,8 @@ class Gathered:
                     continue
                 source = SourceFile(stream.name, stream.sha256(), self._rows - rows)
             done_bytes += stream.stored.bytes_read
-            id_sum = int(np.frombuffer(self._ids, np.uint64, offset=ids).sum()) if files[1:] else 0
-            if files[1:] and (
-                original := copies.original_of(file, source.sha256, self.parts[parts:], id_sum)
-            ):
-                del self.parts[parts:], self._ids[ids:]
+            if files[1:] and (original := copies.original_of(file, source.sha256, self.parts[parts:])):
+                del self.parts[parts:]
                 self._rows, reading.notes = rows, notes
                 reading.private_notes.append(f"Not read, being a copy of {original.name}: {file.name}.")
             else:
@@ -109,10 +102,9 @@ class Gathered:
                 f"{name}: is in the {format} format, but {self.sources[0].name} is in the {self.format} "
                 "format. Their blocks cannot be compared: read them apart."
             )
-        self._ids += part.ids.data
-        self.parts.append(replace(part, ids=part.ids[:0].copy()))
+        part.store_ids(self._reading)
+        self.parts.append(part)
         self._rows += len(part.counts)
-        refuse_too_many(len(self._ids) // part.ids.itemsize, name)
 
     def _read_stream(self, stream: Stream) -> Iterable[tuple[str, Requests]]:
         if stream.head.startswith(converted.MAGIC):

@@ -1,5 +1,7 @@
 """Rows of unequal length, held as one flat array and its offsets."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +19,12 @@ def offsets_of(counts: Ints) -> Ints:
     return offsets
 
 
+def batches(counts: Ints, size: int = 1 << 21) -> Iterator[slice]:
+    """The rows in turn, about `size` values at a time."""
+    cuts = np.flatnonzero(np.diff(offsets_of(counts)[:-1] // size)) + 1
+    return (slice(start, end) for start, end in pairwise([0, *cuts.tolist(), len(counts)]))
+
+
 def dense(labels: Ints) -> Ints:
     """Equal labels as equal numbers from 0 up."""
     if (labels == labels[0]).all():
@@ -24,27 +32,17 @@ def dense(labels: Ints) -> Ints:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def gather(values: NDArray[_Item], starts: Ints, counts: Ints, step: int = 1) -> NDArray[_Item]:
-    """For each row, `counts[row]` values from `starts[row]` on, `step` apart."""
+def gather(values: NDArray[_Item], starts: Ints, counts: Ints) -> NDArray[_Item]:
+    """For each row, `counts[row]` values from `starts[row]` on."""
     picked = np.empty(int(counts.sum()), values.dtype)
-    _gather(values, starts, counts, step, picked)
+    _gather(values, starts, counts, picked)
     return picked
 
 
-def padded(
-    values: NDArray[_Item], starts: Ints, kept: Ints, counts: Ints, fill: NDArray[_Item]
-) -> NDArray[_Item]:
-    """For each row, `kept[row]` values from `starts[row]` on, and then its `fill` up to `counts[row]`."""
-    rows = np.repeat(fill, counts)
-    shifts = np.repeat(offsets_of(counts)[:-1] - offsets_of(kept)[:-1], kept)
-    rows[np.arange(len(shifts)) + shifts] = gather(values, starts, kept)
-    return rows
-
-
 @compiled
-def _gather(values: NDArray[Any], starts: Ints, counts: Ints, step: int, picked: NDArray[Any]) -> None:
+def _gather(values: NDArray[Any], starts: Ints, counts: Ints, picked: NDArray[Any]) -> None:
     at = 0
     for row in range(len(counts)):
         for index in range(counts[row]):
-            picked[at + index] = values[starts[row] + index * step]
+            picked[at + index] = values[starts[row] + index]
         at += counts[row]

@@ -11,13 +11,12 @@ import numpy as np
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.traces import converted
-from cachecliff.traces.chain import chain
 from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.turns import time_by_delays
 from cachecliff.traces.gathered import Gathered
 from cachecliff.traces.gathered import Progress as Progress
 from cachecliff.traces.options import ReadOptions
-from cachecliff.traces.ragged import dense, gather, offsets_of
+from cachecliff.traces.ragged import dense
 from cachecliff.traces.repeats import merge_repeated_rows
 from cachecliff.traces.requests import Reading, Requests
 from cachecliff.traces.times import Times, resolve_times
@@ -54,24 +53,12 @@ def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any
 
 
 def as_trace(log: Log) -> Trace:
-    """Uses up the log's ids."""
     requests, reading = log.requests, log.reading
-    blocks, block_count = chain(requests.ids, requests.counts, requests.scopes)
-    requests.ids = requests.ids[:0].copy()  # The largest array of all, and no longer needed.
-    counts = requests.counts - requests.generated_counts
-    generated_offsets = generated_blocks = None
-    if reading.options.cache_generated:
-        starts = offsets_of(requests.counts)[:-1]
-        generated_offsets = offsets_of(requests.generated_counts)
-        generated_blocks = gather(blocks, starts + counts, requests.generated_counts)
-        blocks = gather(blocks, starts, counts)
-    rows = np.arange(len(counts))
+    rows = np.arange(len(requests.counts))
     named, known = requests.conversations != 0, requests.output_tokens >= 0
     unknown = [f"Requests with no output length, which is taken as 0: {(~known).sum():,}."]
     return Trace(
-        offsets=offsets_of(counts),
-        blocks=blocks,
-        block_count=block_count,
+        tree=requests.tree(reading),
         block_tokens=reading.block_tokens,
         partial_blocks=reading.partial_blocks,
         prompt_tokens=requests.prompt_tokens,
@@ -79,8 +66,6 @@ def as_trace(log: Log) -> Trace:
         output_tokens=np.maximum(requests.output_tokens, 0) if known.any() else None,
         times_ns=reading.times_ns,
         conversations=dense(np.where(named, requests.conversations, -1 - rows)) if named.any() else None,
-        generated_offsets=generated_offsets,
-        generated_blocks=generated_blocks,
         format=log.format,
         evidence=reading.evidence,
         sources=log.sources,

@@ -8,7 +8,7 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.traces.files.table import listed
-from cachecliff.traces.ragged import dense, offsets_of
+from cachecliff.traces.ragged import dense
 from cachecliff.traces.requests import Reading, Requests, within
 
 _COMPRESSED = (".gz", ".zst")
@@ -21,10 +21,12 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     keys = requests.extras["id"]
     if not reading.exports:
         # An id of unknown make may be used again, so the rest of the request must agree as well.
-        last_ids = np.zeros_like(keys)
-        has_ids = requests.counts > 0
-        last_ids[has_ids] = requests.ids[offsets_of(requests.counts)[1:][has_ids] - 1].view(np.int64)
-        for column in (requests.prompt_tokens, requests.scopes, requests.conversations, last_ids):
+        for column in (
+            requests.prompt_tokens,
+            requests.scopes,
+            requests.conversations,
+            requests.extras["tip"],
+        ):
             keys = within(keys, column)
     groups = dense(np.where(requests.extras["id"] == 0, -1 - np.arange(len(keys)), keys))
     if groups.max() + 1 == len(groups):
@@ -62,12 +64,13 @@ class Copies:
         self._by_content: dict[int, list[_ReadFile]] = {}
         self._by_name: dict[Path, _ReadFile] = {}
 
-    def original_of(self, path: Path, sha256: str, parts: Sequence[Requests], id_sum: int) -> Path | None:
+    def original_of(self, path: Path, sha256: str, parts: Sequence[Requests]) -> Path | None:
         times = [time for part in parts for time in listed(part.times)]
         lengths = np.concatenate([part.prompt_tokens for part in parts])
         # Without ids, only their conversations tell two files of equal lengths apart.
-        names = b"" if id_sum else b"".join(part.conversations.tobytes() for part in parts)
-        content = hash((lengths.tobytes(), names, id_sum, *map(str, times[:: len(times) // 64 + 1])))
+        has_ids = any(part.counts.any() for part in parts)
+        names = np.concatenate([part.extras["tip"] if has_ids else part.conversations for part in parts])
+        content = hash((lengths.tobytes(), names.tobytes(), *map(str, times[:: len(times) // 64 + 1])))
         file = _ReadFile(path, sha256, (lengths[0], *map(str, times[:1])), content)
         for other in self._by_content.setdefault(content, []):
             if self._is_copy(file, other):

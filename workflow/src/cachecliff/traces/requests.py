@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
-from cachecliff.traces.chain import RawIds
+from cachecliff.traces.chain import IdTree, RawIds, chain
 from cachecliff.traces.files.cells import label, name_in, name_label
 from cachecliff.traces.files.table import UNKNOWN, IdLists, Place, Table, plain
 from cachecliff.traces.options import SPLITS, ReadOptions
-from cachecliff.traces.ragged import Ints, gather, offsets_of
+from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.times import UNIT_NS, Times, parse_number, unit_in
+from cachecliff.traces.tree import BlockTree
 
 if TYPE_CHECKING:
     from cachecliff.traces.formats.tokenizer import ChatTokenizer
@@ -27,7 +28,6 @@ Message = dict[str, Any]
 Chat = tuple[list[Message], dict[str, Any]]
 _MAIN_AGENT = [0, *map(name_label, ("false", "False", "FALSE"))]
 _REPLY_IDS = ("chatcmpl-", "cmpl-", "msg_", "resp_")
-MAX_LOOKUPS = 2_000_000_000
 # Each optional array, and its value for the rows of a table that lacks it.
 _ABSENT: dict[str, Any] = {
     **dict.fromkeys(("think_s", "durations_s"), np.nan),
@@ -35,6 +35,8 @@ _ABSENT: dict[str, Any] = {
     **dict.fromkeys(("stated", "cached", "written", "total", "adds_cached"), UNKNOWN),
     # A hash of the request's id, its file's number, and whether its text is known to be incomplete.
     **dict.fromkeys(("id", "file", "lacks_text"), 0),
+    # Where the row's ids are in `Reading.logged` and how many it has there, and the id of all its other blocks.
+    **dict.fromkeys(("tip", "kept", "fill", "reply_fill"), 0),
     # For Details only. The space is the scope without the splits.
     **dict.fromkeys((*SPLITS, "group"), ""),
     **dict.fromkeys(("tokens", "chat"), None),
@@ -44,9 +46,10 @@ _ABSENT: dict[str, Any] = {
 
 @dataclass(eq=False, repr=False)
 class Requests:
-    """Requests in file order, with their ids as the log gave them. Every array but `ids` has one value each.
+    """Requests in file order. Every array but `ids` has one value each.
 
-    `counts` of the ids belong to each request, and the last `generated_counts` of those to its reply. Blocks
+    A table's `ids` are as the log gave them, until `store_ids` moves them into the reading's tree. A request has
+    `counts` blocks, and the last `generated_counts` of those are its reply's. Blocks
     are shared only within a scope. Scopes, conversations and parents are labels. 0 stands for no label and
     for a block size that the row does not state, and -1 for an unknown output length.
     """
@@ -112,10 +115,29 @@ class Requests:
             extras=extras,
         )
 
+    def store_ids(self, reading: "Reading") -> None:
+        if "tip" not in self.extras:
+            self.extras["tip"], self.extras["kept"] = reading.logged.add(self.ids, self.counts), self.counts
+            self.ids = np.empty(0, np.uint64)
+
+    def logged_ids(self, reading: "Reading", rows: Ints | slice) -> RawIds:
+        return reading.logged.ids_of(self.extras["tip"][rows], self.extras["kept"][rows])
+
+    def tree(self, reading: "Reading", scopes: Ints | None = None) -> BlockTree:
+        return chain(
+            reading.logged,
+            self.extras["tip"],
+            self.counts,
+            self.scopes if scopes is None else scopes,
+            generated_counts=self.generated_counts if reading.options.cache_generated else None,
+            kept=self.extras["kept"],
+            fills=self.extras.get("fill"),
+            reply_fills=self.extras.get("reply_fill"),
+        )
+
     def keep(self, rows: Ints) -> None:
         place = self.place
         self.place = lambda row: place(int(rows[row]))
-        self.ids = gather(self.ids, offsets_of(self.counts)[rows], self.counts[rows])
         for name in vars(self).keys() - {"place", "times", "extras", "ids"}:
             setattr(self, name, getattr(self, name)[rows])
         self.extras = {name: values[rows] for name, values in self.extras.items()}
@@ -192,6 +214,7 @@ class Reading:
     options: ReadOptions
     detail: bool = False
     by: str | None = None
+    logged: IdTree = field(default_factory=IdTree)
     evidence: Evidence = Evidence.MEASURED
     block_tokens: int = 0
     partial_blocks: bool = False
@@ -278,10 +301,3 @@ class LogFormat:
     read: Callable[[Table, Reading], Requests]
     finish: Callable[[Requests, Reading], None] = lambda requests, reading: None
     time_unit: str = "s"
-
-
-def refuse_too_many(lookups: int, place: str) -> None:
-    if lookups > MAX_LOOKUPS:
-        raise InputError(
-            f"{place}: the log has over {MAX_LOOKUPS:,} blocks. Use a part of it, or larger blocks."
-        )

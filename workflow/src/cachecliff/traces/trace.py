@@ -1,6 +1,6 @@
 """The one shape that every log is read into."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
-from cachecliff.traces.ragged import Ints, gather, offsets_of
+from cachecliff.traces.chain import chain_ids
+from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.times import UNIX_2001_NS, find_tick_ns, spread_s
+from cachecliff.traces.tree import BlockIds, BlockTree
 
 if TYPE_CHECKING:
     import pandas
 
-BlockIds = NDArray[np.int32]
 Seconds = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -29,19 +30,17 @@ class SourceFile:
     requests: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Trace:
     """Requests in replay order. Request `r` looks up `blocks[offsets[r]:offsets[r + 1]]`, head first.
 
     A block id lies in `range(block_count)` and names the block's whole prefix, model and id scope, so equal
     ids mean equal KV. A request has `prompt_tokens // block_tokens` full blocks, and, if `partial_blocks`,
-    one more id for what is left over. The other arrays hold one value a request, or are None where the log
-    has none.
+    one more id for what is left over. `tree` holds them all, and `blocks` lists them only when it is asked for.
+    The other arrays hold one value a request, or are None where the log has none.
     """
 
-    offsets: Ints
-    blocks: BlockIds
-    block_count: int
+    tree: BlockTree
     block_tokens: int
     partial_blocks: bool
     prompt_tokens: Ints
@@ -49,9 +48,6 @@ class Trace:
     output_tokens: Ints | None = None
     times_ns: Ints | None = None
     conversations: Ints | None = None
-    # The blocks that each reply completes, which follow the prompt's full blocks. Only read on request.
-    generated_offsets: Ints | None = None
-    generated_blocks: BlockIds | None = None
     format: str = ""
     order: str = "file"
     evidence: Evidence = Evidence.MEASURED
@@ -79,6 +75,31 @@ class Trace:
     # What the log holds beside its requests, as a singular noun phrase and a count.
     left_out: tuple[tuple[str, int], ...] = ()
 
+    def __init__(
+        self,
+        offsets: Ints | None = None,
+        blocks: BlockIds | None = None,
+        block_count: int = 0,
+        block_tokens: int = 0,
+        *,
+        generated_offsets: Ints | None = None,
+        generated_blocks: BlockIds | None = None,
+        **others: Any,
+    ) -> None:
+        """From a `tree`, or from the arrays that it stands for, whose ids are then numbered and counted afresh."""
+        if blocks is not None or generated_blocks is not None:
+            offsets = others["tree"].offsets if offsets is None else offsets
+            ids = others["tree"].blocks if blocks is None else blocks
+            counts, generated = np.diff(offsets), None
+            if generated_offsets is not None and generated_blocks is not None:
+                generated = np.diff(generated_offsets)
+                ids = np.insert(ids, np.repeat(offsets[1:], generated), generated_blocks)
+                counts = counts + generated
+            others["tree"] = chain_ids(np.asarray(ids).astype(np.uint64), counts, generated)
+        if unknown := others.keys() - {field.name for field in fields(self)}:
+            raise TypeError(f"a Trace has no {', '.join(unknown)}")
+        vars(self).update(others, block_tokens=block_tokens)
+
     def __repr__(self) -> str:
         span = "no times" if self.times_s is None else f"over {self.times_s.max():,.0f} s"
         return (
@@ -89,6 +110,27 @@ class Trace:
     @property
     def requests(self) -> int:
         return len(self.prompt_tokens)
+
+    @property
+    def block_count(self) -> int:
+        return int(self.tree.firsts[-1])
+
+    @property
+    def offsets(self) -> Ints:
+        return self.tree.offsets
+
+    @property
+    def blocks(self) -> BlockIds:
+        return self.tree.blocks
+
+    @property
+    def generated_offsets(self) -> Ints | None:
+        return None if self.tree.generated_counts is None else offsets_of(self.tree.generated_counts)
+
+    @property
+    def generated_blocks(self) -> BlockIds | None:
+        """The blocks that each reply completes, which follow the prompt's. Only read on request."""
+        return self.tree.generated_blocks
 
     @property
     def times_s(self) -> Seconds | None:
@@ -121,7 +163,7 @@ class Trace:
             "conversation": self.conversations,
             "prompt_tokens": self.prompt_tokens,
             "output_tokens": self.output_tokens,
-            "blocks": np.diff(self.offsets),
+            "blocks": self.tree.counts,
             "think_s": self.think_s,
             "duration_s": self.durations_s,
             "file_position": self.file_positions,
@@ -133,38 +175,9 @@ class Trace:
         """These requests, in this order."""
         if np.array_equal(requests, np.arange(self.requests)):
             return self
-
-        def column(values: NDArray[Any] | None) -> NDArray[Any] | None:
-            return None if values is None else values[requests]
-
-        def rows(offsets: Ints, blocks: BlockIds) -> tuple[Ints, BlockIds]:
-            counts = np.diff(offsets)[requests]
-            return offsets_of(counts), gather(blocks, offsets[requests], counts)
-
-        offsets, blocks = rows(self.offsets, self.blocks)
-        generated_offsets = generated_blocks = None
-        if self.generated_offsets is not None and self.generated_blocks is not None:
-            generated_offsets, generated_blocks = rows(self.generated_offsets, self.generated_blocks)
-        return replace(
-            self,
-            offsets=offsets,
-            blocks=blocks,
-            prompt_tokens=self.prompt_tokens[requests],
-            file_positions=self.file_positions[requests],
-            output_tokens=column(self.output_tokens),
-            times_ns=column(self.times_ns),
-            conversations=column(self.conversations),
-            think_s=column(self.think_s),
-            durations_s=column(self.durations_s),
-            rows=column(self.rows),
-            rejected=column(self.rejected),
-            retries=column(self.retries),
-            blank_outputs=column(self.blank_outputs),
-            replies=column(self.replies),
-            max_tokens=column(self.max_tokens),
-            generated_offsets=generated_offsets,
-            generated_blocks=generated_blocks,
-        )
+        columns: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        columns = {name: each[requests] for name, each in columns.items() if isinstance(each, np.ndarray)}
+        return replace(self, tree=self.tree.take(requests), **columns)
 
     def served(self) -> "Trace":
         """Without the requests that were turned away. Hits are counted on these."""

@@ -28,7 +28,9 @@ def order_in_words(trace: Trace) -> str:
 
 def replay_assumptions(trace: Trace, warmup: int = 0) -> tuple[str, ...]:
     start = f"is warmed by the first {warmup:,} requests, which are not counted" if warmup else "starts empty"
-    kept = "prompts only" if trace.generated_blocks is None else "prompts and, in the engine count, replies"
+    kept = (
+        "prompts only" if trace.tree.generated_counts is None else "prompts and, in the engine count, replies"
+    )
     return (
         order_in_words(trace),
         f"One LRU cache serves all requests, one at a time. It {start}, fetches on demand and keeps {kept}. "

@@ -13,7 +13,7 @@ from cachecliff.reuse.diagnosis.breaks import Break, Moment, find_breaks
 from cachecliff.reuse.diagnosis.mending import Misses
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.recorded import Recorded, compare_recorded
-from cachecliff.reuse.distances import engine_touch_distances, reusable_blocks
+from cachecliff.reuse.distances import engine_stretches, reusable_blocks
 from cachecliff.traces.details import Details, Labels
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import SourceFile, Trace
@@ -155,18 +155,19 @@ def diagnose_trace(
 ) -> Diagnosis:
     """`trace` is `whole`, the log as it was read, or some of it. Without details, only block ids are known."""
     size, rows = trace.block_tokens, trace.file_positions
-    distances, offsets = engine_touch_distances(trace)
-    misses = mended = Misses.of(trace, gpu_blocks, (distances, offsets))
+    stretches = engine_stretches(trace)
+    misses = mended = Misses.of(trace, gpu_blocks, stretches)
     groups = Labels(details.groups.codes[rows], details.groups.names) if details and details.groups else None
     prompts = details and Prompts.of(trace, details)
     breaks: list[Break] = []
     if prompts:
         breaks, mended = find_breaks(trace, prompts, groups, misses, gpu_blocks, excerpts)
     split = np.zeros(trace.requests, np.int64)
-    if details and details.unsplit_blocks is not None:
-        ids = details.unsplit_blocks
-        unsplit = replace(whole.in_file_order(), blocks=ids, block_count=int(ids.max(initial=0)) + 1)
-        split = misses.unlimited - Misses.of(unsplit.take(rows), gpu_blocks).unlimited
+    if details and details.unsplit:
+        split = (
+            misses.unlimited
+            - Misses.of(replace(trace, tree=details.unsplit.take(rows)), gpu_blocks).unlimited
+        )
     partial = trace.prompt_tokens - reusable_blocks(trace) * size
     # A fix shifts the blocks of a prompt, which gains or loses a few tokens that were never broken.
     gained = misses.unlimited - mended.unlimited
@@ -190,14 +191,12 @@ def diagnose_trace(
             Period(**vars(tally), start=Moment.of(trace, first))
             for first, tally in _tallies(trace, causes, _periods(trace))
         ),
-        capacity_tokens=rates_at(curve_of(trace, distances, offsets), gpu_blocks, size)
+        capacity_tokens=rates_at(curve_of(stretches, size, total.prompt_tokens), gpu_blocks, size)
         .captures[1]
         .total_tokens,
         split_by=tuple(details.splits) if details else (),
         departures=None if prompts or details is None else _departures(trace, details.scopes[rows], misses),
-        recorded=None
-        if recorded is None
-        else compare_recorded(trace, recorded[rows], misses, distances, offsets),
+        recorded=None if recorded is None else compare_recorded(trace, recorded[rows], misses, stretches),
         oversized=oversized_prompts(trace.prompt_tokens, gpu_blocks * size),
         has_tokens=bool(prompts),
         has_text=bool(prompts and prompts.decode),

@@ -7,15 +7,14 @@ from operator import attrgetter
 
 import numpy as np
 
-from cachecliff.jit import compiled
 from cachecliff.reuse.diagnosis.alignment import Tokens
 from cachecliff.reuse.diagnosis.edits import Edit
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.tree import PromptTree
-from cachecliff.reuse.distances import NEVER, Distances, engine_touch_distances
-from cachecliff.traces.chain import RawIds, chain
+from cachecliff.reuse.distances import Stretches, engine_stretches
+from cachecliff.traces.chain import IdTree, RawIds, chain
 from cachecliff.traces.formats.tokens import hash_blocks
-from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import Trace
 
 
@@ -32,26 +31,14 @@ class Misses:
         return self.prompt_tokens - self.gpu
 
     @classmethod
-    def of(cls, trace: Trace, gpu_blocks: int, touches: tuple[Distances, Ints] | None = None) -> "Misses":
-        distances, offsets = touches or engine_touch_distances(trace)
+    def of(cls, trace: Trace, gpu_blocks: int, stretches: Stretches | None = None) -> "Misses":
+        found = stretches or engine_stretches(trace)
         gpu, unlimited = (
-            trace.prompt_tokens - hit_blocks(distances, offsets, capacity) * trace.block_tokens
-            for capacity in (min(gpu_blocks, NEVER - 1), NEVER - 1)
+            trace.prompt_tokens
+            - found.by_request(found.found_blocks(size), trace.requests) * trace.block_tokens
+            for size in (gpu_blocks, None)
         )
         return cls(gpu, unlimited, trace.prompt_tokens)
-
-
-def hit_blocks(distances: Distances, offsets: Ints, capacity: int) -> Ints:
-    hits = np.zeros(len(offsets) - 1, np.int64)
-    _count_hits(distances, offsets, capacity, hits)
-    return hits
-
-
-@compiled
-def _count_hits(distances: Distances, offsets: Ints, capacity: int, hits: Ints) -> None:
-    for request in range(len(hits)):
-        for distance in distances[offsets[request] : offsets[request + 1]]:
-            hits[request] += distance <= capacity
 
 
 class Mender:
@@ -81,8 +68,6 @@ class Mender:
             mended = np.concatenate([*pieces, own[at:], *tail])
             blocks[request], lengths[request] = self._cut(mended), len(mended)
         counts = lengths // self._trace.block_tokens
-        ids, count = chain(np.concatenate(blocks), counts, self._prompts.scopes)
-        trace = replace(
-            self._trace, offsets=offsets_of(counts), blocks=ids, block_count=count, prompt_tokens=lengths
-        )
-        return Misses.of(trace, self._gpu_blocks)
+        logged = IdTree()
+        tree = chain(logged, logged.add(np.concatenate(blocks), counts), counts, self._prompts.scopes)
+        return Misses.of(replace(self._trace, tree=tree, prompt_tokens=lengths), self._gpu_blocks)

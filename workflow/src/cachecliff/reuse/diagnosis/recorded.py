@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cachecliff.jit import compiled
-from cachecliff.reuse.diagnosis.mending import Misses, hit_blocks
-from cachecliff.reuse.distances import NEVER, Distances, engine_touches
+from cachecliff.reuse.curves import curve_of
+from cachecliff.reuse.diagnosis.mending import Misses
+from cachecliff.reuse.distances import Stretches
 from cachecliff.traces.ragged import Ints
-from cachecliff.traces.trace import BlockIds, Trace
+from cachecliff.traces.trace import Trace
 
 # Totals within this share of the prompt tokens agree. Servers cut blocks of other sizes, and keep replies.
 _AGREEMENT = 0.03
@@ -41,9 +42,7 @@ class Recorded:
     expiry_s: float | None = None
 
 
-def compare_recorded(
-    trace: Trace, recorded: Ints, misses: Misses, distances: Distances, offsets: Ints
-) -> Recorded:
+def compare_recorded(trace: Trace, recorded: Ints, misses: Misses, stretches: Stretches) -> Recorded:
     """A cache that is too small misses the prompts that were used longest ago. Wrong routing misses any."""
     known = recorded >= 0
     prompts, seen = trace.prompt_tokens[known], recorded[known]
@@ -63,40 +62,30 @@ def compare_recorded(
         above = (seen - reachable).sum() > tolerance
         return Recorded(*counts, Explanation.ABOVE_CEILING if above else Explanation.NO_SHORTFALL)
 
-    def fit(ranks: Distances) -> tuple[float, int]:
-        """The limit that gives the server's total, and how far its hits are from the server's, request by request."""
-        own = np.sort(ranks[np.repeat(known, np.diff(offsets)) & (ranks != NEVER)])
-        limit = int(own[min(max(served.sum() // trace.block_tokens - 1, 0), len(own) - 1)])
-        errors = (
-            np.abs(hit_blocks(ranks, offsets, each)[known] * trace.block_tokens - served).sum()
-            for each in (limit, limit - 1)
-        )
-        return float(min(errors)), limit
+    stretches = stretches.where(known[stretches.requests])
+    size, lengths = trace.block_tokens, stretches.found_blocks()
+
+    def error_of(blocks: NDArray[np.integer]) -> int:
+        """How far these hits are from the server's, request by request."""
+        return int(np.abs(stretches.by_request(blocks, trace.requests)[known] * size - served).sum())
 
     # Every prompt may find a common system prompt wherever it is sent, so a guess is allowed that much.
     floor = np.minimum(reachable, np.quantile(served[served < reachable], 0.5))
     share = np.clip((served - floor).sum() / max((reachable - floor).sum(), 1), 0, 1)
     guess = (share * np.abs(reachable - served) + (1 - share) * np.abs(floor - served)).sum()
     bound = (1 - _EXPLAINS) * guess
-    error, blocks = fit(distances)
+    # Each rule takes the limit that gives the server's total.
+    total = max(served.sum() // size, 1)
+    blocks = curve_of(stretches, 1, 0).capacity_for(total)
+    error = min(error_of(stretches.found_blocks(each)) for each in (blocks, blocks - 1))
     if trace.times_ns is not None and trace.order == "time":
-        idle_ms = distances.copy()
-        last_ms = np.zeros(trace.block_count, np.int64)
-        _idle_times(
-            engine_touches(trace)[0], offsets, (trace.times_ns - trace.times_ns[0]) // 10**6, last_ms, idle_ms
-        )
-        expiry_error, limit_ms = fit(idle_ms)
+        times_ms = (trace.times_ns - trace.times_ns[0]) // 10**6
+        idle_ms = times_ms[stretches.requests] - times_ms[stretches.owners]
+        order = np.argsort(idle_ms)
+        limit_ms = int(idle_ms[order[np.searchsorted(np.cumsum(lengths[order]), total)]])
+        expiry_error = min(error_of(lengths * (idle_ms <= each)) for each in (limit_ms, limit_ms - 1))
         if expiry_error <= bound and expiry_error < 0.8 * error:
             return Recorded(*counts, Explanation.EXPIRY, expiry_s=limit_ms / 1e3)
     if error <= bound:
         return Recorded(*counts, Explanation.CAPACITY, capacity_tokens=blocks * trace.block_tokens)
     return Recorded(*counts, Explanation.OTHER)
-
-
-@compiled
-def _idle_times(touches: BlockIds, offsets: Ints, times_ms: Ints, last_ms: Ints, idle_ms: Distances) -> None:
-    for request in range(len(times_ms)):
-        for at in range(offsets[request], offsets[request + 1]):
-            if idle_ms[at] != NEVER:
-                idle_ms[at] = min(times_ms[request] - last_ms[touches[at]], NEVER - 1)
-            last_ms[touches[at]] = times_ms[request]

@@ -12,8 +12,8 @@ from cachecliff.traces.files.table import Table, plain
 from cachecliff.traces.formats.block_size import settle_block_size, stated_block_size
 from cachecliff.traces.formats.id_spaces import separate_files
 from cachecliff.traces.formats.turns import settle_turns
-from cachecliff.traces.ragged import Ints, offsets_of, padded
-from cachecliff.traces.requests import LogFormat, Reading, Requests, refuse_too_many
+from cachecliff.traces.ragged import Ints
+from cachecliff.traces.requests import LogFormat, Reading, Requests
 
 MAX_NESTED_AGENTS = 50
 
@@ -79,10 +79,7 @@ def _finish_lmcache(requests: Requests, reading: Reading) -> None:
 
 def _pad(requests: Requests, counts: Ints) -> None:
     """The blocks that are added match no others."""
-    refuse_too_many(int(counts.sum()), requests.place(len(counts) - 1))
-    fill = requests.private_labels().view(np.uint64)
-    requests.ids = padded(requests.ids, offsets_of(requests.counts)[:-1], requests.counts, counts, fill)
-    requests.counts = counts
+    requests.counts, requests.extras["fill"] = counts, requests.private_labels()
 
 
 def _finish_bailian(requests: Requests, reading: Reading) -> None:

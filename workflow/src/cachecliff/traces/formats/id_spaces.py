@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from cachecliff.traces.chain import RawIds
-from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.ragged import Ints, batches
 from cachecliff.traces.requests import Reading, Requests, within
 
 _SAMPLE = 100_000
@@ -23,8 +23,8 @@ def separate_files(requests: Requests, reading: Reading, *, has_chat_ids: bool =
     elif has_chat_ids:
         spaces = _bailian_traces(requests, reading, spans)
     else:
-        offsets = offsets_of(requests.counts)
-        counted = np.array([_counted_from_zero(requests.ids[offsets[a] : offsets[b]]) for a, b in spans])
+        samples = (np.arange(a, b)[next(batches(requests.counts[a:b], _SAMPLE))] for a, b in spans)
+        counted = np.array([_counted_from_zero(requests.logged_ids(reading, rows)) for rows in samples])
         is_own = (counted >= _CONVINCING_IDS).all()
         spaces = np.arange(len(spans)) * is_own
         if not is_own and counted.all():

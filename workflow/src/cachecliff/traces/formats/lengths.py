@@ -7,7 +7,7 @@ from cachecliff.traces.files.table import Table
 from cachecliff.traces.formats.turns import settle_turns
 from cachecliff.traces.formats.usage import keep_usage, stated_lengths
 from cachecliff.traces.ragged import offsets_of
-from cachecliff.traces.requests import LogFormat, Reading, Requests, refuse_too_many
+from cachecliff.traces.requests import LogFormat, Reading, Requests
 
 
 def lengths_alone(place: str, reading: Reading) -> InputError:
@@ -72,9 +72,7 @@ def _finish(requests: Requests, reading: Reading) -> None:
     size, prompt, output = reading.cut_blocks(), requests.prompt_tokens, requests.output_tokens
     cached = prompt + np.maximum(output - 1, 0) if reading.options.cache_generated else prompt
     requests.counts, requests.generated_counts = cached // size, cached // size - prompt // size
-    refuse_too_many(int(requests.counts.sum()), requests.place(len(prompt) - 1))
-    # Within a conversation, a block's depth is its whole identity, and chaining supplies that.
-    requests.ids = np.zeros(requests.counts.sum(), np.uint64)
+    # Within a conversation a block's depth is its whole identity, so every block has the fill 0.
 
     in_turn = np.lexsort(
         (requests.scopes,) if reading.times_ns is None else (reading.times_ns, requests.scopes)
@@ -89,8 +87,8 @@ def _finish(requests: Requests, reading: Reading) -> None:
     if reading.options.cache_generated:
         dropped = earlier[prompt[later] < prompt[earlier] + output[earlier]]
         reading.note("Replies too long to be in the next prompt, and so never reused: {}.", len(dropped))
-        dropped = dropped[requests.generated_counts[dropped] > 0]
-        requests.ids[offsets_of(requests.counts)[dropped] + prompt[dropped] // size] = dropped + 1
+        requests.extras["reply_fill"] = np.zeros_like(prompt)
+        requests.extras["reply_fill"][dropped] = requests.private_labels()[dropped]
 
 
 def _finish_turns(requests: Requests, reading: Reading) -> None:

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.formats.usage import stated_lengths
-from cachecliff.traces.ragged import Ints, dense, offsets_of, padded
-from cachecliff.traces.requests import Reading, Requests, refuse_too_many
+from cachecliff.traces.ragged import Ints, dense
+from cachecliff.traces.requests import Reading, Requests
 
 Mask = NDArray[np.bool_]
 # Tokenizers differ by less than a factor of 2, and templates by less than this many tokens.
@@ -76,9 +76,7 @@ def _count_by_length(requests: Requests, reading: Reading, short: Mask, stated: 
         short.sum(),
     )
     counts = np.where(by_length, lengths // reading.block_tokens, requests.counts)
-    refuse_too_many(int(counts.sum()), requests.place(len(counts) - 1))
-    kept = np.where(by_length, 0, counts)
-    requests.ids = padded(requests.ids, offsets_of(requests.counts)[:-1], kept, counts, names.view(np.uint64))
+    requests.extras |= {"kept": np.where(by_length, 0, requests.extras["kept"]), "fill": names}
     requests.prompt_tokens, requests.counts = lengths, counts
     requests.generated_counts = np.where(by_length, 0, requests.generated_counts)
     if by_length.all():

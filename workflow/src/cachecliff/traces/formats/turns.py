@@ -9,7 +9,7 @@ from cachecliff.traces.files.cells import is_blank
 from cachecliff.traces.files.table import listed
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.requests import Reading, Requests, refuse_too_many
+from cachecliff.traces.requests import Reading, Requests
 from cachecliff.traces.times import Times
 
 _SAMPLE = 10_000
@@ -54,23 +54,21 @@ def _question(requests: Requests, reading: Reading) -> None:
     order = _turn_order(requests, reading, _SAMPLE)
     sessions, counts = requests.conversations[order], requests.counts[order]
     follows = (sessions[1:] == sessions[:-1]) & (sessions[1:] != 0)
-    if len(requests.ids):
+    if has_ids := requests.counts.any():
         follows &= (counts[:-1] > 1) & (counts[1:] > 0)
     earlier, later = order[:-1][follows], order[1:][follows]
     if not len(later):
         return
     is_replayed = reading.has_delays or "aiperf" in reading.exports
-    if len(requests.ids):
-        starts, middles = offsets_of(requests.counts), (requests.counts[earlier] - 1) // 2
+    if has_ids:
+        ids, kept = requests.logged_ids(reading, slice(_SAMPLE)), requests.extras["kept"][:_SAMPLE]
+        starts, middles = offsets_of(kept), (requests.counts[earlier] - 1) // 2
 
         def any_shares(depths: Any) -> bool:
-            inside = depths < requests.counts[later]
-            return bool(
-                (
-                    requests.ids[(starts[earlier] + depths)[inside]]
-                    == requests.ids[(starts[later] + depths)[inside]]
-                ).any()
-            )
+            inside = (depths < kept[earlier]) & (depths < kept[later])
+            filled = (requests.extra("fill")[earlier] == requests.extra("fill")[later]) & (kept[later] == 0)
+            same = ids[(starts[earlier] + depths)[inside]] == ids[(starts[later] + depths)[inside]]
+            return bool(same.any() or filled.any())
 
         # A template or a system prompt starts every turn alike, so the middle of the turn before tells more.
         sign, is_clear = "no turn shares a block with the turn before it in its session", not any_shares(0)
@@ -111,20 +109,20 @@ def _add_history(requests: Requests, reading: Reading) -> None:
     reading.note(
         "Each row is one new turn. Its prompt is the session's earlier turns and replies, and then the turn."
     )
-    if not len(requests.ids):
+    if not requests.counts.any():
         return
-    size, starts = reading.block_tokens, offsets_of(requests.counts)
-    counts = requests.prompt_tokens // size
-    refuse_too_many(int(counts.sum()), requests.place(len(counts) - 1))
     # After a reply or a partial block, the turns' ids no longer fall on blocks, and the session is on its own.
-    ids, offsets = np.repeat(sessions.view(np.uint64), counts), offsets_of(counts)
-    known = requests.ids[:0]
-    for row, is_first in zip(order, firsts, strict=True):
-        known = known[:0] if is_first else known
-        if len(known) * size == history[row]:
-            known = np.concatenate((known, requests.ids[starts[row] :][: new_tokens[row] // size]))
-        ids[offsets[row] :][: len(known)] = known
-    requests.ids, requests.counts, reading.partial_blocks = ids, counts, False
-    requests.generated_counts = np.zeros_like(counts)
+    size, starts = reading.block_tokens, np.flatnonzero(firsts)
+    tips, own = requests.extras["tip"][order], np.minimum(new_tokens // size, requests.extras["kept"])[order]
+    known = offsets_of(own)
+    session = np.cumsum(firsts) - 1
+    own[(known[:-1] - known[starts][session]) * size != history[order]] = 0
+    known = offsets_of(own)
+    session_tips = reading.logged.add(reading.logged.ids_of(tips, own), np.add.reduceat(own, starts))
+    tips, kept = np.empty_like(tips), np.empty_like(own)
+    tips[order], kept[order] = session_tips[session], known[1:] - known[starts][session]
+    requests.extras |= {"tip": tips, "kept": kept, "fill": sessions}
+    requests.counts, reading.partial_blocks = requests.prompt_tokens // size, False
+    requests.generated_counts = np.zeros_like(kept)
     for name in ("tokens", "chat"):
         requests.extras.pop(name, None)
