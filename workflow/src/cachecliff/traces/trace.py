@@ -80,8 +80,7 @@ class Trace:
         offsets: Ints | None = None,
         blocks: BlockIds | None = None,
         block_count: int = 0,
-        block_tokens: int = 0,
-        *,
+        *in_order: Any,
         generated_offsets: Ints | None = None,
         generated_blocks: BlockIds | None = None,
         **others: Any,
@@ -96,9 +95,10 @@ class Trace:
                 ids = np.insert(ids, np.repeat(offsets[1:], generated), generated_blocks)
                 counts = counts + generated
             others["tree"] = chain_ids(np.asarray(ids).astype(np.uint64), counts, generated)
-        if unknown := others.keys() - {field.name for field in fields(self)}:
+        names = [field.name for field in fields(self)]
+        if unknown := others.keys() - names:
             raise TypeError(f"a Trace has no {', '.join(unknown)}")
-        vars(self).update(others, block_tokens=block_tokens)
+        vars(self).update(zip(names[1:], in_order, strict=False), **others)
 
     def __repr__(self) -> str:
         span = "no times" if self.times_s is None else f"over {self.times_s.max():,.0f} s"
