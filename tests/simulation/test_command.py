@@ -19,7 +19,7 @@ def test_the_answer_its_rows_and_the_function_agree(cli, tmp_path):
         read_trace(CHATS), model="llama-3.1-8b", gpu="h100", replicas=2, tiers=flags[3], gpu_blocks=100
     )
     frame = found.to_frame()
-    assert answer["evidence"] == "modelled" and answer["expected_error"]["ttft"] > 0
+    assert answer["evidence"] == "modelled" and answer["range"]["ttft_mean_s"][0] < answer["ttft_s"]["mean"]
     assert answer["hit_shares"]["ddr"] > 0 and answer["requests"] == len(frame) == 270
     assert answer["hit_rate"] == pytest.approx(
         frame.cached_tokens.sum() / frame.prompt_tokens[frame.replica >= 0].sum()

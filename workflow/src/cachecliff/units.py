@@ -183,6 +183,14 @@ def show_seconds(seconds: float) -> str:
     return f"{show_number(seconds)} s" if seconds >= 0.9995 else f"{show_number(seconds * 1e3)} ms"
 
 
+def show_span(seconds: float) -> str:
+    """A stretch of a log, which may be days long."""
+    for unit, size, least in (("days", 86400, 3), ("h", 3600, 2), ("min", 60, 2)):
+        if seconds >= size * least:
+            return f"{show_number(seconds / size)} {unit}"
+    return show_seconds(seconds) if seconds else "0 s"
+
+
 def typed_bytes(size: float) -> str:
     """For a command line: one word that reads back as exactly this size."""
     power = min(4, max(0, (len(str(round(size))) - 1) // 3))

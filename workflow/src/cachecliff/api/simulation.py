@@ -1,25 +1,157 @@
-"""`simulate`."""
+"""`simulate`, and its answer."""
 
+import json
 import os
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from cachecliff import settings
+from cachecliff.calibration.ranges import Interval, Ranged, simulate_range, untested
 from cachecliff.closed_form.scenario import Scenario, load_scenario
 from cachecliff.errors import InputError
-from cachecliff.report.simulation.answer import Simulation
+from cachecliff.evidence import Evidence, weakest
+from cachecliff.report.simulation import text
 from cachecliff.settings import Keys
-from cachecliff.simulator import Deployment, Load, Workload, workload_of
-from cachecliff.simulator import simulate as run_once
+from cachecliff.simulator import Deployment, Latency, Load, Run, Workload, workload_of
 from cachecliff.simulator.assumed import assumed_workload
 from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.spec import SERVERS, deployment_of
+from cachecliff.simulator.windows import Given, Peak, Window, peak_of, worst_windows
 from cachecliff.traces import Trace, read_trace
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.read import Paths, Progress, as_paths
 
+if TYPE_CHECKING:
+    import pandas
+
 __all__ = ["Simulation", "simulate"]
 Log: TypeAlias = "Paths | Trace"
+
+
+ROWS_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """Latencies, hits and throughput are those of the requests that were served."""
+
+    requests: int
+    rejected: int
+    """Requests that could not fit in HBM even alone."""
+    past_context: int
+    """Requests that the engine refuses, because prompt and reply pass the model's context."""
+    overloaded: bool
+    hit_rate: float
+    hit_shares: dict[str, float]
+    """The share of prompt tokens that came from HBM and from each tier."""
+    preemptions: int
+    duration_s: float
+    output_tokens_per_s: float
+    ttft_s: Latency
+    tpot_s: Latency
+    e2e_s: Latency
+    evidence: Evidence
+    range: dict[str, Interval] | None
+    """The low and high end of the mean and p99 TTFT, the mean TPOT and the throughput. None if not asked for."""
+    untested: tuple[str, ...]
+    """What no measurement covers in this set-up."""
+    worst_window: Peak
+    worst_tpot_window: Window
+    load: Given
+    warnings: tuple[str, ...]
+    assumptions: tuple[str, ...]
+    run: Run
+    """Every request's times, and the deployment and workload."""
+
+    @classmethod
+    def of(cls, ranged: Ranged) -> "Simulation":
+        run = ranged.run
+        by_ttft, by_tpot = worst_windows(run)
+        return cls(
+            run.requests,
+            run.rejected,
+            run.past_context,
+            run.overloaded,
+            run.hit_rate,
+            run.hit_shares,
+            int(run.preemptions.sum()),
+            run.duration_s,
+            run.output_tokens_per_s,
+            run.ttft_s,
+            run.tpot_s,
+            run.e2e_s,
+            weakest((run.workload.trace.evidence, Evidence.MODELLED)),
+            ranged.range if ranged.varied else None,
+            untested(run.deployment, run.workload),
+            peak_of(run, by_ttft),
+            by_tpot,
+            Given.of(run),
+            text.warnings(run),
+            text.assumptions(run),
+            run,
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join((f"<Simulation: {text.headline(self.run)} [{self.evidence}]", *self.warnings)) + ">"
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `--json` prints. A figure that no request has is None."""
+        run, deployment, pool = self.run, self.run.deployment, self.run.deployment.pools[-1]
+        fleet = "engine replicas prefill_replicas gpus routing placement ttl_s scheduling draft_tokens"
+        load = "users rate_scale concurrency sessions repeat ties"
+        answer = {
+            "format": "cachecliff.simulation",
+            "version": 1,
+            **{name: value for name, value in vars(self).items() if name != "run"},
+            "server": deployment.server and deployment.server.title,
+            "scheduler": "sglang" if deployment.engine == "sglang" else "vllm",
+            "block_tokens": run.layout.block_tokens,
+            "gpu_cache_tokens": run.layout.gpu_cache_tokens,
+            "tier_busy_shares": dict(list(zip(self.hit_shares, run.busy_shares, strict=True))[1:]),
+            "max_num_batched_tokens": pool.max_num_batched_tokens,
+            "max_num_seqs": pool.max_num_seqs,
+            **{name: getattr(deployment, name) for name in fleet.split()},
+            **{name: getattr(run.workload.load, name) for name in load.split()},
+            "warmup": self.load.left_out.get("warm-up request", 0),
+            "sources": run.workload.trace.sources,
+        }
+        plain: dict[str, Any] = json.loads(json.dumps(answer, default=asdict), parse_constant=lambda _: None)
+        return plain
+
+    def _columns(self) -> dict[str, Any]:
+        names = (
+            "arrival_s first_token_s finish_s cached_tokens preemptions replica prompt_tokens output_tokens"
+        )
+        trace = self.run.workload.trace
+        rows = trace.file_positions if trace.rows is None else trace.rows
+        return {
+            "request": np.arange(self.requests),
+            **{name: getattr(self.run, name) for name in names.split()},
+            "row": rows[self.run.workload.rows[self.run.source]],
+        }
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row for each request, in order of arrival. One that was refused has no times, and replica −1."""
+        import pandas
+
+        frame = pandas.DataFrame(self._columns())
+        return frame.assign(
+            ttft_s=frame["first_token_s"] - frame["arrival_s"],
+            tpot_s=self.run.each_tpot_s,
+            e2e_s=frame["finish_s"] - frame["arrival_s"],
+        )
+
+    def csv_pieces(self) -> Iterator[str]:
+        """What `--per-request` writes, in pieces, so that a million rows take little memory."""
+        columns = self._columns()
+        row = ",".join("%.6f" if name.endswith("_s") else "%d" for name in columns) + "\n"
+        yield ",".join(columns) + "\n"
+        for start in range(0, self.requests, ROWS_AT_ONCE):
+            part = (column[start : start + ROWS_AT_ONCE].tolist() for column in columns.values())
+            yield "".join(row % values for values in zip(*part, strict=True)).replace("nan", "")
 
 
 def scenario_and_log(source: "Log | Scenario", log: "Log | None") -> "tuple[Scenario | None, Log | None]":
@@ -55,6 +187,7 @@ def simulate(
     source: "Log | Scenario",
     trace: "Log | None" = None,
     *,
+    range: bool = True,
     progress: Progress | None = None,
     **keys: Any,
 ) -> Simulation:
@@ -82,7 +215,7 @@ def simulate(
             else read_trace(log, progress=progress, lengths_only=True, **reading)
         )
         workload = workload_of(read, load)
-    answer = Simulation.of(run_once(deployment, workload))
+    answer = Simulation.of(simulate_range(deployment, workload, None if range else ()))
     if scenario and scenario.gpu_cache_bytes is not None:
         note = (
             "The scenario's gpu_cache is not used: here running requests and cached prefixes share one pool."

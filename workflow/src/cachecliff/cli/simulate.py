@@ -10,7 +10,6 @@ from cachecliff.cli._flags import Flags, Json
 from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
 from cachecliff.files import PAGE, REQUEST_TIMES, claim_output, json_bytes
-from cachecliff.report.simulation.answer import per_request_csv
 from cachecliff.report.simulation.text import in_words
 from cachecliff.settings import Keys
 from cachecliff.simulator.spec import SERVERS, Load
@@ -34,6 +33,7 @@ def simulate(
     day_first: log.DayFirst = None,
     cache_generated: log.CacheGenerated = False,
     ids: log.Ids = None,
+    range: Annotated[bool, typer.Option(help="Also run slower and faster servers, for the range.")] = True,
     per_request: Annotated[Path | None, _choice("F.csv", "Write each request's times and hits.")] = None,
     report: Annotated[
         Path | None, _choice("F.html", "Write a page with latency, queue and cache over time.")
@@ -56,10 +56,10 @@ def simulate(
             raise InputError(f"{report}: is given for both --report and --per-request. Name two files.")
         table = claim_output(per_request, REQUEST_TIMES, named, force)
         page = claim_output(report, PAGE, named, force)
-        answer = simulation.simulate(files, **keys, **options)
+        answer = simulation.simulate(files, range=range, **keys, **options)
         if table:
             with table.writing() as partial, partial.open("w", newline="") as file:
-                file.writelines(per_request_csv(answer))
+                file.writelines(answer.csv_pieces())
         if page:
             from cachecliff.report.simulation.page import simulation_page
 

@@ -64,3 +64,63 @@ def worst_windows(run: Run) -> tuple[Window, Window]:
         max(windows, key=lambda one: np.nan_to_num(one.ttft_p99_s)),
         max(windows, key=lambda one: np.nan_to_num(one.tpot_mean_s)),
     )
+
+
+@dataclass(frozen=True)
+class Peak(Window):
+    """The window with the worst p99 TTFT, and what sets it apart. A ratio is to the whole run."""
+
+    waiting_share: float = math.nan
+    """Of the TTFT of its slowest twentieth, the part spent before the request began to run."""
+    slow_prompt_ratio: float = math.nan
+    """The uncached prompt tokens of those requests."""
+    rate_ratio: float = math.nan
+    uncached_ratio: float = math.nan
+    """Prompt tokens that had to be computed, for each second."""
+    hit_rate: float = math.nan
+    preemptions: int = 0
+
+
+def peak_of(run: Run, window: Window) -> Peak:
+    inside = np.flatnonzero((run.arrival_s >= window.start_s) & (run.arrival_s <= window.end_s) & run.served)
+    if not len(inside):
+        return Peak(**vars(window))
+    ttft_s, uncached = run.first_token_s - run.arrival_s, np.maximum(run.prompt_tokens - run.cached_tokens, 1)
+    slow = inside[ttft_s[inside] >= np.percentile(ttft_s[inside], 95)]
+    whole_s = float(run.arrival_s[-1] - run.arrival_s[0])
+    share = (window.end_s - window.start_s) / whole_s if window.end_s > window.start_s else 1.0
+    return Peak(
+        **vars(window),
+        waiting_share=float((run.admitted_s - run.arrival_s)[slow].sum() / ttft_s[slow].sum()),
+        slow_prompt_ratio=float(uncached[slow].mean() / uncached[run.served].mean()),
+        rate_ratio=window.requests / run.requests / share,
+        uncached_ratio=float(uncached[inside].sum() / uncached[run.served].sum()) / share,
+        hit_rate=float(run.cached_tokens[inside].sum() / max(run.prompt_tokens[inside].sum(), 1)),
+        preemptions=int(run.preemptions[inside].sum()),
+    )
+
+
+@dataclass(frozen=True)
+class Given:
+    """The load that a run was given and counted."""
+
+    requests: int
+    span_s: float
+    requests_per_s: float | None
+    """None if all arrived at once."""
+    turned_away: int
+    """Requests of the log that its server turned away, and that were run all the same."""
+    left_out: dict[str, int]
+    """What was not run or not counted, by its singular noun."""
+
+    @classmethod
+    def of(cls, run: Run) -> "Given":
+        workload, span_s = run.workload, float(run.arrival_s[-1] - run.arrival_s[0])
+        left_out = dict(workload.demand.left_out) | {
+            "warm-up request": workload.counted.start if workload.counted else workload.warmup,
+            "overlong request": run.past_context + run.rejected,
+        }
+        rate = (run.requests - 1) / span_s if span_s else None
+        return cls(
+            run.requests, span_s, rate, workload.demand.rejected, {k: v for k, v in left_out.items() if v}
+        )

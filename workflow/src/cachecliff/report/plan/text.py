@@ -5,8 +5,8 @@ from pathlib import PurePath
 from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Trial
 from cachecliff.planning.fleet.plan import GROWTH, Decision, is_one_burst
 from cachecliff.planning.fleet.space import Space
+from cachecliff.report.load import block_warnings, log_warnings
 from cachecliff.report.servers import caveats_of
-from cachecliff.report.simulation.notes import block_warnings, log_warnings
 from cachecliff.report.terminal import Table
 from cachecliff.simulator.layout import layout_of
 from cachecliff.units import show_bytes, show_seconds

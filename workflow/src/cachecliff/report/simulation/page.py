@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,12 +10,14 @@ from matplotlib.ticker import PercentFormatter
 
 from cachecliff.report.figures import axes, picture
 from cachecliff.report.page import render
-from cachecliff.report.simulation import notes, text
-from cachecliff.report.simulation.answer import Simulation
+from cachecliff.report.simulation import text
 from cachecliff.report.simulation.study_figures import plain_log_ticks
 from cachecliff.simulator import Run
 from cachecliff.simulator.workload import Floats
 from cachecliff.traces.ragged import Ints
+
+if TYPE_CHECKING:
+    from cachecliff.api.simulation import Simulation
 
 MOST_GROUPS, LEAST_IN_GROUP = 60, 10
 
@@ -87,13 +90,13 @@ def _figures(run: Run) -> dict[str, bytes]:
     return figures
 
 
-def simulation_page(simulation: Simulation) -> bytes:
-    run, sources = simulation._run, simulation._run.workload.trace.sources
+def simulation_page(simulation: "Simulation") -> bytes:
+    run, sources = simulation.run, simulation.run.workload.trace.sources
     return render(
         "simulation.html.j2",
         answer=simulation,
-        headline=notes.headline(run),
-        setting=notes.setting(run),
+        headline=text.headline(run),
+        setting=text.fleet_in_words(run.deployment),
         words=text,
         sources=[(Path(source.name).name, source) for source in sources],
         figures=_figures(run) if run.served.any() else {},

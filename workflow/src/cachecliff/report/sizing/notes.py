@@ -69,7 +69,7 @@ def band_in_words(curve: tuple[ReusePoint, ...]) -> str:
 
 
 def _log_warnings(demand: "LogDemand") -> dict[str, object]:
-    from cachecliff.report.simulation.notes import log_warnings
+    from cachecliff.report.load import log_warnings
     from cachecliff.simulator import starts_together
 
     trace, together = demand.trace, starts_together(demand.trace)
