@@ -16,9 +16,9 @@ from pathlib import Path
 from cachecliff import __version__
 from cachecliff.files import json_bytes
 from cachecliff.receipts import manifest, store
-from cachecliff.receipts.layout import PUBLISHED, Run
+from cachecliff.receipts.layout import PUBLISHED, StudyRun
 from cachecliff.receipts.signature import write_own_sums
-from cachecliff.receipts.steps import Output, StepRecord
+from cachecliff.receipts.steps import StepOutput, StepRecord
 from cachecliff.records import encode
 from cachecliff.runner.home import HOME, code_digest
 
@@ -54,7 +54,7 @@ def write_large_run(run):
         for _ in range(LARGE_MIB):
             file.write(block)
             digest.update(block)
-    output = Output("file", "large", digest.hexdigest(), "exact")
+    output = StepOutput("file", "large", digest.hexdigest(), "exact")
     step = StepRecord("benchmark:write", {}, code_digest(), False, [], [], [output])
     where = manifest.Environment(
         time="never", code_sha256=code_digest(), packages={"cachecliff": __version__}
@@ -78,7 +78,7 @@ def main(folder=HOME, name=PUBLISHED):
     run_s, _ = medians_s(commands(name), folder)
     print(f"One result of {LARGE_MIB} MiB")
     with tempfile.TemporaryDirectory() as scratch:
-        write_large_run(Run(Path(scratch), "large"))
+        write_large_run(StudyRun(Path(scratch), "large"))
         ours_s, peer_s = medians_s(commands("large"), scratch)
     ratio = ours_s / peer_s
     print(f"  ratio {ratio:.2f} (target: at most {MAX_RATIO:g})")

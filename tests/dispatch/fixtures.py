@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from dispatch import scenes
 from probe import fake_driver
 
@@ -20,7 +20,7 @@ def on_driver(tmp_path_factory, unavailable):
 
 @pytest.fixture
 def run(tmp_path):
-    return Run(tmp_path / "a study", "local")
+    return StudyRun(tmp_path / "a study", "local")
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ from pathlib import Path
 from cachecliff.runner.dispatch import local, measure_once, slurm
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -45,7 +45,7 @@ def die(*_):
 root, request, job, fault = json.loads(sys.argv[1])
 exec(fault)
 try:
-    print(measure_once(Run(Path(root), "local"), Request(*request), job))
+    print(measure_once(StudyRun(Path(root), "local"), Request(*request), job))
 except CachecliffError as error:
     sys.exit(str(error))
 """

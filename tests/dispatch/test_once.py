@@ -10,7 +10,7 @@ import pytest
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch import local, measure_once
 from cachecliff.runner.dispatch.job import CLAIM, MEASUREMENT
 from dispatch.scenes import SMALL_CPU, history, sealed, submitted, training, wait_until
@@ -96,7 +96,7 @@ def test_a_failed_gpu_attempt_waits_for_retry(run, on_driver, cli):
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory, on_driver):
     """A real measurement, under the seal that `sealed` makes in any run."""
-    run = Run(tmp_path_factory.mktemp("whole"), "local")
+    run = StudyRun(tmp_path_factory.mktemp("whole"), "local")
     return store.get(run, measure_once(run, sealed(run), {"setup": on_driver}))
 
 

@@ -6,7 +6,7 @@ from cachecliff.errors import InputError
 from cachecliff.runner.dispatch import measure_once, probe, slurm
 from cachecliff.runner.dispatch.job import Job
 from cachecliff.studies.config import load_config
-from cachecliff.studies.residency.design import Plan
+from cachecliff.studies.residency.design import Design
 from dispatch.scenes import history, one_gpu_test, sealed
 
 NAMES = ("partition", "account", "qos", "gpu_type", "constraint")
@@ -44,10 +44,10 @@ def test_the_cluster_keys_are_checked_alike(tmp_path):
 def test_a_campaign_overrides_the_cluster_and_keeps_its_protocol(tmp_path):
     job = {"partition": "gpu,gpu-long", "gpu_type": "a100_3g.20gb", "constraint": "[rack1|rack2]&ib"}
     config = load_config(tmp_path, one_gpu_test(job) | {"cluster": {"partition": "cpu", "account": "p-1.a"}})
-    plan, plain = Plan(config["residency"], config["cluster"]), load_config(tmp_path, one_gpu_test({}))
+    plan, plain = Design(config["residency"], config["cluster"]), load_config(tmp_path, one_gpu_test({}))
     assert Job.from_config(plan.job("l40s")) == Job(account="p-1.a", **job)
-    assert Plan(plain["residency"], config["cluster"]).job("l40s") == config["cluster"]
-    assert plan.protocol("l40s") == Plan(plain["residency"]).protocol("l40s")
+    assert Design(plain["residency"], config["cluster"]).job("l40s") == config["cluster"]
+    assert plan.protocol("l40s") == Design(plain["residency"]).protocol("l40s")
 
 
 def test_a_missing_extra_is_named_before_any_attempt(run, monkeypatch):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cachecliff.evidence import Evidence
-from cachecliff.probe.experiments.step_times import Row, StepTimes, cases
+from cachecliff.probe.experiments.step_times import StepRow, StepTimes, cases
 from cachecliff.probe.experiments.survival.sweeps import BINS, plan
 from cachecliff.probe.measurement import Stored, judged, with_curves
 
@@ -84,7 +84,9 @@ def simulated_step_times(protocol, name, case_ms, *, seal=None, spread=0.01):
             return replace(case, serial=replays(ms), layerwise=replays(0.75 * ms))
         return replace(case, ms=replays(ms))
 
-    copy = Row("copy", memory="pinned", way="to_gpu", chunk_bytes=2**28, chunks=4, ms=replays(2**30 / 50e6))
+    copy = StepRow(
+        "copy", memory="pinned", way="to_gpu", chunk_bytes=2**28, chunks=4, ms=replays(2**30 / 50e6)
+    )
     times = StepTimes(name, "0.test", None, (copy, *map(timed, cases(protocol), case_ms)))
     device = {"name": name, "l2_bytes": protocol.l2_bytes or 50 * 2**20, "compute_capability": "9.0"}
     return judged(

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 
 sys.modules["cachecliff.probe.backends.cuda.campaign"] = MagicMock()
 from cachecliff.probe import Protocol  # noqa: E402
-from cachecliff.probe.experiments.step_times import MODELS, Shape, cases, fused, model, run  # noqa: E402
+from cachecliff.probe.experiments.step_times import MODELS, ModelShape, cases, fused, model, run  # noqa: E402
 
 
 @cache
@@ -70,7 +70,9 @@ run.torch.cuda.Event().elapsed_time.return_value = 100.0
 for name, output in (("add_norm", 2), ("gate", 1), ("rotate", 0)):
     setattr(fused, name, Launcher(getattr(fused, name), output))
 model.KERNELS.update({name: plain(real) for name, real in model.KERNELS.items()})
-MODELS.update(dense=Shape(2, 192, 8, 2, 64, 320, 500), experts=Shape(2, 128, 4, 2, 128, 64, 500, 8, 2))
+MODELS.update(
+    dense=ModelShape(2, 192, 8, 2, 64, 320, 500), experts=ModelShape(2, 128, 4, 2, 128, 64, 500, 8, 2)
+)
 
 cases_wanted = {
     "models": ["dense", "experts"],

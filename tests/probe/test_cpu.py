@@ -106,7 +106,7 @@ def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch
 @pytest.mark.parametrize("writes", [False, True])
 def test_the_compiled_trial_touches_what_its_source_does(writes):
     stamp, results = 2**40, []
-    settings = kernels.Trial(8, 0, 512, kernels.WRITE_BLOB, 512, 512, 1024, 256, writes, 0, 1)
+    settings = kernels.CpuTrial(8, 0, 512, kernels.WRITE_BLOB, 512, 512, 1024, 256, writes, 0, 1)
     for run in (kernels.run_trial, kernels.run_trial.py_func):
         memory, scratch = np.full(2048, 7), np.zeros(3, np.int64)
         run(settings, memory, np.array([520, 600, 512]) ^ stamp, stamp, scratch)

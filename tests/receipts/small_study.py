@@ -7,7 +7,7 @@ from cachecliff.files import json_bytes, sha256_bytes, sha256_file
 from cachecliff.probe import Protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, manifest, store
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import encode
 from cachecliff.runner import receipt
 from cachecliff.runner.home import HOME
@@ -33,7 +33,7 @@ class SmallStudy:
     """Three tests: `replay` on reported figures, `cpu` on synthetic timings, and `later`, which is only sealed."""
 
     def __init__(self, root, timestamp_url=None):
-        self.run, self.timestamp_url = Run(root, "local"), timestamp_url
+        self.run, self.timestamp_url = StudyRun(root, "local"), timestamp_url
         self.anchors, self.laws, self.reported = (root / "resources" / name for name in RESOURCES)
         (root / "resources" / "reported").mkdir(parents=True, exist_ok=True)
         for name in RESOURCES:

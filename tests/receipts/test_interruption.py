@@ -17,7 +17,7 @@ import pytest
 from cachecliff.probe.backends.cpu.campaign import cpu_name, find_l2
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import AttemptEntry, SealEntry, VerdictEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch import local
 from cachecliff.runner.dispatch.job import Attempt
 from dispatch.scenes import Gate, result, wait_until
@@ -47,7 +47,7 @@ class Study:
         }
         config = only("l40s-reported", "cpu", "cpu-held-out", residency=residency, receipts=receipts)
         self.run, self.config, self.environment = (
-            Run(root, "local"),
+            StudyRun(root, "local"),
             scratch / "config.yaml",
             dict(os.environ),
         )

@@ -4,15 +4,15 @@ import pytest
 
 from cachecliff.evidence import Claim, Evidence, Status
 from cachecliff.files import json_bytes, sha256_bytes
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import Environment, LedgerHead, Manifest, Predicate
-from cachecliff.receipts.steps import Input, Output, StepRecord
+from cachecliff.receipts.steps import StepInput, StepOutput, StepRecord
 from cachecliff.records import encode
 from cachecliff.runner.compare import compare
 
 
 def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.json",)):
-    run = Run(root, name)
+    run = StudyRun(root, name)
     run.results.mkdir(parents=True)
     run.receipts.mkdir(parents=True)
     data = json.dumps({"x": [value]}).encode()
@@ -20,8 +20,8 @@ def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.
     claim = Claim("x", "X", "", 1.0, claimed, Evidence.MEASURED, Status(status), "x.json")
     (run.results / "claims.json").write_bytes(json_bytes([claim]))
     digest = sha256_bytes(data)
-    inputs = [Input("a", name, digest, "result") for name in gathers]
-    step = StepRecord("f", {}, digest, False, (), inputs, [Output("x", "x.json", digest, mark)])
+    inputs = [StepInput("a", name, digest, "result") for name in gathers]
+    step = StepRecord("f", {}, digest, False, (), inputs, [StepOutput("x", "x.json", digest, mark)])
     where = Environment(time="", code_sha256=digest, packages={})
     manifest = Manifest.of(Predicate(name, digest, where, LedgerHead(0, None), (), [step]))
     run.manifest.write_bytes(json_bytes(encode(manifest)))

@@ -4,7 +4,7 @@ from cachecliff import InputError
 from cachecliff.documents import read_yaml
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config, schema
-from cachecliff.studies.residency.design import Plan
+from cachecliff.studies.residency.design import Design
 
 
 def test_layers_merge_and_null_removes(tmp_path):
@@ -27,7 +27,7 @@ def test_published_is_always_strict(tmp_path):
 
 
 def test_the_live_l40s_test_is_the_published_campaign(tmp_path):
-    plan = Plan(load_config(tmp_path, read_yaml(HOME / "config" / "l40s.yaml"))["residency"])
+    plan = Design(load_config(tmp_path, read_yaml(HOME / "config" / "l40s.yaml"))["residency"])
     protocol = plan.protocol("l40s")
     assert (len(protocol["levels"]), len(protocol["blobs"]), protocol["repeats"], len(protocol["arms"])) == (
         14,
@@ -39,7 +39,9 @@ def test_the_live_l40s_test_is_the_published_campaign(tmp_path):
     assert "l40s-dense" not in plan.attempted
     assert (
         "l40s-dense"
-        in Plan(load_config(tmp_path, read_yaml(HOME / "config" / "l40s-dense.yaml"))["residency"]).attempted
+        in Design(
+            load_config(tmp_path, read_yaml(HOME / "config" / "l40s-dense.yaml"))["residency"]
+        ).attempted
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import read_json, sha256_file
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.verify import verify
 from cachecliff.runner import receipt, step
 from cachecliff.runner.home import HOME
@@ -21,7 +21,7 @@ ROW = '{"timestamp": %d, "input_length": 32, "output_length": 1, "hash_ids": [1,
 def run(tmp_path):
     (tmp_path / "live.jsonl").write_text(ROW % 1 + ROW % 2)
     shutil.copy(HOME / "resources/reported/headroom.yaml", tmp_path)
-    return Run(tmp_path, "local")
+    return StudyRun(tmp_path, "local")
 
 
 def append(path, text):

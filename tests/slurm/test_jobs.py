@@ -12,7 +12,7 @@ import pytest
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch import measure_once, once
 from cachecliff.runner.dispatch.job import CLAIM, EXECUTOR_VARIABLE, MEASUREMENT
 from dispatch.scenes import (
@@ -35,7 +35,7 @@ LONG_CPU = SMALL_CPU | {"repeats": 200, "tries": 99}
 @pytest.fixture(scope="module", autouse=True)
 def timing_out(slurm, tmp_path_factory):
     """Slurm's shortest limit is a minute, so this job sleeps through the other tests."""
-    run = Run(tmp_path_factory.mktemp("timing-out"), "local")
+    run = StudyRun(tmp_path_factory.mktemp("timing-out"), "local")
     with pytest.MonkeyPatch.context() as patch, starting() as start:
         patch.setenv(EXECUTOR_VARIABLE, "slurm")
         job = {"partition": "urgent", "time_limit_min": 1, "setup": ["sleep 600"]}

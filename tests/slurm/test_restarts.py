@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from cachecliff.receipts import store
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch.job import MEASUREMENT
 from cachecliff.runner.home import HOME
 from dispatch.scenes import history, one_gpu_test, result, starting, submitted, wait_until
@@ -18,7 +18,7 @@ TO_VERDICT = ("--profile", "slurm", "--", result("verdict"))
 
 @pytest.fixture(scope="module")
 def sealed_folder(slurm, tmp_path_factory, on_driver):
-    run = Run(tmp_path_factory.mktemp("sealed"), "local")
+    run = StudyRun(tmp_path_factory.mktemp("sealed"), "local")
     with starting() as start:
         start.workflow(run, one_gpu_test({"setup": on_driver}), "--", result("seal")).finish()
     return run.root

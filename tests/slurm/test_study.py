@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from cachecliff.receipts import ledger
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.runner.config import merged
 from cachecliff.runner.home import HOME
@@ -26,7 +26,7 @@ def config(soak):
 
 @pytest.fixture(scope="module")
 def on_slurm(slurm, config, tmp_path_factory):
-    run = Run(tmp_path_factory.mktemp("whole") / "a study", "local")
+    run = StudyRun(tmp_path_factory.mktemp("whole") / "a study", "local")
     with starting() as start:
         said = start.workflow(run, config, "--profile", "slurm").finish(limit_s=900)
     assert re.search(r"Slurm job \d+: fit\n", said) and re.search(r"\[\d+/\d+\] publish", said)
@@ -53,7 +53,7 @@ def test_rules_and_the_cpu_probe_ran_as_jobs_where_the_config_says(slurm, on_slu
 def test_the_l40s_config_fails_with_no_driver_and_reaches_a_verdict_on_the_test_driver(
     slurm, config, on_slurm, start, on_driver, cli, tmp_path
 ):
-    run = Run(tmp_path / "scratch", "local")
+    run = StudyRun(tmp_path / "scratch", "local")
     shutil.copytree(on_slurm.root, run.root)
     config = merged(config, yaml.safe_load((HOME / "config" / "l40s.yaml").read_text()))
     job = config["residency"]["campaigns"]["l40s"]["job"]
@@ -78,7 +78,7 @@ def test_the_l40s_config_fails_with_no_driver_and_reaches_a_verdict_on_the_test_
 
 def test_results_equal_a_local_runs(on_slurm, study, cli, soak):
     """Both ran on this machine, so the files with fitted floats are equal too."""
-    local = Run(study.root, "local")
+    local = StudyRun(study.root, "local")
     ours, theirs = marks(on_slurm), marks(local)
     assert ours == theirs or not soak
     compared = {name: made[0] for name, made in ours.items() if made == theirs[name] and made[0] != "machine"}

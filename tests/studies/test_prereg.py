@@ -6,13 +6,13 @@ from itertools import count
 import pytest
 
 from cachecliff import CachecliffError, InputError
-from cachecliff.cliff.rule import Observation, judge
+from cachecliff.cliff.rule import ObservedHalf, judge
 from cachecliff.cliff.verdict import ShownVerdict
 from cachecliff.files import sha256_file
 from cachecliff.probe import Protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, seal, store
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import decode
 from cachecliff.report.residency.findings import on_test
 from cachecliff.runner.home import HOME
@@ -28,7 +28,7 @@ REPORTED = HOME / "resources" / "reported" / "l40s.csv"
 
 class Steps:
     def __init__(self, root, name="local"):
-        self.run, self.root, self.numbers, self.test = Run(root, name), root, count(), "t"
+        self.run, self.root, self.numbers, self.test = StudyRun(root, name), root, count(), "t"
         self.anchors = root / "anchors.csv"
         self.anchors.write_bytes((HOME / "resources" / "anchors.csv").read_bytes())
         self.seal, self.measurement = root / "seal.json", root / "measurement.json"
@@ -98,8 +98,8 @@ def steps(tmp_path):
     ],
 )
 def test_the_rule(intervals, outcome):
-    observed = [Observation(1, low, low, high, True) for low, high in intervals]
-    unscored = Observation(1, 999, 998, 1000, False)
+    observed = [ObservedHalf(1, low, low, high, True) for low, high in intervals]
+    unscored = ObservedHalf(1, 999, 998, 1000, False)
     assert judge([50] * 3, 10, [*observed, unscored]) == outcome
 
 

@@ -17,14 +17,14 @@ from cachecliff.probe.folder import Failure
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import AttemptEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.seal import amend
 from cachecliff.records import encode
 from cachecliff.report.page import render
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency import campaigns, claims, prediction, prereg, steps, training
-from cachecliff.studies.residency.design import Plan
+from cachecliff.studies.residency.design import Design
 from cachecliff.studies.residency.folders import collect
 from probe.simulated import simulated_measurement, simulated_step_times
 from small_configs import only
@@ -45,14 +45,14 @@ FROZEN = [
 
 
 def plan_of(root, overrides):
-    return Plan(load_config(root, overrides)["residency"])
+    return Design(load_config(root, overrides)["residency"])
 
 
 class Study:
     """The residency steps in the order of the rules, in this process. It draws nothing."""
 
     def __init__(self, root):
-        self.run, self.root, self.results = Run(root, "local"), root, root / "results" / "local"
+        self.run, self.root, self.results = StudyRun(root, "local"), root, root / "results" / "local"
         self.fit, self.frozen = self.file("fits/anchors"), root / "frozen.json"
         frozen = {"format": "cachecliff.step-time-predictions", "version": 1, "gpus": {"l4": FROZEN}}
         self.frozen.write_bytes(json_bytes(frozen))

@@ -9,7 +9,7 @@ import pytest
 from cachecliff import InputError
 from cachecliff.calibration.records import ServersCheck
 from cachecliff.hardware.calibration import read_calibration, shipped_calibration
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import decode
 from cachecliff.studies.config import load_config
 from cachecliff.studies.headroom.logs import log_files
@@ -158,7 +158,7 @@ def test_a_folder_of_logs_is_listed_unless_the_study_writes_there(tmp_path, monk
     for folder in ("traffic", "logs"):
         Path(folder).mkdir()
         Path(folder, "a.jsonl").write_text("{}")
-    run = Run(Path(), "local")
+    run = StudyRun(Path(), "local")
     assert log_files({"logs": ["traffic", "logs/a.jsonl"]}, None, run) == ["traffic/a.jsonl", "logs/a.jsonl"]
     with pytest.raises(InputError, match="writes its own logs"):
         log_files({"logs": ["logs"]}, None, run)

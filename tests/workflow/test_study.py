@@ -13,12 +13,12 @@ from cachecliff.documents import read_yaml
 from cachecliff.evidence import Evidence, Status
 from cachecliff.files import read_json
 from cachecliff.receipts import ledger
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.compare import compare
 from cachecliff.runner.home import HOME
 from small_configs import only
 
-PUBLISHED = Run(HOME, "published")
+PUBLISHED = StudyRun(HOME, "published")
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def stamps(root):
 
 
 def test_a_fresh_run_agrees_with_the_published_one(study):
-    found = compare(Run(study.root, "local"), PUBLISHED)
+    found = compare(StudyRun(study.root, "local"), PUBLISHED)
     assert found.disagreements == []
     assert found.agreeing_claims >= 19
     assert "Against the published run: agrees" in study.out
@@ -53,7 +53,7 @@ def test_with_every_source_it_makes_the_published_claims_and_files(study, every_
             one for one in statuses | {(name,) for name in names} if soak or not one[0].startswith("plans")
         }
 
-    assert made(Run(study.root, "local")) == made(PUBLISHED)
+    assert made(StudyRun(study.root, "local")) == made(PUBLISHED)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_the_published_headline_claims(claim, figure, evidence, status):
 
 
 def test_every_claim_has_a_class_and_a_source(study):
-    run = Run(study.root, "local")
+    run = StudyRun(study.root, "local")
     claims = read_json(run.results / "claims.json")
     assert len(claims) == len(claims_of(run))
     for claim in claims:
@@ -162,7 +162,7 @@ def test_a_missing_source_is_not_run_until_it_is_supplied(real_file, tmp_path):
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
     def status():
-        return claims_of(Run(tmp_path, "local"))["headroom.mooncake.headroom"]["status"]
+        return claims_of(StudyRun(tmp_path, "local"))["headroom.mooncake.headroom"]["status"]
 
     offline = run()
     assert (offline.returncode, status()) == (0, "not run")

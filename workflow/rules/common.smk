@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cachecliff import CachecliffError
 from cachecliff.receipts import attempts, ledger
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner import hooks
 from cachecliff.runner import launch
 from cachecliff.studies.config import load_config
@@ -15,7 +15,7 @@ from cachecliff.runner.home import HOME, PACKAGE, code_digest, find_file
 
 try:
     config = load_config(Path(), config)
-    RUN = Run(Path(), config["name"])
+    RUN = StudyRun(Path(), config["name"])
     DECISIONS = attempts.decisions(ledger.read(RUN))
 except CachecliffError as error:
     raise WorkflowError(str(error)) from None

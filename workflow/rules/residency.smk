@@ -5,17 +5,17 @@
 from cachecliff.cliff.anchors import ANCHORS
 from cachecliff.cliff.verdict import set_aside
 from cachecliff.receipts import store
-from cachecliff.studies.residency.design import Plan
+from cachecliff.studies.residency.design import Design
 from cachecliff.studies.residency.folders import collect
 
-PLAN = Plan(config["residency"], config.get("cluster"))
+DESIGN = Design(config["residency"], config.get("cluster"))
 try:
-    PLAN.collected, FAILURES = collect(RUN, PLAN.config.measured, PLAN.tests)
-    SET_ASIDE = set_aside(ledger.read(RUN), PLAN.attempted, lambda digest: store.get_json(RUN, digest))
+    DESIGN.collected, FAILURES = collect(RUN, DESIGN.config.measured, DESIGN.tests)
+    SET_ASIDE = set_aside(ledger.read(RUN), DESIGN.attempted, lambda digest: store.get_json(RUN, digest))
 except CachecliffError as error:
     launch.stop_planning(RUN, error)
 TIMESTAMP_URL = config.get("receipts", {}).get("timestamp_url")
-MEASUREMENTS |= {subject: (PLAN.job(name), PLAN.protocol(name)) for subject, name in PLAN.live.items()}
+MEASUREMENTS |= {subject: (DESIGN.job(name), DESIGN.protocol(name)) for subject, name in DESIGN.live.items()}
 
 
 wildcard_constraints:
@@ -26,22 +26,22 @@ wildcard_constraints:
 
 rule measure_training:
     input:
-        imported=lambda w: [resource(name) for name in PLAN.imported(w.campaign)],
+        imported=lambda w: [resource(name) for name in DESIGN.imported(w.campaign)],
     output:
         measurement=result("residency/training/{campaign}.json"),
     log:
         log_file("measure/{campaign}"),
     localrule: True
     conda:
-        lambda w: GPU_ENV if PLAN.needs_gpu(w.campaign) else ANALYSIS_ENV
-    threads: lambda w: workflow.cores if PLAN.needs_quiet(w.campaign, on_slurm()) else 1
+        lambda w: GPU_ENV if DESIGN.needs_gpu(w.campaign) else ANALYSIS_ENV
+    threads: lambda w: workflow.cores if DESIGN.needs_quiet(w.campaign, on_slurm()) else 1
     params:
         call=call(
             "campaigns:measure_training",
             mark="machine",
             campaign=lambda w: w.campaign,
-            protocol=lambda w: PLAN.protocol(w.campaign),
-            job=lambda w: PLAN.job(w.campaign),
+            protocol=lambda w: DESIGN.protocol(w.campaign),
+            job=lambda w: DESIGN.job(w.campaign),
         ),
         files=named_files,
         decisions=DECISIONS,
@@ -51,8 +51,8 @@ rule measure_training:
 
 rule fit:
     input:
-        anchors=lambda w: [resource(PLAN.config.anchors)] if ANCHORS in w.training.split("+") else [],
-        measurements=lambda w: expand(rules.measure_training.output, campaign=PLAN.measured(w.training)),
+        anchors=lambda w: [resource(DESIGN.config.anchors)] if ANCHORS in w.training.split("+") else [],
+        measurements=lambda w: expand(rules.measure_training.output, campaign=DESIGN.measured(w.training)),
     output:
         fit=result("residency/fits/{training}.json"),
     log:
@@ -68,9 +68,9 @@ rule fit:
 
 rule predict:
     input:
-        fit=lambda w: rules.fit.output.fit.format(training=PLAN.training(w.test)),
+        fit=lambda w: rules.fit.output.fit.format(training=DESIGN.training(w.test)),
         published_laws=resource("resources/reported/laws.yaml"),
-        frozen_steps=lambda w: [resource(name) for name in PLAN.frozen_steps([w.test])],
+        frozen_steps=lambda w: [resource(name) for name in DESIGN.frozen_steps([w.test])],
     output:
         prediction=result("residency/tests/{test}/prediction.json"),
     log:
@@ -79,7 +79,7 @@ rule predict:
     conda:
         ANALYSIS_ENV
     params:
-        call=lambda w: call("prediction:predict", **PLAN.design(w.test))(w),
+        call=lambda w: call("prediction:predict", **DESIGN.design(w.test))(w),
         files=named_files,
     shell:
         STEP
@@ -103,7 +103,7 @@ rule seal:
         STEP
 
 
-if PLAN.sealed_ahead:
+if DESIGN.sealed_ahead:
 
     ruleorder: predict_ahead > predict
     ruleorder: seal_ahead > seal
@@ -112,16 +112,16 @@ if PLAN.sealed_ahead:
         input:
             fit=rules.fit.output.fit.format(training=ANCHORS),
             published_laws=rules.predict.input.published_laws,
-            frozen_steps=[resource(name) for name in PLAN.frozen_steps(PLAN.sealed_ahead)],
+            frozen_steps=[resource(name) for name in DESIGN.frozen_steps(DESIGN.sealed_ahead)],
         output:
-            predictions=expand(rules.predict.output, test=PLAN.sealed_ahead),
+            predictions=expand(rules.predict.output, test=DESIGN.sealed_ahead),
         log:
             log_file("predict-ahead"),
         localrule: True
         conda:
             ANALYSIS_ENV
         params:
-            call=call("prediction:predict_each", tests=[PLAN.design(test) for test in PLAN.sealed_ahead]),
+            call=call("prediction:predict_each", tests=[DESIGN.design(test) for test in DESIGN.sealed_ahead]),
             files=named_files,
         shell:
             STEP
@@ -130,7 +130,7 @@ if PLAN.sealed_ahead:
         input:
             predictions=rules.predict_ahead.output.predictions,
         output:
-            seals=expand(rules.seal.output, test=PLAN.sealed_ahead),
+            seals=expand(rules.seal.output, test=DESIGN.sealed_ahead),
         log:
             log_file("seal-ahead"),
         localrule: True
@@ -149,25 +149,25 @@ MEASUREMENT = result("residency/tests/{test}/measurement.json")
 
 rule measure_held_out:
     input:
-        lambda w: expand(MEASUREMENT, test=PLAN.sharing_before(w.test)),
+        lambda w: expand(MEASUREMENT, test=DESIGN.sharing_before(w.test)),
         seal=rules.seal.output.seal,
-        imported=lambda w: [resource(name) for name in PLAN.files_of(w.test)],
-        reported=lambda w: [resource(name) for name in PLAN.reported(PLAN.held_out(w.test))],
+        imported=lambda w: [resource(name) for name in DESIGN.files_of(w.test)],
+        reported=lambda w: [resource(name) for name in DESIGN.reported(DESIGN.held_out(w.test))],
     output:
         measurement=MEASUREMENT,
     log:
         log_file("measure/{test}"),
     localrule: True
     conda:
-        lambda w: GPU_ENV if PLAN.needs_gpu(PLAN.held_out(w.test)) else ANALYSIS_ENV
-    threads: lambda w: workflow.cores if PLAN.needs_quiet(PLAN.held_out(w.test), on_slurm()) else 1
+        lambda w: GPU_ENV if DESIGN.needs_gpu(DESIGN.held_out(w.test)) else ANALYSIS_ENV
+    threads: lambda w: workflow.cores if DESIGN.needs_quiet(DESIGN.held_out(w.test), on_slurm()) else 1
     params:
         call=call(
             "campaigns:measure_held_out",
-            mark=lambda w: "exact" if PLAN.reported(PLAN.held_out(w.test)) else "machine",
+            mark=lambda w: "exact" if DESIGN.reported(DESIGN.held_out(w.test)) else "machine",
             test=lambda w: w.test,
-            job=lambda w: PLAN.job(PLAN.held_out(w.test)),
-            go_on=lambda w: bool(PLAN.asked_of(PLAN.held_out(w.test))) and not config["strict"],
+            job=lambda w: DESIGN.job(DESIGN.held_out(w.test)),
+            go_on=lambda w: bool(DESIGN.asked_of(DESIGN.held_out(w.test))) and not config["strict"],
         ),
         files=named_files,
         decisions=DECISIONS,
@@ -196,8 +196,8 @@ rule verdict:
 rule post_hoc:
     input:
         fit=rules.fit.output.fit.format(training=ANCHORS),
-        seal=rules.seal.output.seal.format(test=PLAN.config.replay),
-        measurement=rules.measure_held_out.output.measurement.format(test=PLAN.config.replay),
+        seal=rules.seal.output.seal.format(test=DESIGN.config.replay),
+        measurement=rules.measure_held_out.output.measurement.format(test=DESIGN.config.replay),
         published_laws=rules.predict.input.published_laws,
     output:
         analysis=result("residency/replay.json"),
@@ -220,7 +220,7 @@ rule draw_test:
         seal=rules.seal.output.seal,
         measurement=rules.measure_held_out.output.measurement,
         training=lambda w: expand(
-            rules.measure_training.output, campaign=PLAN.measured(PLAN.training(w.test))
+            rules.measure_training.output, campaign=DESIGN.measured(DESIGN.training(w.test))
         ),
     output:
         curves_figure=figure("residency/tests/{test}/survival"),
@@ -258,11 +258,11 @@ rule residency_summary:
         published=resource("resources/reported/residency.yaml"),
         fit=rules.post_hoc.input.fit,
         analysis=rules.post_hoc.output.analysis,
-        seals=expand(rules.seal.output, test=PLAN.tests),
-        verdicts=expand(rules.verdict.output, test=PLAN.attempted),
+        seals=expand(rules.seal.output, test=DESIGN.tests),
+        verdicts=expand(rules.verdict.output, test=DESIGN.attempted),
         mechanisms=rules.post_hoc.output.mechanisms,
         measurements=expand(
-            MEASUREMENT, test=[*PLAN.probed(with_curves=True), *PLAN.probed(with_curves=False)]
+            MEASUREMENT, test=[*DESIGN.probed(with_curves=True), *DESIGN.probed(with_curves=False)]
         ),
         set_aside=[str(store.path_of(RUN, digest)) for digest in SET_ASIDE],
     output:
@@ -275,7 +275,7 @@ rule residency_summary:
     params:
         call=call(
             "residency_claims:summarise",
-            replay=PLAN.config.replay,
+            replay=DESIGN.config.replay,
             set_aside_evidence=list(SET_ASIDE.values()),
             run_name=RUN.name,
         ),
@@ -286,12 +286,12 @@ rule residency_summary:
 
 SUMMARIES += rules.residency_summary.output
 RESULTS += [
-    *expand(rules.measure_training.output, campaign=PLAN.training_campaigns),
-    *expand(rules.fit.output, training=PLAN.fits),
-    *expand([*rules.predict.output, *rules.seal.output], test=PLAN.tests),
-    *expand([*rules.measure_held_out.output, *rules.verdict.output], test=PLAN.attempted),
-    *expand(rules.draw_test.output, test=PLAN.probed(with_curves=True)),
-    *expand(rules.draw_experiment.output, test=PLAN.probed(with_curves=False)),
+    *expand(rules.measure_training.output, campaign=DESIGN.training_campaigns),
+    *expand(rules.fit.output, training=DESIGN.fits),
+    *expand([*rules.predict.output, *rules.seal.output], test=DESIGN.tests),
+    *expand([*rules.measure_held_out.output, *rules.verdict.output], test=DESIGN.attempted),
+    *expand(rules.draw_test.output, test=DESIGN.probed(with_curves=True)),
+    *expand(rules.draw_experiment.output, test=DESIGN.probed(with_curves=False)),
     *rules.post_hoc.output,
     *rules.residency_summary.output,
 ]

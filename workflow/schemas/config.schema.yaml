@@ -91,14 +91,14 @@ $defs:
         items: {type: string}
         minItems: 1
         type: array
-      read: {$ref: '#/$defs/Reading'}
+      read: {$ref: '#/$defs/ReadKeys'}
       with: {additionalProperties: true, description: The keywords of `cachecliff.plan`. See docs/planning.md., type: object}
       assumed_prices: {default: false, description: 'Whether the prices are examples, not quotes. The report then says so.',
         type: boolean}
     required: [with]
     title: PlanEntry
     type: object
-  Reading:
+  ReadKeys:
     additionalProperties: false
     description: How to read a log. A trace takes these keys, and so does `read` in a scenario of the tiers.
     properties:
@@ -122,7 +122,7 @@ $defs:
         description: As --ids.
         enum: [whole, turn, start, shared, separate]
         type: string
-    title: Reading
+    title: ReadKeys
     type: object
   Receipts:
     additionalProperties: false
@@ -173,7 +173,7 @@ $defs:
         items: {type: string}
         minItems: 1
         type: array
-      read: {$ref: '#/$defs/Reading'}
+      read: {$ref: '#/$defs/ReadKeys'}
     title: ScenarioEntry
     type: object
   SealedTest:

@@ -10,14 +10,14 @@ from pathlib import Path
 from cachecliff.calibration.points import decode_point, pass_point, predicted_s
 from cachecliff.files import json_bytes, write_whole
 from cachecliff.probe import Protocol
-from cachecliff.probe.experiments.step_times import Row, cases
+from cachecliff.probe.experiments.step_times import StepRow, cases
 from cachecliff.records import document, encode
 from cachecliff.serving.server import build_server
 
 GPUS = ("h100", "h200")
 
 
-def predicted_ms(case: Row, gpu: str) -> float:
+def predicted_ms(case: StepRow, gpu: str) -> float:
     server = build_server(case.model or "", gpu, dtype="bf16")
     if case.kind == "decode":
         point = decode_point(server, "probe", "", case.batch or 0, case.context_tokens or 0, 0.0)

@@ -21,7 +21,7 @@ def amend(
       cachecliff amend l40s-reported --reason "Corrected the H100 anchors"
     """
     from cachecliff.receipts import seal
-    from cachecliff.receipts.layout import Run
+    from cachecliff.receipts.layout import StudyRun
 
-    seal.amend(Run(folder, name), test, reason)
+    seal.amend(StudyRun(folder, name), test, reason)
     print(f"Amended {test}. Run the study again: its next verdict will be marked exploratory.")

@@ -19,8 +19,8 @@ def retry(
     Example:
       cachecliff retry l40s
     """
-    from cachecliff.receipts.layout import Run
+    from cachecliff.receipts.layout import StudyRun
     from cachecliff.runner.dispatch.retry import allow_retry
 
-    attempt = allow_retry(Run(folder, name), test)
+    attempt = allow_retry(StudyRun(folder, name), test)
     print(f"The next run makes attempt {attempt} to measure {test}.")

@@ -25,7 +25,7 @@ def run(
       cachecliff run --config config/l40s.yaml --profile slurm
     """
     from cachecliff.documents import read_yaml
-    from cachecliff.receipts.layout import Run
+    from cachecliff.receipts.layout import StudyRun
     from cachecliff.runner.closing import closing_summary
     from cachecliff.runner.home import HOME
     from cachecliff.runner.launch import launch
@@ -36,9 +36,11 @@ def run(
     if config and not config.exists() and (HOME / config).exists():
         config = HOME / config
     overrides: dict[str, Any] = read_yaml(config) if config else {}
-    overrides |= ({"name": Run(folder, name).name} if name else {}) | ({"strict": True} if strict else {})
+    overrides |= ({"name": StudyRun(folder, name).name} if name else {}) | (
+        {"strict": True} if strict else {}
+    )
     merged = load_config(folder, overrides, str(config or folder / "config" / "config.yaml"))
-    this = Run(folder, merged["name"])
+    this = StudyRun(folder, merged["name"])
     folder.mkdir(parents=True, exist_ok=True)
     launch(this, overrides, profile, cores, dry_run, snakemake_args or [])
     if not dry_run and this.manifest.exists():

@@ -25,14 +25,14 @@ def sign(
     from cachecliff import CachecliffError, InputError
     from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts import signature
-    from cachecliff.receipts.layout import Run
+    from cachecliff.receipts.layout import StudyRun
     from cachecliff.receipts.manifest import MANIFEST
     from cachecliff.receipts.verify import verified
 
     if folder.is_file():
         raise InputError(f"{folder} is not a folder. Sign the run in its study's folder, then bundle it.")
     with verified(folder, name, CHECKS) as history:
-        files, run = history.files, Run(folder, history.files.run)
+        files, run = history.files, StudyRun(folder, history.files.run)
         if history.entries != history.covered:
             raise CachecliffError(f"{run.ledger} has grown past the manifest. Finish a run, then sign.")
         fingerprint = signature.sign(run, files.read(files.receipt(MANIFEST)), key.expanduser())

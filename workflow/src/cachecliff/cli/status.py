@@ -18,14 +18,14 @@ def status(
       cachecliff status --dir my-study
     """
     from cachecliff.files import json_bytes
-    from cachecliff.receipts.layout import Run
+    from cachecliff.receipts.layout import StudyRun
     from cachecliff.records import encode
-    from cachecliff.runner.dispatch.status import Status, read_status
+    from cachecliff.runner.dispatch.status import RunStatus, read_status
 
-    run = Run(folder, name)
+    run = StudyRun(folder, name)
     rows = read_status(run)
     if as_json:
-        print(json_bytes(encode(Status(name, tuple(rows), str(run.logs)))).decode(), end="")
+        print(json_bytes(encode(RunStatus(name, tuple(rows), str(run.logs)))).decode(), end="")
         return
     width = max([len("TEST OR CAMPAIGN"), *(len(row.subject) for row in rows)])
     print(f"{'TEST OR CAMPAIGN':{width}}  STATE     SEAL          ATTEMPT  JOB")

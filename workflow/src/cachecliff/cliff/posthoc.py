@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import linear_regression
 
 from cachecliff.cliff.laws import LAWS, WHOLE_READ_FORMS, Training
-from cachecliff.cliff.rule import Observation, Outcome, judge
+from cachecliff.cliff.rule import ObservedHalf, Outcome, judge
 from cachecliff.evidence import Evidence
 from cachecliff.files import six_digits
 from cachecliff.records import Document
@@ -89,7 +89,7 @@ def published_point(
     return PublishedPoint(device, six_digits(blob_bytes / l2_bytes), ends, *rounded)
 
 
-def fit_capacity(l2_bytes: int, observed: Sequence[Observation]) -> CapacityFit:
+def fit_capacity(l2_bytes: int, observed: Sequence[ObservedHalf]) -> CapacityFit:
     points = [
         (l2_bytes - o.blob_bytes, o.half_survival_bytes)
         for o in observed
@@ -114,7 +114,7 @@ def sweep_band(
     high_share: float,
     l2_bytes: int,
     band_bytes: float,
-    observed: Sequence[Observation],
+    observed: Sequence[ObservedHalf],
     steps: int = 25,
 ) -> tuple[SweepPoint, ...]:
     """The ratio law's outcome for every x½ that the anchors' source allows."""

@@ -19,7 +19,7 @@ BLOB_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
-class Observation:
+class ObservedHalf:
     """Where one blob was half gone. An interval without an upper end means that it never was."""
 
     blob_bytes: int
@@ -46,7 +46,7 @@ def _points(measured: Json, estimator: Estimator) -> list[Json]:
     return [curve | encode(raw.half(estimator)) for curve, raw in zip(curves, parsed, strict=True)]
 
 
-def observations(seal: Seal, measured: Json, estimator: Estimator = "sampled") -> tuple[Observation, ...]:
+def observations(seal: Seal, measured: Json, estimator: Estimator = "sampled") -> tuple[ObservedHalf, ...]:
     """One for each sealed blob. None if the measurement was inconclusive, or its experiment draws no curves."""
     if measured["inconclusive"] or UNPROTECTED not in seal.protocol.arms:
         return ()
@@ -60,18 +60,18 @@ def observations(seal: Seal, measured: Json, estimator: Estimator = "sampled") -
         point = min(near, key=lambda point: abs(point["blob_bytes"] - blob.bytes))
         low, high = point["interval_bytes"] or (None, None)
         scored = low is not None and not (blob.low_confidence or point["low_confidence"])
-        found.append(Observation(point["blob_bytes"], point["half_survival_bytes"], low, high, scored))
+        found.append(ObservedHalf(point["blob_bytes"], point["half_survival_bytes"], low, high, scored))
     return tuple(found)
 
 
-def observations_for(law: str, seal: Seal, measured: Json) -> tuple[Observation, ...]:
+def observations_for(law: str, seal: Seal, measured: Json) -> tuple[ObservedHalf, ...]:
     """Reported figures are whole reads, so they cannot score a law that its seal says is about sampled lines."""
     if is_reported(measured) and seal.estimators.get(law) == "sampled":
         return ()
     return observations(seal, measured, seal.estimator(law))
 
 
-def judge(predicted_bytes: Sequence[float], band_bytes: float, observed: Sequence[Observation]) -> Outcome:
+def judge(predicted_bytes: Sequence[float], band_bytes: float, observed: Sequence[ObservedHalf]) -> Outcome:
     """Falsified if an interval misses its band; consistent if each overlaps its band and is no wider."""
     narrow = []
     for centre, seen in zip(predicted_bytes, observed, strict=False):
@@ -91,7 +91,7 @@ def outcomes(seal: Seal, measured: Json) -> dict[str, Outcome]:
     }
 
 
-def case_of(step: PredictedStep | step_times.Row) -> tuple[object, ...]:
+def case_of(step: PredictedStep | step_times.StepRow) -> tuple[object, ...]:
     return step.kind, step.model, step.new_tokens, step.cached_tokens, step.batch, step.context_tokens
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cachecliff.cliff import rule
 from cachecliff.cliff.laws import LAWS, rmse
-from cachecliff.cliff.rule import Observation, Outcome
+from cachecliff.cliff.rule import ObservedHalf, Outcome
 from cachecliff.cliff.seal import Estimator, Inconclusive, Seal, is_inconclusive
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.probe.protocol import Protocol
@@ -55,14 +55,14 @@ class ShownVerdict(Verdict):
     inconclusive: str | None
     protocol: Protocol
     band_bytes: int
-    observations: tuple[Observation, ...]
-    whole_read: tuple[Observation, ...] = ()
+    observations: tuple[ObservedHalf, ...]
+    whole_read: tuple[ObservedHalf, ...] = ()
     laws: tuple[LawScore, ...]
     byte_true: str | None = None
     amendments: tuple[str, ...]
     other_verdicts: tuple[Verdict, ...]
 
-    def observed(self, law: LawScore) -> tuple[Observation, ...]:
+    def observed(self, law: LawScore) -> tuple[ObservedHalf, ...]:
         return self.observations if law.estimator == "sampled" else self.whole_read
 
 

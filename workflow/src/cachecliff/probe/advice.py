@@ -6,7 +6,7 @@ from statistics import median
 from cachecliff.probe.experiments import INCONCLUSIVE
 from cachecliff.probe.experiments.set_conflict import GLOBAL_QUOTA, WAY_PARTITION, SetConflict
 from cachecliff.probe.experiments.step_times import JUDGED, StepTimes
-from cachecliff.probe.experiments.survival.curves import Curve
+from cachecliff.probe.experiments.survival.curves import SurvivalCurve
 from cachecliff.probe.measurement import Measurement
 from cachecliff.probe.protocol import EVICT_FIRST, PROTECTED, SHARED_READS, WRITES
 
@@ -53,7 +53,7 @@ def summary(measurement: Measurement) -> str:
     return "\n".join([*lines, "", *advice(measurement)])
 
 
-def _row(curve: Curve, l2_bytes: int) -> str:
+def _row(curve: SurvivalCurve, l2_bytes: int) -> str:
     low, high = curve.interval_bytes
     initial = f"{curve.sampled.absolute[0]:.0%}" if curve.sampled else "-"
     half = "none" if curve.half_survival_bytes is None else f"{curve.half_survival_bytes / l2_bytes:.3f}"
@@ -86,7 +86,7 @@ def _size(size_bytes: float) -> str:
     return f"{size_bytes / 2**20:.3g} MiB" if size_bytes >= 2**20 else f"{size_bytes / 2**10:.0f} KiB"
 
 
-def _outlives(curve: Curve) -> str:
+def _outlives(curve: SurvivalCurve) -> str:
     blob = f"a {_size(curve.blob_bytes)} blob"
     if curve.low_confidence or not curve.sampled:
         return f"There is no advice for {blob}, whose curve is in doubt ({curve.low_confidence_reason})."

@@ -13,7 +13,7 @@ from cachecliff.probe.experiments.set_conflict import SetConflict
 from cachecliff.probe.experiments.step_times import StepTimes
 from cachecliff.probe.experiments.survival import cells
 from cachecliff.probe.experiments.survival.cells import StoredCurve, damaged
-from cachecliff.probe.experiments.survival.curves import Curve
+from cachecliff.probe.experiments.survival.curves import SurvivalCurve
 from cachecliff.probe.experiments.survival.sweeps import Readings, plan
 from cachecliff.probe.protocol import UNPROTECTED, Protocol, read_document
 from cachecliff.records import Digest, Document, Json, RecordError, always, decode, encode
@@ -54,8 +54,8 @@ class Measurement:
     device: Sidecar
     inconclusive: str | None
     protected_unavailable: str | None
-    curves: tuple[Curve, ...]
-    controls: tuple[Curve, ...]
+    curves: tuple[SurvivalCurve, ...]
+    controls: tuple[SurvivalCurve, ...]
     set_conflict: SetConflict | None = None
     step_times: StepTimes | None = None
 
@@ -72,7 +72,7 @@ class Measurement:
         return size
 
     @property
-    def unprotected(self) -> tuple[Curve, ...]:
+    def unprotected(self) -> tuple[SurvivalCurve, ...]:
         """The curves under plain reads, which laws are fitted to."""
         return tuple(curve for curve in self.curves if curve.arm == UNPROTECTED)
 
@@ -173,8 +173,8 @@ def _derive(stored: Stored) -> Measurement:
         raise damaged("the result", f"is not that of a {protocol.kind} protocol")
     if stored.set_conflict and not stored.set_conflict.fits(protocol):
         raise damaged("set_conflict", "does not hold the protocol's set-asides and tries")
-    curves: list[Curve] = []
-    controls: list[Curve] = []
+    curves: list[SurvivalCurve] = []
+    controls: list[SurvivalCurve] = []
     if protocol.kind in held:
         noise = result.why_inconclusive(protocol) if result else noise or "no result"
     elif has_curves or not noise:

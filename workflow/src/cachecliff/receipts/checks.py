@@ -76,7 +76,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptLine:
     """`state` is the last that the ledger knows: started, submitted, failed or measured."""
 
     subject: str
@@ -101,18 +101,18 @@ class Report(Document):
     ok: bool
     manifest_sha256: str | None
     checks: list[CheckResult]
-    attempts: list[Attempt]
+    attempts: list[AttemptLine]
     amendments: list[Amendment]
 
 
-def _attempts(entries: list[Entry]) -> list[Attempt]:
+def _attempts(entries: list[Entry]) -> list[AttemptLine]:
     found: dict[tuple[str, int], list[News]] = {}
     for entry in entries:
         # Leave to retry is no outcome. The next attempt shows it.
         if isinstance(entry, News) and entry.state != "retry":
             found.setdefault((entry.request, entry.attempt), []).append(entry)
     return [
-        Attempt(
+        AttemptLine(
             steps[0].subject,
             number,
             bool(steps[0].seal),

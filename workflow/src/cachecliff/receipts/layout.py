@@ -11,7 +11,7 @@ PUBLISHED = "published"
 
 
 @dataclass(frozen=True)
-class Run:
+class StudyRun:
     root: Path
     name: str
 
@@ -51,6 +51,6 @@ class Run:
         return self.root / "work" / self.name
 
     @property
-    def staged(self) -> "Run":
+    def staged(self) -> "StudyRun":
         """Where steps write, so that a failed run leaves the earlier results as they were."""
-        return Run(self.work, self.name)
+        return StudyRun(self.work, self.name)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, sha256_bytes, write_whole
 from cachecliff.receipts.entries import Entry, News, parse_entry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.records import Digest, encode
 
@@ -22,7 +22,7 @@ def file_name(index: int) -> str:
     return f"{index:06}.json"
 
 
-def _chain(run: Run) -> dict[Digest, Entry]:
+def _chain(run: StudyRun) -> dict[Digest, Entry]:
     """Each entry by its digest."""
     chain: dict[Digest, Entry] = {}
     for index, path in enumerate(sorted(run.ledger.glob("[0-9]*.json")), start=1):
@@ -40,12 +40,12 @@ def _chain(run: Run) -> dict[Digest, Entry]:
     return chain
 
 
-def require(run: Run) -> None:
+def require(run: StudyRun) -> None:
     if not run.ledger.is_dir():
         raise InputError(f"{run.ledger}: run {run.name!r} has no ledger. Check --dir and --name.")
 
 
-def read(run: Run) -> list[Entry]:
+def read(run: StudyRun) -> list[Entry]:
     """Every entry, oldest first. A broken chain is an error."""
     return list(_chain(run).values())
 
@@ -63,7 +63,7 @@ def latest_news(entries: Iterable[Entry]) -> dict[str, News]:
 
 @dataclass
 class Writer:
-    run: Run
+    run: StudyRun
     entries: list[Entry]
     head: Digest | None
 
@@ -78,7 +78,7 @@ class Writer:
 
 
 @contextmanager
-def writing(run: Run) -> Iterator[Writer]:
+def writing(run: StudyRun) -> Iterator[Writer]:
     """Hold the ledger's lock, so that reading it and appending to it are one step."""
     from filelock import FileLock  # Readers need the standard library alone.
 

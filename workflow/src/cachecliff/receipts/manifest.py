@@ -7,7 +7,7 @@ from typing import Literal
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import read_as
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.snapshot import Snapshot, stays_inside
 from cachecliff.receipts.steps import Mark, StepRecord
 from cachecliff.records import Digest, Document, always, decode
@@ -110,7 +110,7 @@ def checksum_list(digests: Mapping[str, str]) -> bytes:
     return "".join(f"{digest}  {name}\n" for name, digest in digests.items()).encode()
 
 
-def read_manifest(run: Run) -> Manifest:
+def read_manifest(run: StudyRun) -> Manifest:
     """For a run of one's own. `load` reads one that is not trusted."""
     return read_as(Manifest, run.manifest)
 

@@ -6,7 +6,7 @@ from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.files import json_bytes
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import AmendmentEntry, AttemptEntry, Entry, SealEntry, VerdictEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Digest, Json, current
 
 
@@ -16,7 +16,7 @@ def is_bound(entries: list[Entry], test: str) -> bool:
     return turns[-1:] == ["seal"] and bool(ledger.select(entries, AttemptEntry, subject=test))
 
 
-def require_free(run: Run, entries: list[Entry], test: str, change: str) -> None:
+def require_free(run: StudyRun, entries: list[Entry], test: str, change: str) -> None:
     if is_bound(entries, test):
         digest = ledger.select(entries, SealEntry, subject=test)[-1].seal
         raise CachecliffError(
@@ -26,7 +26,7 @@ def require_free(run: Run, entries: list[Entry], test: str, change: str) -> None
         )
 
 
-def _originals(run: Run, sealed: Json, proposed: Json) -> str:
+def _originals(run: StudyRun, sealed: Json, proposed: Json) -> str:
     """A file that was only saved again has other bytes, and its owner may have no other copy."""
     return "".join(
         f". The sealed {name} file is kept as {path}"
@@ -39,7 +39,9 @@ def _unequal_parts(sealed: Json, proposed: Json) -> list[str]:
     return [key for key in sealed | proposed if sealed.get(key) != proposed.get(key)]
 
 
-def register(run: Run, proposed: Json, changes: Callable[[Json, Json], list[str]] = _unequal_parts) -> Digest:
+def register(
+    run: StudyRun, proposed: Json, changes: Callable[[Json, Json], list[str]] = _unequal_parts
+) -> Digest:
     """The digest of the test's seal. One is made only if `changes` finds the proposal unlike the ledger's."""
     test = proposed["test"]
     with ledger.writing(run) as book:
@@ -52,13 +54,13 @@ def register(run: Run, proposed: Json, changes: Callable[[Json, Json], list[str]
         return book.add(SealEntry(subject=test, seal=store.put(run, json_bytes(proposed)))).seal
 
 
-def load(run: Run, digest: str) -> Json:
+def load(run: StudyRun, digest: str) -> Json:
     sealed: Json = store.get_json(run, digest)
     current(sealed, "seal", store.path_of(run, digest))
     return sealed
 
 
-def require(run: Run, entries: list[Entry], test: str, digest: str) -> Json:
+def require(run: StudyRun, entries: list[Entry], test: str, digest: str) -> Json:
     """The gate before held-out data: `digest` is the test's current seal, and its stored bytes are intact."""
     seals = ledger.select(entries, SealEntry, subject=test)
     if not seals:
@@ -90,7 +92,7 @@ def is_exploratory(entries: list[Entry], test: str, digest: str) -> bool:
     return bool(attempts) and attempts[0].seal != digest
 
 
-def amend(run: Run, test: str, reason: str) -> None:
+def amend(run: StudyRun, test: str, reason: str) -> None:
     """Allow one new seal for a test that has been attempted. Its earlier verdicts stay."""
     if not reason.strip():
         raise InputError("--reason is empty. Say what changed and why: the ledger keeps it.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from cachecliff.errors import InputError
 from cachecliff.files import replacing, sha256_bytes, write_whole
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import MANIFEST, OWN_SUMS, SIGNATURE, checksum_list
 from cachecliff.receipts.snapshot import Snapshot
 from cachecliff.wording import counted
@@ -55,13 +55,13 @@ def read_trusted_keys(paths: Sequence[Path]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_own_sums(run: Run, manifest: bytes, signature: bytes | None) -> None:
+def write_own_sums(run: StudyRun, manifest: bytes, signature: bytes | None) -> None:
     covered = {MANIFEST: manifest} | ({SIGNATURE: signature} if signature else {})
     digests = {f"receipts/{run.name}/{name}": sha256_bytes(data) for name, data in covered.items()}
     write_whole(run.receipts / OWN_SUMS, checksum_list(digests))
 
 
-def sign(run: Run, manifest: bytes, key: Path) -> str:
+def sign(run: StudyRun, manifest: bytes, key: Path) -> str:
     """Sign in place of any earlier signature. Returns the key's fingerprint."""
     # Through standard input, because ssh-keygen keeps an existing signature file and still exits 0.
     done = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key.absolute(), message=manifest)
@@ -75,7 +75,7 @@ def sign(run: Run, manifest: bytes, key: Path) -> str:
     return fingerprint
 
 
-def keep_if_current(run: Run) -> None:
+def keep_if_current(run: StudyRun) -> None:
     """After a run: a signature on an earlier manifest goes, and one on this manifest stays listed."""
     path, manifest = run.receipts / SIGNATURE, run.manifest.read_bytes()
     if path.exists() and shutil.which("ssh-keygen") and signer(manifest, path.read_bytes()):

@@ -15,7 +15,7 @@ from typing import IO, Any, NoReturn
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import sha256_bytes
-from cachecliff.receipts.layout import NAME_PATTERN, PUBLISHED, Run
+from cachecliff.receipts.layout import NAME_PATTERN, PUBLISHED, StudyRun
 
 MAX_FILES = 100_000
 MAX_TOTAL_BYTES = 16 * 2**30
@@ -116,7 +116,7 @@ def _refuse_past_limits(place: Path, files: int, total_bytes: int) -> None:
         )
 
 
-def _in_folder(run: Run) -> Snapshot:
+def _in_folder(run: StudyRun) -> Snapshot:
     found = Snapshot(run.name, run.root, lambda name: (run.root / name).open("rb"))
     waiting = [
         name for name in (f"results/{run.name}", f"receipts/{run.name}") if os.path.lexists(run.root / name)
@@ -169,7 +169,7 @@ def _in_bundle(path: Path, archive: zipfile.ZipFile, name: str | None) -> Snapsh
 def opened(place: Path, name: str | None = None) -> Iterator[Snapshot]:
     """`place` is a study's folder, where the name defaults to `published`, or a bundle."""
     if not place.is_file():
-        yield _in_folder(Run(place, name or PUBLISHED))
+        yield _in_folder(StudyRun(place, name or PUBLISHED))
         return
     try:
         archive = zipfile.ZipFile(place)

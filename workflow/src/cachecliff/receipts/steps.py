@@ -16,7 +16,7 @@ Origin = Literal["result", "project", "package", "outside", "trace"]
 
 
 @dataclass(frozen=True)
-class Input:
+class StepInput:
     """A result's name is relative to `results/<run>/`. No name holds a path outside the study's folder."""
 
     argument: str
@@ -30,7 +30,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Output:
+class StepOutput:
     argument: str
     name: str
     sha256: Digest
@@ -46,8 +46,8 @@ class StepRecord:
     code_sha256: Digest
     stateful: bool
     lists: tuple[str, ...]
-    inputs: tuple[Input, ...]
-    outputs: tuple[Output, ...]
+    inputs: tuple[StepInput, ...]
+    outputs: tuple[StepOutput, ...]
 
 
 def parsed_logs(result: object) -> Iterator[tuple[str, Digest]]:

@@ -7,21 +7,21 @@ from typing import Any
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import sha256_bytes, write_whole
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Digest
 
 
-def path_of(run: Run, digest: str) -> Path:
+def path_of(run: StudyRun, digest: str) -> Path:
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise CachecliffError(f"{digest!r} is not a SHA-256 digest.")
     return run.objects / digest
 
 
-def digests(run: Run) -> tuple[Digest, ...]:
+def digests(run: StudyRun) -> tuple[Digest, ...]:
     return tuple(sorted(Digest(path.name) for path in run.objects.glob("[0-9a-f]" * 64)))
 
 
-def put(run: Run, data: bytes) -> Digest:
+def put(run: StudyRun, data: bytes) -> Digest:
     digest = sha256_bytes(data)
     if path_of(run, digest).exists():
         get(run, digest)
@@ -30,7 +30,7 @@ def put(run: Run, data: bytes) -> Digest:
     return digest
 
 
-def get(run: Run, digest: str) -> bytes:
+def get(run: StudyRun, digest: str) -> bytes:
     path = path_of(run, digest)
     if not path.is_file():
         raise CachecliffError(
@@ -44,5 +44,5 @@ def get(run: Run, digest: str) -> bytes:
     return data
 
 
-def get_json(run: Run, digest: str) -> Any:
+def get_json(run: StudyRun, digest: str) -> Any:
     return json.loads(get(run, digest))

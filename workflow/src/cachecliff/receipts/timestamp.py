@@ -10,7 +10,7 @@ from cachecliff.receipts import ledger, store
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.entries import AttemptEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Digest
 from cachecliff.wording import counted
 
@@ -77,7 +77,7 @@ def _ask(url: str, sealed: bytes, digest: str) -> bytes:
     return token
 
 
-def stamp(run: Run, test: str, digest: Digest, url: str) -> None:
+def stamp(run: StudyRun, test: str, digest: Digest, url: str) -> None:
     """Enter a token for a seal, unless it has one, or has been attempted and a token would come too late."""
     entries = ledger.read(run)
     if any(isinstance(entry, TimestampEntry | AttemptEntry) and entry.seal == digest for entry in entries):

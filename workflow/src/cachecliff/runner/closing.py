@@ -4,7 +4,7 @@ import textwrap
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import read_json, sha256_file
-from cachecliff.receipts.layout import PUBLISHED, Run
+from cachecliff.receipts.layout import PUBLISHED, StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.report.claims import tally
 from cachecliff.runner.compare import compare, read_claims
@@ -31,8 +31,8 @@ def _bullet(text: str) -> str:
     )
 
 
-def _against_published(run: Run) -> list[str]:
-    published = Run(HOME, PUBLISHED)
+def _against_published(run: StudyRun) -> list[str]:
+    published = StudyRun(HOME, PUBLISHED)
     if run.name == PUBLISHED or not published.manifest.exists():
         return []
     found = compare(run, published)
@@ -51,7 +51,7 @@ def _against_published(run: Run) -> list[str]:
     ]
 
 
-def closing_summary(run: Run) -> str:
+def closing_summary(run: StudyRun) -> str:
     for name, digest in read_manifest(run).subjects.items():
         if sha256_file(run.root / name) != digest:
             raise CachecliffError(

@@ -9,7 +9,7 @@ from typing import Any
 
 from cachecliff.evidence import Claim, Status
 from cachecliff.files import read_as, read_json
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import read_manifest
 
 RELATIVE_TOLERANCE = 1e-4
@@ -42,7 +42,7 @@ def numbers_in(path: Path) -> Any:
 
 
 @dataclass
-class Comparison:
+class RunComparison:
     agreeing_claims: int = 0
     identical_files: int = 0
     close_files: int = 0
@@ -52,11 +52,11 @@ class Comparison:
     disagreements: list[str] = field(default_factory=list)
 
 
-def read_claims(run: Run) -> list[Claim]:
+def read_claims(run: StudyRun) -> list[Claim]:
     return read_as(list[Claim], run.results / "claims.json")
 
 
-def _files(run: Run) -> dict[str, tuple[str, str, set[str]]]:
+def _files(run: StudyRun) -> dict[str, tuple[str, str, set[str]]]:
     """Each result's digest, its mark, and the names of the results that it gathers."""
     return {
         file.name: (file.sha256, file.mark, {read.name for read in step.inputs if read.origin == "result"})
@@ -65,8 +65,8 @@ def _files(run: Run) -> dict[str, tuple[str, str, set[str]]]:
     }
 
 
-def compare(run: Run, published: Run) -> Comparison:
-    found = Comparison()
+def compare(run: StudyRun, published: StudyRun) -> RunComparison:
+    found = RunComparison()
     files, published_files = _files(run), _files(published)
     theirs = {claim.id: claim for claim in read_claims(published)}
     for claim in read_claims(run):

@@ -14,7 +14,7 @@ from cachecliff.receipts.checks import printable
 from cachecliff.receipts.entries import Entry, MeasurementEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
 from cachecliff.receipts.ledger import select
-from cachecliff.receipts.steps import Input, Mark
+from cachecliff.receipts.steps import Mark, StepInput
 from cachecliff.records import Document, Json, decode
 from cachecliff.report.claims import MEANINGS, rounds_to
 from cachecliff.runner.home import HOME
@@ -30,7 +30,7 @@ _ORIGINS = {
 
 
 @dataclass(frozen=True)
-class Source(Input):
+class Source(StepInput):
     """An input, with its place in the store, and its address if it is a public trace."""
 
     stored: str | None
@@ -51,7 +51,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Explanation(Document):
+class Provenance(Document):
     """`results` holds the subject's file and each that it rests on, by name."""
 
     KIND = "explanation"
@@ -121,13 +121,13 @@ def _claim_named(history: History, subject: str) -> Claim | None:
     return next(iter(found), None)
 
 
-def explain(history: History, subject: str) -> Explanation:
+def explain(history: History, subject: str) -> Provenance:
     claim = _claim_named(history, subject.strip())
     start = claim.source if claim else _result_named(history, subject)
     pins = read_pins(HOME / "resources" / "sources.yaml")
     urls = {pin.sha256: pin.url for files in pins.values() for pin in files}
 
-    def described(file: Input) -> Source:
+    def described(file: StepInput) -> Source:
         stored = history.files.stored(file.sha256) if file.is_stored else None
         return Source(**vars(file), stored=stored, url=urls.get(file.sha256))
 
@@ -147,7 +147,7 @@ def explain(history: History, subject: str) -> Explanation:
                 _ledger_entries(history, output.sha256) if step.stateful else [],
                 list(map(described, step.inputs)),
             )
-    return Explanation(history.files.run, claim, start, results)
+    return Provenance(history.files.run, claim, start, results)
 
 
 def _source_line(file: Source) -> str:
@@ -190,7 +190,7 @@ def _figure(value: object, unit: str) -> str:
     return "none" if value is None else f"{shown} {unit}".strip()
 
 
-def as_text(explanation: Explanation) -> str:
+def as_text(explanation: Provenance) -> str:
     lines = []
     if claim := explanation.claim:
         published, here = _figure(claim.published, claim.unit), _figure(claim.reproduced, claim.unit)

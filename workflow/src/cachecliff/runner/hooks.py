@@ -9,7 +9,7 @@ from typing import Any
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Json
 from cachecliff.runner.closing import closing_summary
 from cachecliff.runner.dispatch import checks, rule_jobs, slurm
@@ -24,12 +24,12 @@ _RESOURCES = {"partition": "slurm_partition", "account": "slurm_account", "qos":
 Live = Mapping[str, tuple[Json, Json]]
 """The job settings and the protocol of each subject that takes a live measurement."""
 _until_exit = ExitStack()
-_locked_folders: list[Run] = []
+_locked_folders: list[StudyRun] = []
 # In a dry run: each stale step's id, with the parts of its result's path.
 _stale_steps: list[tuple[str, set[str]]] = []
 
 
-def on_parse(run: Run, dry_run: bool) -> None:
+def on_parse(run: StudyRun, dry_run: bool) -> None:
     if DRIVEN in os.environ:
         _locked_folders.append(run)
     else:
@@ -56,7 +56,7 @@ def looks_stale(step_id: str, wildcards: Iterable[str]) -> bool:
 
 
 def on_start(
-    run: Run, cluster: Json, live: Live, executor_name: str, rules: Iterable[Any], conda: bool
+    run: StudyRun, cluster: Json, live: Live, executor_name: str, rules: Iterable[Any], conda: bool
 ) -> None:
     """Called before the first job. Only now does Snakemake know its executor."""
     executor: Executor = "slurm" if executor_name == "slurm" else "local"
@@ -80,7 +80,7 @@ def on_start(
     run.ledger.mkdir(parents=True, exist_ok=True)
 
 
-def _check_measurements(run: Run, live: Live, conda: bool) -> None:
+def _check_measurements(run: StudyRun, live: Live, conda: bool) -> None:
     """Find in the first seconds what would stop a measurement hours later. The dispatcher checks again."""
     last = {entry.subject: entry for entry in ledger.latest_news(ledger.read(run)).values()}
     for subject, (settings, wanted) in live.items():
@@ -92,11 +92,11 @@ def _check_measurements(run: Run, live: Live, conda: bool) -> None:
                 raise InputError(f"cannot measure {subject!r}: {error}") from None
 
 
-def on_success(run: Run) -> None:
+def on_success(run: StudyRun) -> None:
     if DRIVEN not in os.environ and run.manifest.exists():
         print(closing_summary(run))
 
 
-def on_error(run: Run) -> None:
+def on_error(run: StudyRun) -> None:
     if DRIVEN not in os.environ and (notice := still_running(run)):
         print(notice, file=sys.stderr)

@@ -16,7 +16,7 @@ from cachecliff.documents import read_yaml
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.files import json_bytes, write_whole
 from cachecliff.process import tuned_python
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch.checks import require_tools
 from cachecliff.runner.dispatch.status import wait_for_local_jobs
 from cachecliff.runner.home import HOME
@@ -33,7 +33,7 @@ def recorded_config(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in _MACHINE_KEYS}
 
 
-def stop_planning(run: Run, error: CachecliffError) -> NoReturn:
+def stop_planning(run: StudyRun, error: CachecliffError) -> NoReturn:
     """Snakemake wraps an exception from an input function in a traceback; an exit passes through."""
     leave_error(run, error)
     if DRIVEN not in os.environ:
@@ -70,7 +70,12 @@ def _profile_folder(root: Path, profile: str) -> Path:
 
 
 def launch(
-    run: Run, overrides: dict[str, Any], profile: str, cores: int | None, dry_run: bool, extra: Sequence[str]
+    run: StudyRun,
+    overrides: dict[str, Any],
+    profile: str,
+    cores: int | None,
+    dry_run: bool,
+    extra: Sequence[str],
 ) -> None:
     """`overrides` is what the command line adds to the config. Snakemake's own arguments bring its own output."""
     config_file = run.work / ("dry-run.json" if dry_run else "config.json")

@@ -13,7 +13,7 @@ from cachecliff import __version__
 from cachecliff.errors import CachecliffError
 from cachecliff.files import PARTIAL_SUFFIX, json_bytes, read_json, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts import ledger, manifest, signature, store
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import Environment, LedgerHead, Manifest, Predicate, read_manifest
 from cachecliff.receipts.steps import StepRecord
 from cachecliff.receipts.verify import STUDY_CONFIG
@@ -33,7 +33,7 @@ def _git(*arguments: str) -> str | None:
     return done.stdout.strip() if done.returncode == 0 else None
 
 
-def _environment(run: Run) -> Environment:
+def _environment(run: StudyRun) -> Environment:
     packages = {"cachecliff": __version__, "python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(PackageNotFoundError):
@@ -49,7 +49,7 @@ def _environment(run: Run) -> Environment:
     )
 
 
-def _checked_steps(run: Run, results: list[Path]) -> tuple[StepRecord, ...]:
+def _checked_steps(run: StudyRun, results: list[Path]) -> tuple[StepRecord, ...]:
     """Each step once, with its outputs as it wrote them and its small inputs in the store."""
     steps = {}
     for path in results:
@@ -76,11 +76,11 @@ def _checked_steps(run: Run, results: list[Path]) -> tuple[StepRecord, ...]:
     return tuple(steps[name] for name in sorted(steps))
 
 
-def _partial_files(run: Run) -> list[Path]:
+def _partial_files(run: StudyRun) -> list[Path]:
     return [path for folder in (run.results, run.receipts) for path in folder.rglob(f".*{PARTIAL_SUFFIX}")]
 
 
-def stale_receipt(run: Run) -> list[Path]:
+def stale_receipt(run: StudyRun) -> list[Path]:
     """A failed or killed run can leave entries, objects and partial files, yet nothing for Snakemake to redo."""
     if run.staged.manifest.exists():
         listed = read_manifest(run.staged).predicate
@@ -90,7 +90,7 @@ def stale_receipt(run: Run) -> list[Path]:
     return []
 
 
-def _note_placed(run: Run, names: Iterable[str]) -> set[str]:
+def _note_placed(run: StudyRun, names: Iterable[str]) -> set[str]:
     """Every result that this run name is known to have put in place. Only those are ever deleted."""
     path = run.work / "placed.json"
     known = {*(read_json(path) if path.exists() else []), *names}
@@ -98,7 +98,7 @@ def _note_placed(run: Run, names: Iterable[str]) -> set[str]:
     return known
 
 
-def write_receipt(*, run: Run, results: list[Path], config: Json) -> None:
+def write_receipt(*, run: StudyRun, results: list[Path], config: Json) -> None:
     steps = _checked_steps(run, results)
     with ledger.writing(run) as book:
         stored, head = store.put(run, json_bytes(config)), LedgerHead(len(book.entries), book.head)
@@ -112,7 +112,7 @@ def write_receipt(*, run: Run, results: list[Path], config: Json) -> None:
     write_whole(run.staged.manifest, data)
 
 
-def publish(*, run: Run, results: list[Path], receipts: list[Path]) -> None:
+def publish(*, run: StudyRun, results: list[Path], receipts: list[Path]) -> None:
     """Copy the finished run into place. Until this step, a failure leaves the earlier results as they were."""
     listed = read_manifest(run.staged).subjects
     # An earlier config's results go; a file that someone else put here stays, for `verify` to name.

@@ -18,7 +18,7 @@ from cachecliff.files import read_json, sha256_file
 from cachecliff.process import tuned_python
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.history import History
-from cachecliff.receipts.steps import Input, Output, StepRecord
+from cachecliff.receipts.steps import StepInput, StepOutput, StepRecord
 from cachecliff.runner.compare import RELATIVE_TOLERANCE, close, numbers_in
 from cachecliff.runner.home import HOME, PACKAGE, code_digest
 from cachecliff.runner.sources import Pin, mirror_folders
@@ -41,14 +41,14 @@ class _Traces:
         self._digest = cache(sha256_file)
         self._mirrored = cache(lambda: [path for mirror in mirror_folders([]) for path in mirror.rglob("*")])
 
-    def _candidates(self, file: Input) -> Iterator[Path]:
+    def _candidates(self, file: StepInput) -> Iterator[Path]:
         yield from Pin("", file.sha256, 0, "any").cached.parent.glob("*")
         for home in self._homes:
             if (home / file.name).resolve().is_relative_to(home.resolve()):
                 yield home / file.name
         yield from sorted(self._mirrored(), key=lambda path: path.name != PurePosixPath(file.name).name)
 
-    def find(self, file: Input) -> Path:
+    def find(self, file: StepInput) -> Path:
         for path in self._candidates(file):
             if path.is_file() and self._digest(path) == file.sha256:
                 return path.resolve()
@@ -140,7 +140,7 @@ def _same_software(history: History, step: StepRecord) -> bool:
     return alike and step.code_sha256 == code_digest()
 
 
-def _within_tolerance(history: History, output: Output, folder: Path) -> bool:
+def _within_tolerance(history: History, output: StepOutput, folder: Path) -> bool:
     stored = copy_checked(
         history, history.files.result(output.name), output.sha256, folder / "stored" / output.name
     )

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_as, read_json, replacing, sha256_file, write_whole
-from cachecliff.receipts.layout import Run
-from cachecliff.receipts.steps import MARKS, Input, Mark, Origin, Output, StepRecord, parsed_logs
+from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.steps import MARKS, Mark, Origin, StepInput, StepOutput, StepRecord, parsed_logs
 from cachecliff.records import Json, encode
 from cachecliff.runner.home import HOME, code_digest
 from cachecliff.runner.step_ids import resolve
@@ -61,17 +61,17 @@ def as_arguments(files: Files, to_path: Callable[[Path], Path]) -> dict[str, Pat
     }
 
 
-def record_path(run: Run, name: str) -> Path:
+def record_path(run: StudyRun, name: str) -> Path:
     return run.work / "records" / f"{name}.json"
 
 
-def read_record(run: Run, name: str) -> tuple[StepRecord, list[tuple[Input, Path]]]:
+def read_record(run: StudyRun, name: str) -> tuple[StepRecord, list[tuple[StepInput, Path]]]:
     """The record of the step that wrote a result, and where on this machine each of its inputs was."""
     kept = read_as(_Kept, record_path(run, name))
     return kept.step, list(zip(kept.step.inputs, map(Path, kept.paths), strict=True))
 
 
-def stale_results(run: Run) -> list[Path]:
+def stale_results(run: StudyRun) -> list[Path]:
     """Snakemake goes by modification time, so it would miss an input that an older file has replaced."""
     digest, records = cache(sha256_file), run.work / "records"
     names = (path.relative_to(records).as_posix().removesuffix(".json") for path in records.rglob("*.json"))
@@ -86,7 +86,7 @@ def stale_results(run: Run) -> list[Path]:
     ]
 
 
-def _describe(run: Run, argument: str, path: Path) -> Input:
+def _describe(run: StudyRun, argument: str, path: Path) -> StepInput:
     places: list[tuple[Path, Origin]] = [
         (run.staged.results, "result"),
         (run.root, "project"),
@@ -100,10 +100,10 @@ def _describe(run: Run, argument: str, path: Path) -> Input:
         if absolute.is_relative_to(folder.absolute()) and path.resolve().is_relative_to(folder.resolve()):
             name, origin = absolute.relative_to(folder.absolute()).as_posix(), kind
             break
-    return Input(argument, name, sha256_file(path), "trace" if argument == TRACES_ARGUMENT else origin)
+    return StepInput(argument, name, sha256_file(path), "trace" if argument == TRACES_ARGUMENT else origin)
 
 
-def _inherited_mark(run: Run, file: Input) -> Mark:
+def _inherited_mark(run: StudyRun, file: StepInput) -> Mark:
     """Also catches a staged result that was edited after its step wrote it."""
     written = next(output for output in read_record(run, file.name)[0].outputs if output.name == file.name)
     if written.sha256 != file.sha256:
@@ -112,7 +112,7 @@ def _inherited_mark(run: Run, file: Input) -> Mark:
     return written.mark
 
 
-def _as_read(read: list[tuple[Input, Path]], results: list[Path]) -> tuple[Input, ...]:
+def _as_read(read: list[tuple[StepInput, Path]], results: list[Path]) -> tuple[StepInput, ...]:
     """The inputs under the digests of the bytes that the step parsed.
 
     A log may grow while it is read, and its reader reports the digest of what it took. Any other input must
@@ -134,7 +134,7 @@ def _as_read(read: list[tuple[Input, Path]], results: list[Path]) -> tuple[Input
     return tuple(files)
 
 
-def run_step(run: Run, call: Call, inputs: Files, outputs: Files) -> None:
+def run_step(run: StudyRun, call: Call, inputs: Files, outputs: Files) -> None:
     function = resolve(call.function)
     stateful = "run" in inspect.signature(function).parameters
     read = [(_describe(run, argument, path), path) for argument, path in _each(inputs)]
@@ -148,7 +148,7 @@ def run_step(run: Run, call: Call, inputs: Files, outputs: Files) -> None:
         arguments = as_arguments(inputs, Path) | as_arguments(outputs, partial.__getitem__)
         function(**arguments, **call.parameters, **({"run": run} if stateful else {}))
         written = tuple(
-            Output(
+            StepOutput(
                 argument,
                 path.relative_to(run.staged.results).as_posix(),
                 sha256_file(partial[path]),
@@ -165,20 +165,20 @@ def run_step(run: Run, call: Call, inputs: Files, outputs: Files) -> None:
             write_whole(record_path(run, output.name), saved)
 
 
-def leave_error(run: Run, error: CachecliffError) -> None:
+def leave_error(run: StudyRun, error: CachecliffError) -> None:
     """Keep a failure's message where `cachecliff run` finds it: Snakemake passes on only that a job failed."""
     left = encode(LeftError(str(error), error.exit_code))
     write_whole(run.work / "errors" / f"{os.getpid()}.json", json_bytes(left))
 
 
-def errors_left(run: Run) -> list[LeftError]:
+def errors_left(run: StudyRun) -> list[LeftError]:
     return [read_as(LeftError, path) for path in sorted(run.work.glob("errors/*.json"))]
 
 
 def main(call_json: str, files_json: str) -> None:
     """The entry point of every rule. `record` is false for the steps that write the receipts themselves."""
     spec, files = json.loads(call_json), json.loads(files_json)
-    run = Run(Path(), spec["run"])
+    run = StudyRun(Path(), spec["run"])
     call = Call(spec["function"], spec["parameters"], spec["mark"])
     try:
         try:

@@ -19,7 +19,7 @@ import psutil
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger
 from cachecliff.receipts.entries import AttemptEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch import rule_jobs, slurm
 from cachecliff.runner.dispatch.status import still_running
 from cachecliff.runner.step import errors_left
@@ -48,7 +48,7 @@ def _family(snakemake: Snakemake) -> list[psutil.Process]:
 class Supervisor:
     """`log` holds Snakemake's output, unless the user sees it."""
 
-    def __init__(self, run: Run, log: Path | None, on_slurm: bool, stop_at_failure: bool) -> None:
+    def __init__(self, run: StudyRun, log: Path | None, on_slurm: bool, stop_at_failure: bool) -> None:
         self._run, self._log, self._on_slurm, self._stop_at_failure = run, log, on_slurm, stop_at_failure
         self._entries_seen = len(ledger.read(run))
         try:

@@ -8,7 +8,7 @@ from cachecliff.records import Json
 from cachecliff.runner.config import RunConfig, load_layers
 from cachecliff.studies.headroom.config import HeadroomConfig
 from cachecliff.studies.residency.config import ResidencyConfig
-from cachecliff.studies.residency.design import Plan
+from cachecliff.studies.residency.design import Design
 from cachecliff.studies.sizing.config import TiersConfig
 
 
@@ -23,7 +23,7 @@ class Config(RunConfig):
 def load_config(root: Path, overrides: Json, source: str = "the config") -> Json:
     config = load_layers(Config, root, overrides, source)
     if "residency" in config:
-        Plan(config["residency"]).check()
+        Design(config["residency"]).check()
     return config
 
 

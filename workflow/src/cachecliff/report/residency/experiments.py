@@ -20,7 +20,7 @@ _EXPERIMENTS = {
 
 
 @dataclass(frozen=True)
-class Row:
+class ExperimentRow:
     """`command` would run the experiment, if it has not been measured."""
 
     device: str
@@ -30,7 +30,9 @@ class Row:
     command: str | None
 
 
-def _row(seal: Seal, verdict: ShownVerdict | Inconclusive | None, was_judged: bool, run_name: str) -> Row:
+def _row(
+    seal: Seal, verdict: ShownVerdict | Inconclusive | None, was_judged: bool, run_name: str
+) -> ExperimentRow:
     state, command = "sealed and waiting", None
     if isinstance(verdict, ShownVerdict):
         state = "inconclusive" if verdict.inconclusive else Evidence(verdict.evidence).value
@@ -42,7 +44,9 @@ def _row(seal: Seal, verdict: ShownVerdict | Inconclusive | None, was_judged: bo
         command = (
             f"cachecliff probe --all results/{run_name}/residency/tests/{seal.test}/seal.json -o measured"
         )
-    return Row(str(seal.protocol.model), _EXPERIMENTS[seal.protocol.kind], seal.test, state, command)
+    return ExperimentRow(
+        str(seal.protocol.model), _EXPERIMENTS[seal.protocol.kind], seal.test, state, command
+    )
 
 
 def table(
@@ -50,7 +54,7 @@ def table(
     judged: Mapping[str, ShownVerdict | Inconclusive],
     earlier: Sequence[Verdict],
     run_name: str,
-) -> tuple[Row, ...]:
+) -> tuple[ExperimentRow, ...]:
     devices = list(dict.fromkeys(seal.protocol.model for seal in seals))
     in_order = sorted(
         seals, key=lambda seal: (devices.index(seal.protocol.model), KINDS.index(seal.protocol.kind))

@@ -10,7 +10,7 @@ from cachecliff.cliff import rule
 from cachecliff.cliff.fit import Fit, survival
 from cachecliff.cliff.laws import LAWS
 from cachecliff.cliff.posthoc import CapacityFit
-from cachecliff.cliff.rule import Observation
+from cachecliff.cliff.rule import ObservedHalf
 from cachecliff.cliff.seal import Estimator, Seal
 from cachecliff.probe.measurement import Measurement
 from cachecliff.records import Json
@@ -75,7 +75,7 @@ def anchor_fit(fitted: Fit, published_x_half: float) -> Picture:
         return picture(plot, [*map(vars, anchors), *line])
 
 
-def _draw_observed(plot: Axes, observed: Sequence[Observation], evidence: str, scale: float) -> None:
+def _draw_observed(plot: Axes, observed: Sequence[ObservedHalf], evidence: str, scale: float) -> None:
     labelled = set()
     for seen in observed:
         if seen.half_survival_bytes is None:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.receipts.entries import RequestEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Json, decode
 
 # The workflow sets this to `slurm`. As a rule's parameter it would rerun steps whenever the profile changed.
@@ -88,12 +88,12 @@ class Sighting:
 class Attempt:
     """One attempt, as its `started` entry names it. `name` is unique, and is the name of its Slurm job."""
 
-    run: Run
+    run: StudyRun
     name: str
     executor: Executor
 
     @classmethod
-    def of(cls, run: Run, entry: RequestEntry) -> "Attempt | None":
+    def of(cls, run: StudyRun, entry: RequestEntry) -> "Attempt | None":
         """None for an imported file, which had no job."""
         return cls(run, entry.job_name, entry.executor) if entry.job_name and entry.executor else None
 

@@ -16,7 +16,7 @@ from cachecliff.files import json_bytes, read_json, write_whole
 from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, News, RequestEntry, SealEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Digest, Json, encode
 from cachecliff.runner.dispatch import local, slurm
 from cachecliff.runner.dispatch.checks import require_ready
@@ -34,7 +34,9 @@ _ENDING_LIMIT_S = 40
 _FILE_LATENCY_S = 45
 
 
-def measure_once(run: Run, request: Request, job: Json, inputs: Mapping[str, Path] | None = None) -> Digest:
+def measure_once(
+    run: StudyRun, request: Request, job: Json, inputs: Mapping[str, Path] | None = None
+) -> Digest:
     """The digest of the request's stored measurement.
 
     `job` holds the campaign's settings from the config. The job gets its own copy of `inputs`, by those names.
@@ -57,7 +59,7 @@ def measure_once(run: Run, request: Request, job: Json, inputs: Mapping[str, Pat
 
 
 @contextmanager
-def request_lock(run: Run, request_digest: str, wait: bool = True) -> Iterator[None]:
+def request_lock(run: StudyRun, request_digest: str, wait: bool = True) -> Iterator[None]:
     """Held by whoever submits, follows or retries a request. It dies with its holder."""
     (run.work / "jobs").mkdir(parents=True, exist_ok=True)
     with (run.work / "jobs" / f"{request_digest}.lock").open("w") as file:
@@ -73,7 +75,9 @@ def _require_seal(book: ledger.Writer, request: Request) -> None:
         raise CachecliffError(f"test {request.subject!r}: the protocol to be run is not the sealed one.")
 
 
-def _start(run: Run, request: Request, job: Job, number: int, inputs: Mapping[str, Path]) -> AttemptEntry:
+def _start(
+    run: StudyRun, request: Request, job: Job, number: int, inputs: Mapping[str, Path]
+) -> AttemptEntry:
     device = instrument_of(request.protocol).device(request.protocol)
     try:
         require_ready(run.root, job, request.protocol)
@@ -120,7 +124,7 @@ def _start(run: Run, request: Request, job: Job, number: int, inputs: Mapping[st
     return _record(run, started, state="submitted", job=job_id)
 
 
-def _record(run: Run, earlier: AttemptEntry, **news: Any) -> AttemptEntry:
+def _record(run: StudyRun, earlier: AttemptEntry, **news: Any) -> AttemptEntry:
     """The next entry of the attempt that `earlier` belongs to."""
     with ledger.writing(run) as book:
         return book.add(replace(earlier, **news))
@@ -131,7 +135,7 @@ def look(attempt: Attempt, entry: RequestEntry) -> Sighting:
     return find(attempt, entry.job)
 
 
-def follow(run: Run, entry: AttemptEntry) -> News:
+def follow(run: StudyRun, entry: AttemptEntry) -> News:
     """Wait for an attempt that is under way, and enter how it ended. The caller holds the request's lock."""
     attempt = Attempt.of(run, entry)
     if attempt is None:
@@ -238,11 +242,11 @@ def _unlink_library(attempt: Attempt) -> None:
         (attempt.folder / "library" / "cachecliff").unlink()
 
 
-def retry_command(run: Run, subject: str) -> str:
+def retry_command(run: StudyRun, subject: str) -> str:
     return f"cachecliff retry {subject}" + ("" if run.name == "local" else f" --name {run.name}")
 
 
-def failure_message(run: Run, failed: AttemptEntry) -> str:
+def failure_message(run: StudyRun, failed: AttemptEntry) -> str:
     subject, job, reason = failed.subject, failed.job, failed.reason or ""
     lines = [
         f"attempt {failed.attempt} to measure {subject!r}{f' (job {job})' if job else ''} failed: "

@@ -3,12 +3,12 @@
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch.job import Attempt
 from cachecliff.runner.dispatch.once import UNDER_WAY, follow, look, request_lock
 
 
-def allow_retry(run: Run, subject: str) -> int:
+def allow_retry(run: StudyRun, subject: str) -> int:
     """The number of the attempt that the next run makes. `subject` is a test or a training campaign."""
     ledger.require(run)
     entries = ledger.read(run)
@@ -31,7 +31,7 @@ def allow_retry(run: Run, subject: str) -> int:
         raise CachecliffError(f"a run is attending to {subject!r}. Try again when it has ended.") from None
 
 
-def _enter_retry(run: Run, subject: str, request: str) -> int:
+def _enter_retry(run: StudyRun, subject: str, request: str) -> int:
     last = ledger.latest_news(ledger.read(run))[request]
     if isinstance(last, AttemptEntry) and last.state in UNDER_WAY:
         # The job ended while no run was watching. It may have left a measurement.

@@ -8,7 +8,7 @@ from typing import Literal
 from cachecliff.errors import InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import MeasurementEntry, News, SealEntry
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Document, always
 from cachecliff.runner.dispatch import local, slurm
 from cachecliff.runner.dispatch.job import MEASUREMENT, Attempt
@@ -18,7 +18,7 @@ State = Literal["sealed", "queued", "running", "finished", "done", "failed", "re
 
 
 @dataclass(frozen=True)
-class Row:
+class SubjectStatus:
     """`subject` is a test or a training campaign. `cancel` is the command that ends its job, while one lives."""
 
     subject: str
@@ -33,14 +33,14 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Status(Document):
+class RunStatus(Document):
     KIND = "status"
     run: str
-    subjects: tuple[Row, ...]
+    subjects: tuple[SubjectStatus, ...]
     logs: str
 
 
-def read_status(run: Run) -> list[Row]:
+def read_status(run: StudyRun) -> list[SubjectStatus]:
     """A row for each subject, and one more for a job that is left from before an amendment."""
     if not run.ledger.is_dir():
         raise InputError(f"{run.ledger}: run {run.name!r} has not started. Check --dir and --name.")
@@ -52,11 +52,11 @@ def read_status(run: Run) -> list[Row]:
         own = [entry for entry in attempts if entry.subject == subject]
         shown = [entry for entry in own[:-1] if entry.state in UNDER_WAY] + own[-1:]
         rows += [_row(run, entry, seals.get(subject)) for entry in shown]
-        rows += [] if own else [Row(subject, "sealed", "", seals.get(subject))]
+        rows += [] if own else [SubjectStatus(subject, "sealed", "", seals.get(subject))]
     return rows
 
 
-def _row(run: Run, entry: News, seal: str | None) -> Row:
+def _row(run: StudyRun, entry: News, seal: str | None) -> SubjectStatus:
     subject, attempt, job_id = entry.subject, Attempt.of(run, entry), entry.job
     state: State
     cancel = None
@@ -86,10 +86,10 @@ def _row(run: Run, entry: News, seal: str | None) -> Row:
             else:
                 state, detail = "failed", f"the job {seen.detail}. The next run records that."
     log = str(attempt.log) if attempt and (cancel or attempt.log.exists()) else None
-    return Row(subject, state, detail, seal, entry.attempt, entry.executor, job_id, log, cancel)
+    return SubjectStatus(subject, state, detail, seal, entry.attempt, entry.executor, job_id, log, cancel)
 
 
-def still_running(run: Run) -> str:
+def still_running(run: StudyRun) -> str:
     """What to tell someone whose run has just stopped. Empty if it left no job."""
     waiting = [e for e in ledger.latest_news(ledger.read(run)).values() if e.state in UNDER_WAY]
     lines = [
@@ -100,7 +100,7 @@ def still_running(run: Run) -> str:
     return "\n".join(["These measurements go on, and the next run collects them:", *lines]) if lines else ""
 
 
-def wait_for_local_jobs(run: Run) -> None:
+def wait_for_local_jobs(run: StudyRun) -> None:
     """A probe left running by a stopped run needs this machine quiet, so nothing starts until it has ended."""
     for entry in ledger.latest_news(ledger.read(run)).values():
         attempt = Attempt.of(run, entry)

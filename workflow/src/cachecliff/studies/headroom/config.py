@@ -8,7 +8,7 @@ from cachecliff.runner.config import Id, Positive, about
 from cachecliff.sections import Section
 
 
-class Reading(Section):
+class ReadKeys(Section):
     """How to read a log. A trace takes these keys, and so does `read` in a scenario of the tiers."""
 
     format: str | None = about("As --format. By default it is recognised from the fields.")
@@ -21,7 +21,7 @@ class Reading(Section):
     ids: Literal["whole", "turn", "start", "shared", "separate"] | None = about("As --ids.")
 
 
-class TraceEntry(Reading):
+class TraceEntry(ReadKeys):
     title: str | None = about("The name in figures and on the page. By default, the id.")
     logs: tuple[str, ...] | None = about("Files or folders, read as one log.", min_length=1)
     source: str | None = about("A public trace that the `sources` file pins.")

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cachecliff.errors import InputError
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.home import find_file
 
 if TYPE_CHECKING:
     from cachecliff.traces import Trace
 
 
-def log_files(entry: dict[str, Any], source: Callable[[str], list[str]], run: Run) -> list[str]:
+def log_files(entry: dict[str, Any], source: Callable[[str], list[str]], run: StudyRun) -> list[str]:
     """The logs that a job reads, found while the jobs are planned."""
     if "logs" not in entry:
         return source(entry["source"]) if "source" in entry else []

@@ -10,14 +10,14 @@ from cachecliff.planning.fleet.question import listed
 from cachecliff.records import Json
 from cachecliff.runner.config import about
 from cachecliff.sections import Section
-from cachecliff.studies.headroom.config import Reading
+from cachecliff.studies.headroom.config import ReadKeys
 
 
 class PlanEntry(Section):
     title: str | None = about("The name on the page. By default, the id.")
     source: str | None = about("A pinned public trace, by its name in the list of sources.")
     logs: tuple[str, ...] | None = about("Your own request logs, as files or folders.", min_length=1)
-    read: Reading = Field(default_factory=Reading)
+    read: ReadKeys = Field(default_factory=ReadKeys)
     keys: dict[str, Any] = Field(
         alias="with", description="The keywords of `cachecliff.plan`. See docs/planning.md."
     )

@@ -17,13 +17,13 @@ from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry
-from cachecliff.receipts.layout import PUBLISHED, Run
+from cachecliff.receipts.layout import PUBLISHED, StudyRun
 from cachecliff.receipts.seal import load, require
 from cachecliff.records import Digest, Json, decode, encode
 from cachecliff.runner.dispatch import measure_once
 
 
-def _refuse_synthetic(run: Run, data: bytes, place: object) -> None:
+def _refuse_synthetic(run: StudyRun, data: bytes, place: object) -> None:
     if run.name == PUBLISHED and json.loads(data)["evidence"] == Evidence.SYNTHETIC:
         raise CachecliffError(f"{place}: it is synthetic, so it cannot be published.")
 
@@ -42,7 +42,7 @@ def _start(book: ledger.Writer, request: Request) -> AttemptEntry:
     )
 
 
-def _enter(run: Run, request: Request, data: bytes, source: Path) -> Digest:
+def _enter(run: StudyRun, request: Request, data: bytes, source: Path) -> Digest:
     """Record data that no job of ours produced: an imported file, or reported figures."""
     _refuse_synthetic(run, data, source)
     given = json.loads(data)
@@ -69,7 +69,7 @@ def _enter(run: Run, request: Request, data: bytes, source: Path) -> Digest:
         ).measurement
 
 
-def enter_failures(run: Run, test: str, failures: Sequence[Json]) -> None:
+def enter_failures(run: StudyRun, test: str, failures: Sequence[Json]) -> None:
     """Each is entered once, under the seal that it names, unless the ledger already holds that test's data."""
     for failure in (one for one in failures if one["test"] == test):
         with ledger.writing(run) as book:
@@ -84,14 +84,14 @@ def enter_failures(run: Run, test: str, failures: Sequence[Json]) -> None:
                 )
 
 
-def _copy_out(run: Run, digest: str, measurement: Path) -> None:
+def _copy_out(run: StudyRun, digest: str, measurement: Path) -> None:
     data = store.get(run, digest)
     _refuse_synthetic(run, data, f"measurement {digest[:12]}")
     measurement.write_bytes(data)
 
 
 def measure_training(
-    *, run: Run, imported: list[Path], campaign: str, protocol: Json, job: Json, measurement: Path
+    *, run: StudyRun, imported: list[Path], campaign: str, protocol: Json, job: Json, measurement: Path
 ) -> None:
     if not imported:
         _copy_out(run, measure_once(run, Request(campaign, protocol), job), measurement)
@@ -111,7 +111,7 @@ def measure_training(
     _copy_out(run, _enter(run, request, path.read_bytes(), path), measurement)
 
 
-def _import_held_out(run: Run, sealed: Seal, path: Path) -> Digest:
+def _import_held_out(run: StudyRun, sealed: Seal, path: Path) -> Digest:
     found = read_measurement(path)
     seals = [entry.seal for entry in ledger.select(ledger.read(run), SealEntry, subject=sealed.test)]
     named = next((seal for seal in seals if seal == found.seal), None)
@@ -124,7 +124,7 @@ def _import_held_out(run: Run, sealed: Seal, path: Path) -> Digest:
     return _enter(run, sealed.request(named), path.read_bytes(), path)
 
 
-def _take_reported(run: Run, sealed: Seal, seal: Digest, path: Path) -> Digest:
+def _take_reported(run: StudyRun, sealed: Seal, seal: Digest, path: Path) -> Digest:
     device = ReportedDevice(sealed.protocol.model, sealed.l2_bytes)
     figures = encode(Reported(Evidence.REPORTED, seal, device, None, read_reported(path)))
     try:
@@ -136,7 +136,7 @@ def _take_reported(run: Run, sealed: Seal, seal: Digest, path: Path) -> Digest:
 
 def measure_held_out(
     *,
-    run: Run,
+    run: StudyRun,
     seal: Path,
     imported: list[Path],
     reported: list[Path],

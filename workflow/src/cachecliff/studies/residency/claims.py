@@ -27,7 +27,7 @@ class ResidencySummary(Summary):
     """`said` has each test's sentences, and `earlier` the verdicts that no current test shows."""
 
     tests: tuple[str, ...]
-    experiments: tuple[experiments.Row, ...]
+    experiments: tuple[experiments.ExperimentRow, ...]
     said: Mapping[str, tuple[str, ...]]
     advice: Mapping[str, tuple[str, ...]]
     earlier: tuple[Verdict, ...]

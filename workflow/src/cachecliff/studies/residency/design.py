@@ -17,7 +17,7 @@ DEVICE_LAWS = (
 )
 
 
-class Plan:
+class Design:
     """`collected` has the file of each test that was measured by `probe --all`."""
 
     def __init__(self, residency: Json, cluster: Json | None = None) -> None:

@@ -7,7 +7,7 @@ from cachecliff.errors import InputError
 from cachecliff.probe.folder import Failure, read_folder
 from cachecliff.receipts import ledger
 from cachecliff.receipts.entries import SealEntry
-from cachecliff.receipts.layout import PUBLISHED, Run
+from cachecliff.receipts.layout import PUBLISHED, StudyRun
 from cachecliff.records import Json
 from cachecliff.runner.home import HOME, find_file
 
@@ -19,7 +19,9 @@ def _for_the_ledger(failure: Failure) -> Json:
     return {"test": failure.test, "seal": failure.seal, "reason": reason}
 
 
-def collect(run: Run, folders: Iterable[str], tests: Collection[str]) -> tuple[dict[str, str], list[Json]]:
+def collect(
+    run: StudyRun, folders: Iterable[str], tests: Collection[str]
+) -> tuple[dict[str, str], list[Json]]:
     """Each test's measurement, and the attempts that gave none. A file that fits no test is an error."""
     measured: dict[str, Path] = {}
     failures: list[Json] = []
@@ -30,7 +32,7 @@ def collect(run: Run, folders: Iterable[str], tests: Collection[str]) -> tuple[d
                 f"{name}: it holds nothing of `cachecliff probe --all`. Name the folder given to -o."
             )
         # A fresh run has sealed nothing yet, and will make the published seals again.
-        sealings = ledger.select([*ledger.read(Run(HOME, PUBLISHED)), *ledger.read(run)], SealEntry)
+        sealings = ledger.select([*ledger.read(StudyRun(HOME, PUBLISHED)), *ledger.read(run)], SealEntry)
         subjects: dict[str, str] = {entry.seal: entry.subject for entry in sealings}
         for seal, path in found.measured.items():
             if (test := subjects.get(seal, path.name.partition(".")[0])) not in tests:

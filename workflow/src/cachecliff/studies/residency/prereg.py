@@ -9,7 +9,7 @@ from cachecliff.cliff.verdict import give, latest_measurement, show
 from cachecliff.errors import CachecliffError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_file
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.layout import Run
+from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.seal import enter_verdict, register, require, require_free
 from cachecliff.receipts.timestamp import stamp
 from cachecliff.records import Json, decode, encode
@@ -21,7 +21,7 @@ def _changes(sealed: Json, proposed: Json) -> list[str]:
 
 
 def seal_prediction(
-    *, run: Run, prediction: Path, timestamp_url: str | None, seal: Path, failures: Sequence[Json] = ()
+    *, run: StudyRun, prediction: Path, timestamp_url: str | None, seal: Path, failures: Sequence[Json] = ()
 ) -> None:
     """The held-out step needs this step's output, so it also waits for the timestamp.
 
@@ -41,7 +41,12 @@ def seal_prediction(
 
 
 def seal_each(
-    *, run: Run, predictions: list[Path], timestamp_url: str | None, failures: list[Json], seals: list[Path]
+    *,
+    run: StudyRun,
+    predictions: list[Path],
+    timestamp_url: str | None,
+    failures: list[Json],
+    seals: list[Path],
 ) -> None:
     for prediction, seal in zip(predictions, seals, strict=True):
         seal_prediction(
@@ -49,7 +54,7 @@ def seal_each(
         )
 
 
-def give_verdict(*, run: Run, seal: Path, measurement: Path, verdict: Path) -> None:
+def give_verdict(*, run: StudyRun, seal: Path, measurement: Path, verdict: Path) -> None:
     """The ledger keeps the bare verdict. The result adds what a reader needs beside it."""
     if is_inconclusive(read_json(measurement)):
         verdict.write_bytes(measurement.read_bytes())

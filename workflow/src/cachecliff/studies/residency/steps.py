@@ -7,7 +7,7 @@ from cachecliff.cliff import rule
 from cachecliff.cliff.fit import Fit
 from cachecliff.cliff.laws import LAWS, Training
 from cachecliff.cliff.posthoc import Mechanisms, PostHoc, back_test, fit_capacity, published_point, sweep_band
-from cachecliff.cliff.rule import Observation
+from cachecliff.cliff.rule import ObservedHalf
 from cachecliff.cliff.seal import Seal, is_inconclusive
 from cachecliff.documents import read_yaml
 from cachecliff.evidence import Evidence, weakest
@@ -24,7 +24,7 @@ def _mechanisms(
     fitted: Fit,
     stated: tuple[float, float],
     sealed: Seal,
-    observed: tuple[Observation, ...],
+    observed: tuple[ObservedHalf, ...],
 ) -> Mechanisms:
     # The publication's range is for the GPUs that it trained on, and not for one that was measured here.
     published = {a.device for a in fitted.anchors if a.evidence != Evidence.MEASURED}

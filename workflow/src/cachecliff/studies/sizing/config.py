@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from cachecliff.runner.config import Id, about
 from cachecliff.sections import Section
-from cachecliff.studies.headroom.config import Reading
+from cachecliff.studies.headroom.config import ReadKeys
 from cachecliff.studies.plans.config import PlanEntry
 
 
@@ -15,7 +15,7 @@ class ScenarioEntry(Section):
     keys: dict[str, Any] = about("Keys of a scenario, which replace those of the file.", {}, alias="with")
     source: str | None = about("A pinned public trace, by its name in the list of sources.")
     logs: tuple[str, ...] | None = about("Your own request logs, as files or folders.", min_length=1)
-    read: Reading = Field(default_factory=Reading)
+    read: ReadKeys = Field(default_factory=ReadKeys)
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

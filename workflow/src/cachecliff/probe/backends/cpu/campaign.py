@@ -168,7 +168,7 @@ def _run(protocol: Protocol, cache: Cache) -> Readings:
         # One line from each of HOPS equal parts: early lines are evicted first, so this halves the noise.
         parts = np.arange(HOPS + 1) * (blob // line) // HOPS
         hops = (blob_at + line * rng.permutation(rng.integers(parts[:-1], parts[1:]))) ^ stamp
-        trial = kernels.Trial(
+        trial = kernels.CpuTrial(
             line,
             flush_at,
             CLEARING_L2S * l2,

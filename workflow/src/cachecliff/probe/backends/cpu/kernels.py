@@ -20,7 +20,7 @@ _CLOCK = time.CLOCK_MONOTONIC
 _clock_gettime = numba.types.ExternalFunction("clock_gettime", numba.int32(numba.int32, numba.types.voidptr))
 
 
-class Trial(NamedTuple):
+class CpuTrial(NamedTuple):
     line: int
     flush_at: int
     flush: int
@@ -54,7 +54,7 @@ def _read(memory: Words, start: int, size: int, line: int) -> int:
 
 
 @_compiled
-def run_trial(trial: Trial, memory: Words, hops: Words, stamp: int, scratch: Words) -> tuple[int, int]:
+def run_trial(trial: CpuTrial, memory: Words, hops: Words, stamp: int, scratch: Words) -> tuple[int, int]:
     """Flush, produce, pollute, then time the chase and the whole read, in nanoseconds.
 
     Every word of the blob's pool holds `stamp`, and `hops` holds the sampled positions XOR `stamp`. So each

@@ -53,7 +53,7 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Window:
+class AccessWindow:
     address: int
     size_bytes: int
     hit_ratio: float
@@ -134,12 +134,12 @@ def compile_cubin(source: bytes, compute_capability: str) -> bytes:
 
 
 @contextmanager
-def open_gpu(card: Card) -> Iterator["Gpu"]:
+def open_gpu(card: Card) -> Iterator["CudaDevice"]:
     with ExitStack() as undo:
-        yield Gpu(card, undo)
+        yield CudaDevice(card, undo)
 
 
-class Gpu:
+class CudaDevice:
     """A context, the kernels and one stream, on which all work runs in order."""
 
     def __init__(self, card: Card, undo: ExitStack) -> None:
@@ -217,7 +217,7 @@ class Gpu:
         """Takes effect at once, not in stream order, so the stream must be idle."""
         _call("cuCtxResetPersistingL2Cache")
 
-    def launch(self, kernel: str, *arguments: int, window: Window | None = None) -> None:
+    def launch(self, kernel: str, *arguments: int, window: AccessWindow | None = None) -> None:
         one_thread = kernel in ("sample", "spin")
         config = driver.CUlaunchConfig()
         config.gridDimX = 1 if one_thread else BLOCKS_PER_SM * self.card.multiprocessors

@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.probe.backends.cuda.driver import LINE_BYTES, PAGE_BYTES, UNTIMED_LINES, Gpu, Window
+from cachecliff.probe.backends.cuda.driver import (
+    LINE_BYTES,
+    PAGE_BYTES,
+    UNTIMED_LINES,
+    AccessWindow,
+    CudaDevice,
+)
 from cachecliff.probe.experiments.survival.sweeps import (
     CLEAN_BLOB,
     DELAY_ONLY,
@@ -43,7 +49,7 @@ _READERS = {SHARED_READS: "pollute_shared", EVICT_FIRST: "pollute_evict_first"}
 class Bench:
     """The buffers of a campaign, each starting on a page, and the trials that use them."""
 
-    def __init__(self, gpu: Gpu, protocol: Protocol, rng: np.random.Generator) -> None:
+    def __init__(self, gpu: CudaDevice, protocol: Protocol, rng: np.random.Generator) -> None:
         self._gpu, self._rng = gpu, rng
         l2_bytes = gpu.card.l2_bytes
         blobs = protocol.blob_bytes(l2_bytes)
@@ -112,7 +118,7 @@ class Bench:
         self._finish()
         return self._gpu.elapsed_ns()
 
-    def _queue_up_to_consumer(self, sweep: Sweep, step: Step, size: int | None = None) -> Window | None:
+    def _queue_up_to_consumer(self, sweep: Sweep, step: Step, size: int | None = None) -> AccessWindow | None:
         gpu, size = self._gpu, size or sweep.blob_bytes
         if self._set_aside_stands:
             # No flush evicts the last trial's persisting lines.
@@ -123,7 +129,7 @@ class Bench:
         window = None
         if sweep.arm == PROTECTED and isinstance(step, int):
             covered = min(size, gpu.card.max_window_bytes)
-            window = Window(self._at["blob"], covered, min(1.0, self.set_aside_bytes / covered))
+            window = AccessWindow(self._at["blob"], covered, min(1.0, self.set_aside_bytes / covered))
 
         gpu.launch("spin", GATE_CYCLES)
         gpu.record("gate")
@@ -152,7 +158,7 @@ class Bench:
         self.late_trials += self._gpu.reached("gate")
         self._gpu.wait()
 
-    def _produce(self, name: str, size: int, window: Window | None = None) -> None:
+    def _produce(self, name: str, size: int, window: AccessWindow | None = None) -> None:
         self._stamp += 1
         self._gpu.launch("produce", self._at[name], size, self._stamp, window=window)
 

@@ -7,7 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import CachecliffError
-from cachecliff.probe.backends.cuda.driver import LINE_BYTES, PAGE_BYTES, UNTIMED_LINES, Gpu, Window
+from cachecliff.probe.backends.cuda.driver import (
+    LINE_BYTES,
+    PAGE_BYTES,
+    UNTIMED_LINES,
+    AccessWindow,
+    CudaDevice,
+)
 from cachecliff.probe.experiments.survival.sweeps import FLUSH_L2S
 
 Cycles = NDArray[np.uint32]
@@ -26,7 +32,7 @@ def timeable(lines: NDArray[np.int64]) -> NDArray[np.int64]:
 class Rig:
     """One more page follows the pool. It is never searched, and holds the targets."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: CudaDevice) -> None:
         self.card, self._gpu, self._launches = gpu.card, gpu, 0
         self.pool_lines = -(-POOL_L2S * gpu.card.l2_bytes // PAGE_BYTES) * PAGE_LINES
         self._flush_bytes = FLUSH_L2S * gpu.card.l2_bytes // LINE_BYTES * LINE_BYTES
@@ -86,10 +92,10 @@ class Rig:
             self.flush()
         return self._sample(len(timed))[:-1]
 
-    def _window(self, part: int) -> Window:
+    def _window(self, part: int) -> AccessWindow:
         first = part * self.window_lines
         lines = min(self.window_lines, self.pool_lines - first)
-        return Window(self._at["pool"] + first * LINE_BYTES, lines * LINE_BYTES, 1.0)
+        return AccessWindow(self._at["pool"] + first * LINE_BYTES, lines * LINE_BYTES, 1.0)
 
     def _put(self, lines: Sequence[int]) -> None:
         self._gpu.upload(self._at["list"], self._at["pool"] + LINE_BYTES * np.array(lines, np.uint64))
@@ -106,7 +112,7 @@ class Rig:
         listed: range = range(0),
         span: range = range(0),
         timed: int = 0,
-        window: Window | None = None,
+        window: AccessWindow | None = None,
     ) -> None:
         """`listed` are places in the uploaded list, whose first `timed` lines are timed."""
         self._launches += 1

@@ -38,7 +38,7 @@ def run(protocol: Protocol) -> Stored:
         steps = tuple(sorted({rig.set_aside(size) for size in asked}))
         granted = tuple(rig.set_aside(round(share * card.l2_bytes)) for share in protocol.set_asides)
         scatter = tuple(_scatter_test(rig, protocol, rng))
-        found = SetConflict(rig.sm, granted, steps, scatter, *Search(rig, protocol).sets(rng))
+        found = SetConflict(rig.sm, granted, steps, scatter, *EvictionSearch(rig, protocol).sets(rng))
     return Stored(
         evidence_of(device), None, protocol, device, found.why_inconclusive(protocol), set_conflict=found
     )
@@ -65,7 +65,7 @@ def _scatter_test(rig: Rig, protocol: Protocol, rng: np.random.Generator) -> Ite
         yield Scatter(load, scattered, *map(tuple, counts.tolist()))
 
 
-class Search:
+class EvictionSearch:
     def __init__(self, rig: Rig, protocol: Protocol) -> None:
         self._rig, self._protocol = rig, protocol
         self._deadline_s = time.monotonic() + (protocol.time_limit_s or 0)

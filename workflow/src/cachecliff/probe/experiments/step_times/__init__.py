@@ -25,7 +25,7 @@ JUDGED = ("prefill", "load", "decode")
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     layers: int
     hidden: int
     heads: int
@@ -39,16 +39,16 @@ class Shape:
 
 # A seal names a shape, so none may change. The mixture of experts runs last: it needs the newest PyTorch.
 MODELS = {
-    "llama-3.1-8b": Shape(32, 4096, 32, 8, 128, 14336, 128256),
-    "llama-3.2-1b": Shape(16, 2048, 32, 8, 64, 8192, 128256),
-    "qwen3-4b": Shape(36, 2560, 32, 8, 128, 9728, 151936),
-    "qwen3-32b": Shape(64, 5120, 64, 8, 128, 25600, 151936),
-    "qwen3-30b-a3b": Shape(48, 2048, 32, 4, 128, 768, 151936, 128, 8),
+    "llama-3.1-8b": ModelShape(32, 4096, 32, 8, 128, 14336, 128256),
+    "llama-3.2-1b": ModelShape(16, 2048, 32, 8, 64, 8192, 128256),
+    "qwen3-4b": ModelShape(36, 2560, 32, 8, 128, 9728, 151936),
+    "qwen3-32b": ModelShape(64, 5120, 64, 8, 128, 25600, 151936),
+    "qwen3-30b-a3b": ModelShape(48, 2048, 32, 4, 128, 768, 151936, 128, 8),
 }
 
 
 @dataclass(frozen=True)
-class Row:
+class StepRow:
     """One case, with every timed replay in milliseconds, or the `error` that stopped it.
 
     A `load` is a prefill whose cached KV comes from pinned memory: all of it first (`serial`), or `layerwise`
@@ -72,7 +72,7 @@ class Row:
     error: str | None = None
 
     @property
-    def case(self) -> "Row":
+    def case(self) -> "StepRow":
         return replace(self, ms=(), serial=(), layerwise=(), error=None)
 
     @property
@@ -87,7 +87,7 @@ class StepTimes:
     gpu: str
     torch: str
     cudnn: int | None
-    rows: tuple[Row, ...]
+    rows: tuple[StepRow, ...]
 
     def why_inconclusive(self, _: Protocol) -> str | None:
         passes = [row for row in self.rows if row.kind in JUDGED]
@@ -97,13 +97,15 @@ class StepTimes:
         return f"no forward pass was timed steadily{first}"
 
 
-def cases(protocol: Protocol) -> tuple[Row, ...]:
+def cases(protocol: Protocol) -> tuple[StepRow, ...]:
     """What a seal predicts, in the order of its predictions."""
     rows = []
     for model in protocol.models:
         for new, cached in protocol.prefills:
-            rows += [Row(kind, model, new, cached) for kind in ("prefill", "load")[: 2 if cached else 1]]
-        rows += [Row("decode", model, batch=batch, context_tokens=held) for batch, held in protocol.decodes]
+            rows += [StepRow(kind, model, new, cached) for kind in ("prefill", "load")[: 2 if cached else 1]]
+        rows += [
+            StepRow("decode", model, batch=batch, context_tokens=held) for batch, held in protocol.decodes
+        ]
     return tuple(rows)
 
 

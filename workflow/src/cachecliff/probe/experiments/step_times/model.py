@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from triton import cdiv, next_power_of_2
 
-from cachecliff.probe.experiments.step_times import Shape, fused
+from cachecliff.probe.experiments.step_times import ModelShape, fused
 
 Kernel = Callable[[Tensor, Tensor, Tensor, bool], tuple[Tensor, Tensor]]
 """Attention over (batch, heads, tokens, size), causal or not. It returns the output and the log-sum-exp."""
@@ -65,7 +65,7 @@ def _gate(x: Tensor) -> Tensor:
 
 
 class Model:
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: ModelShape) -> None:
         self.shape, hidden = shape, shape.hidden
         each = (shape.experts,) if shape.experts else ()
         sizes = (

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cachecliff.errors import InputError
 from cachecliff.probe.backends.cuda.campaign import inspect_card
-from cachecliff.probe.experiments.step_times import MODELS, Row, StepTimes, cases
+from cachecliff.probe.experiments.step_times import MODELS, StepRow, StepTimes, cases
 from cachecliff.probe.experiments.step_times.model import (
     KERNELS,
     Kernel,
@@ -53,20 +53,20 @@ class Timer:
         self._kernels: list[Kernel] = []
         self._model: Model | None = None
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[StepRow]:
         for name, kernel in KERNELS.items():
-            yield self._guarded(partial(self._admit, kernel), Row(f"check of {name} attention"))
+            yield self._guarded(partial(self._admit, kernel), StepRow(f"check of {name} attention"))
         for memory, way, power in product(
             ("pinned", "pageable"), ("to_gpu", "to_host"), (15, 17, 19, 21, 23, 25, 28)
         ):
             chunks = min(1024, HOST_BYTES >> power) >> (0 if memory == "pinned" else 2)
             yield self._guarded(
-                self._copy, Row("copy", memory=memory, way=way, chunk_bytes=2**power, chunks=chunks)
+                self._copy, StepRow("copy", memory=memory, way=way, chunk_bytes=2**power, chunks=chunks)
             )
         for case in cases(self._protocol):
             yield self._guarded(self._pass, case)
 
-    def _guarded(self, measure: Callable[[Row], Row], case: Row) -> Row:
+    def _guarded(self, measure: Callable[[StepRow], StepRow], case: StepRow) -> StepRow:
         if time.monotonic() > self._deadline_s:
             return replace(case, error="the time limit was reached")
         try:
@@ -76,7 +76,7 @@ class Timer:
             # One case that does not fit or compile must not cost the others.
             return replace(case, error=f"{type(error).__name__}: {' '.join(str(error).split())[:160]}")
 
-    def _admit(self, kernel: Kernel, case: Row) -> Row:
+    def _admit(self, kernel: Kernel, case: StepRow) -> StepRow:
         """Use an attention kernel only if this PyTorch has it, and it gives the right answer."""
         if not (error := attention_error(kernel)) <= MAX_ATTENTION_ERROR:
             return replace(case, error=f"its relative error is {error:.3g}")
@@ -108,7 +108,7 @@ class Timer:
             work()
         return self._event_ms(graph.replay, enough_ms)
 
-    def _copy(self, case: Row) -> Row:
+    def _copy(self, case: StepRow) -> StepRow:
         size, count = case.chunk_bytes or 0, case.chunks or 0
         host = self._host.view(torch.uint8)[: size * count]
         if case.memory == "pageable":
@@ -129,7 +129,7 @@ class Timer:
             raise RuntimeError("no attention kernel takes this shape")
         return min(costs, key=costs.__getitem__)
 
-    def _pass(self, case: Row) -> Row:
+    def _pass(self, case: StepRow) -> StepRow:
         shape, decoding = MODELS[case.model or ""], case.kind == "decode"
         if self._model is None or self._model.shape != shape:
             # The last model's weights must go first.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.probe.experiments.survival.curves import Curve, HalfPoint, analyse, why_inconclusive
+from cachecliff.probe.experiments.survival.curves import HalfPoint, SurvivalCurve, analyse, why_inconclusive
 from cachecliff.probe.experiments.survival.sweeps import (
     BINS,
     CHASE_NS,
@@ -62,7 +62,7 @@ def damaged(place: str, fault: str) -> InputError:
 
 def derive(
     protocol: Protocol, planned: tuple[list[Sweep], list[Sweep]], readings: Readings
-) -> tuple[list[Curve], list[Curve], str | None]:
+) -> tuple[list[SurvivalCurve], list[SurvivalCurve], str | None]:
     """The curves, the controls, and the reason to score none of them."""
     curves, controls = ([analyse(sweep, readings[sweep], protocol) for sweep in part] for part in planned)
     if noise := why_inconclusive(protocol, curves, controls):
@@ -78,7 +78,7 @@ def derive(
     return curves, controls, noise
 
 
-def store(curve: Curve, readings: dict[Step, Columns]) -> StoredCurve:
+def store(curve: SurvivalCurve, readings: dict[Step, Columns]) -> StoredCurve:
     def cell(step: Step) -> Cell:
         columns = {name: tuple(column.tolist()) for name, column in readings[step].items()}
         return Cell(step if isinstance(step, int) else None, **columns)
@@ -125,7 +125,7 @@ def _columns(cell: Cell, names: tuple[str, ...], protocol: Protocol, place: str)
     return columns
 
 
-def check_summary(stored: StoredCurve, curve: Curve, place: str) -> None:
+def check_summary(stored: StoredCurve, curve: SurvivalCurve, place: str) -> None:
     for prefix, held, estimator in (("", stored, SAMPLED), ("whole_read.", stored.whole_read, WHOLE_READ)):
         for name, value in vars(curve.half(estimator)).items():
             if held and not _same(getattr(held, name), value):

@@ -50,7 +50,7 @@ class HalfPoint:
 
 
 @dataclass(frozen=True)
-class Curve:
+class SurvivalCurve:
     """One blob in one arm. `blob` is its share of the L2.
 
     The half-survival point and its 95% interval come from `sampled.normalised`. The point is None if the
@@ -83,7 +83,7 @@ class Curve:
         return {SAMPLED: sampled, WHOLE_READ: self.whole_read_half}[estimator]
 
 
-def analyse(sweep: Sweep, readings: dict[Step, Columns], protocol: Protocol) -> Curve:
+def analyse(sweep: Sweep, readings: dict[Step, Columns], protocol: Protocol) -> SurvivalCurve:
     steps = [readings[step] for step in sweep.steps]
     cost, threshold_cycles = _sampled_cost(steps)
     overlap = _references_overlap(cost[-2], cost[-1], per_line=threshold_cycles is not None)
@@ -94,7 +94,7 @@ def analyse(sweep: Sweep, readings: dict[Step, Columns], protocol: Protocol) -> 
     whole_read = _survival(_absolute(whole_ns))
     # A launch adds the same microseconds to both references, so their ratio says nothing.
     blurred = bool(np.quantile(whole_ns[-1], 0.2) <= np.quantile(whole_ns[-2], 0.8))
-    return Curve(
+    return SurvivalCurve(
         **vars(sweep),
         sampled=sampled,
         whole_read=whole_read,
@@ -142,7 +142,9 @@ def _half_point(
     return HalfPoint(half, _interval(levels, resampled), bool(doubt)), doubt, noise
 
 
-def why_inconclusive(protocol: Protocol, curves: list[Curve], controls: list[Curve]) -> str | None:
+def why_inconclusive(
+    protocol: Protocol, curves: list[SurvivalCurve], controls: list[SurvivalCurve]
+) -> str | None:
     """The reason to score nothing from this campaign, if there is one."""
     for curve in curves:
         if curve.arm == UNPROTECTED and curve.noise and curve.blob not in protocol.low_confidence:
