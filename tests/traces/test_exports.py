@@ -67,7 +67,7 @@ def test_a_claude_code_folder(tmp_path):
     assert turns_of(trace) == [[100, 200, 300], [500, 500], [600], [150]]
     assert (trace.times_s[1], trace.output_tokens[0], trace.evidence) == (3, 9, "reconstructed")
     assert sum(source.requests for source in trace.sources) == 7
-    assert "were skipped: 5." in notes_of(trace)
+    assert "were skipped: 4." in notes_of(trace)
     with pytest.raises(InputError, match="written by Claude Code, but holds no call"):
         read_trace(tmp_path / "project/idle.jsonl")
     write(tmp_path / "project/u.jsonl", json.dumps(reply(20, 100))[:-9])

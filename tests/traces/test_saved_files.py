@@ -177,7 +177,7 @@ REFUSED = [
     (jsonl([GOOD]) + "SECRET words\n", "line 2: this record is not valid JSON"),
     (jsonl([GOOD, "SECRET"]), "line 2: a request must be a JSON object"),
     (json.dumps([GOOD, GOOD])[:-1], "line 1: the JSON array is cut off"),
-    (json.dumps([GOOD]) + "\n" + json.dumps([GOOD]), "followed by more text"),
+    (json.dumps([GOOD]) + "\nSECRET", "line 2: this record is not valid JSON"),
     (json.dumps([GOOD, GOOD | {"input_length": None}]), "line 1, item 2: input_length is missing"),
     (jsonl([GOOD]) + '{"a": ' + "[" * 100_000, "line 2: this record is nested too deeply"),
     ([GOOD, GOOD | {"input_length": -32}], "line 2: input_length is -32"),
@@ -193,14 +193,14 @@ REFUSED = [
     ([GOOD, {"messages": [{"role": "user", "content": "SECRET"}]}], "line 2: hash_ids is missing"),
     ([{"SECRET words": 1, "who": 2}], "line 1: the log is in no known format. Its fields are: who"),
     ("SECRET words\nmore", "line 1: not JSON or Parquet"),
-    (CLEAN.encode("utf-16"), "line 1: not UTF-8"),
-    (jsonl([GOOD]).encode() + b'{"a": "\xe9"}', "line 2: not UTF-8"),
+    (CLEAN.encode("utf-16-le"), "is not text in UTF-8"),
+    (jsonl([GOOD] * 999).encode() + b'{"a": "\xe9"}', "line 1000: not UTF-8"),
     (gzip.compress(CLEAN.encode())[:-30], "compressed data is cut off"),
     (zstd(CLEAN.encode())[:-30], "compressed data is cut off"),
     (gzip.compress(CHAT.read_bytes() * 3)[:-30], "compressed data is cut off"),
     (zstd(CHAT.read_bytes() * 9)[:-3], "compressed data is cut off"),
     (parquet(ROWS)[:-30], "Parquet file is cut off"),
-    ("session,in,out\na,16,1\na,3", "line 3: has 2 cells"),
+    ("session,in,out\na,16,1\na,3\n", "line 3: has 2 cells"),
     ("session,in,out\na,1,600,1\n", "line 2: has 4 cells"),
     ('session,in,out\na,16,1\n"a,32,1\n', "line 3: not valid CSV"),
     ("session;in;out\na;1.000;1\n", "line 2: in is '1.000'"),
@@ -228,9 +228,15 @@ def test_a_folder_is_read_in_name_order_and_says_what_it_left(tmp_path):
         write(tmp_path / stray, text)
     trace = read_trace(tmp_path)
     assert blocks_of(trace) == [[0, 1], [2, 3, 4], [0]]
-    assert any("README.md" in note and "new.jsonl" in note for note in trace.assumptions)
+    assert trace.warnings == ("Not read, as no request was found there: README.md.",)
+    assert "Not read, being empty: new.jsonl." in trace.assumptions
+    assert [source.name for source in trace.sources] == ["a.JSONL.gz", "b.jsonl.1", "day/c.jsonl"]
     write(tmp_path / "manifest.json", '{"files": 3}')
+    assert "README.md, manifest.json" in read_trace(tmp_path).warnings[0]
     with pytest.raises(InputError, match=r"manifest.json, line 1: the log is in no known format"):
+        read_trace([tmp_path / "b.jsonl.1", tmp_path / "manifest.json"])
+    write(tmp_path / "c.log-20250106", jsonl([row([1])]) + "broken\n")
+    with pytest.raises(InputError, match="20250106, line 2"):
         read_trace(tmp_path)
 
 

@@ -91,7 +91,7 @@ def convert(
     with place.writing() as partial:
         write_converted(partial, header, arrays, (own for _, own in blocks()))
         sha256, size_bytes = sha256_file(partial), partial.stat().st_size
-    assumptions = (*reading.assumptions(), *reading.private_notes)
+    assumptions = (*reading.assumptions(), *reading.private_notes, *reading.private_warnings)
     return Conversion(place.path, sha256, size_bytes, len(requests.counts), reading.block_tokens, assumptions)
 
 

@@ -14,16 +14,15 @@ from numpy.lib import format as npy
 from cachecliff.errors import InputError
 from cachecliff.evidence import weakest
 from cachecliff.files import json_bytes
+from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import numbered
 from cachecliff.traces.formats.block_size import settle_block_size
 from cachecliff.traces.ragged import Ints, batches, gather, offsets_of
 from cachecliff.traces.requests import Reading, Requests
-from cachecliff.traces.streams import Stream
 from cachecliff.traces.times import Times
 from cachecliff.traces.trace import SourceFile
 from cachecliff.traces.tree import MAX_EXPANDED_BLOCKS, BlockIds
 
-MAGIC = b"PK\x03\x04"
 NAME = "converted"
 FORMAT, VERSION = "cachecliff.trace", 1
 WAITS = ("think_s", "durations_s")
@@ -60,8 +59,7 @@ def read_converted(stream: Stream, reading: Reading) -> Requests:
             return _requests(archive, header["block_tokens"], stream.name, reading)
     except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError):
         raise InputError(
-            f"{stream.name}: is a zip archive but no whole converted trace. Convert the log again, unpack "
-            "the archive, or save the spreadsheet as CSV."
+            f"{stream.name}: is a zip archive but no whole converted trace. Convert the log again."
         ) from None
 
 

@@ -1,28 +1,38 @@
 """The requests of a log's files, one file after another."""
 
 import re
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cachecliff.decoding import ZIP_MAGIC
 from cachecliff.errors import InputError
 from cachecliff.traces import converted
-from cachecliff.traces.files.column_tables import csv_tables, frame_table, parquet_tables
+from cachecliff.traces.files.column_tables import frame_table, parquet_tables, sheet_tables
 from cachecliff.traces.files.json_tables import json_tables
+from cachecliff.traces.files.streams import (
+    PARQUET_MAGIC,
+    Stream,
+    is_named_like_a_log,
+    list_files,
+    open_stream,
+    short_names,
+)
 from cachecliff.traces.files.table import NotALogError, Table
 from cachecliff.traces.formats.dead_ends import refuse_other_text
 from cachecliff.traces.formats.recognise import recognised
 from cachecliff.traces.repeats import Copies
 from cachecliff.traces.requests import Reading, Requests
-from cachecliff.traces.streams import Stream, list_files, open_stream
 from cachecliff.traces.trace import SourceFile
 
 if TYPE_CHECKING:
     import pandas
 
+# With fewer whole rows, one that is cut off is too much of the log to leave out.
+_ROWS_BESIDE_A_CUT = 3
 Progress = Callable[[int, int, int], None]
 """Called with the bytes read, the bytes in all (0 for a pipe) and the requests so far."""
 
@@ -50,50 +60,63 @@ class Gathered:
         self.sources.append(SourceFile(name, sha256, self._rows))
 
     def add_files(self, paths: list[Path], progress: Progress | None) -> None:
-        reading, copies = self._reading, Copies(paths)
-        files, strays = list_files(paths)
-        total_bytes, done_bytes = sum(file.stat().st_size for file in files if file.is_file()), 0
-        no_logs: dict[Path, NotALogError] = {}
+        reading, copies, files = self._reading, Copies(paths), list_files(paths)
+        names, named = short_names(files), set(paths)
+        sizes = {file: file.stat().st_size if file.is_file() else 0 for file in files}
+        total_bytes, done_bytes = sum(sizes.values()), 0
+        unread: dict[Path, InputError] = {}
+        cut_rows = []
         for file in files:
             rows, parts, notes = self._rows, len(self.parts), reading.notes.copy()
+            counted, left_out = reading.rows, reading.left_out.copy()
             reading.file_number, reading.export = len(self.sources), ""
-            with open_stream(file) as stream:
-                try:
-                    for format, part in self._read_stream(stream):
+            try:
+                with open_stream(file) as stream:
+                    for format, part in self._read_stream(stream, names[file]):
                         self._add(format, part, stream.name)
                         if progress:
-                            progress(done_bytes + stream.stored.bytes_read, total_bytes, self._rows)
+                            done = max(stream.stored_bytes_read(), int(stream.share_read * sizes[file]))
+                            progress(done_bytes + done, total_bytes, self._rows)
+                    cut_rows += [(stream.name, names[file], stream.cut_row)] if stream.cut_row else []
                     if self._rows == rows:
                         raise _empty(stream.name, reading.export)
-                except NotALogError as error:
-                    if self._rows > rows:
-                        raise
-                    no_logs[file] = error
-                    continue
-                source = SourceFile(stream.name, stream.sha256(), self._rows - rows)
-            done_bytes += stream.stored.bytes_read
+                    source = SourceFile(names[file], stream.sha256(), self._rows - rows)
+            except InputError as error:
+                # A folder holds other things beside its logs. One that is named like a log must be a sound one.
+                is_stray = file not in named and not is_named_like_a_log(file)
+                if self._rows > rows or not (is_stray or isinstance(error, NotALogError)):
+                    raise
+                unread[file], reading.notes, reading.rows, reading.left_out = error, notes, counted, left_out
+                continue
+            finally:
+                done_bytes += sizes[file]
+            reading.private_notes += [f"{names[file]}: {note[0].lower()}{note[1:]}" for note in stream.notes]
             if files[1:] and (original := copies.original_of(file, source.sha256, self.parts[parts:])):
                 del self.parts[parts:]
-                self._rows, reading.notes = rows, notes
-                reading.private_notes.append(f"Not read, being a copy of {original.name}: {file.name}.")
+                self._rows, reading.notes, reading.rows, reading.left_out = rows, notes, counted, left_out
+                reading.private_notes.append(f"Not read, being a copy of {names[original]}: {names[file]}.")
             else:
                 self.sources.append(source)
+        for place, name, line in cut_rows:
+            if self._rows < _ROWS_BESIDE_A_CUT:
+                raise InputError(f"{place}, {line}: this record is cut off. Fix or remove it.")
+            reading.left_out["half-written row"] += 1
+            reading.private_warnings.append(
+                f"The last row is half written, and was left out: {name}, {line}."
+            )
         # Agents and gateways keep indexes, scores and sessions with no request beside their logs.
-        if no_logs and not (reading.exports and self.sources):
-            raise next(iter(no_logs.values()))
-        self._note_unread("being empty or not named like a log", strays)
-        self._note_unread("holding no request", list(no_logs))
+        for file in sorted(unread, key=is_named_like_a_log, reverse=True):
+            if not self.sources or (file in named and is_named_like_a_log(file) and not reading.exports):
+                raise unread[file]
+        if passed_over := [names[file] for file in unread if sizes[file]]:
+            reading.left_out["unread file"] += len(passed_over)
+            reading.private_warnings.append(f"Not read, as no request was found there: {_some(passed_over)}.")
+        if empty := [names[file] for file in unread if not sizes[file]]:
+            reading.private_notes.append(f"Not read, being empty: {_some(empty)}.")
         reading.warn(
             "Files that are exact copies of another, and whose requests count again: {}.",
             len(self.sources) - len({source.sha256 for source in self.sources}),
         )
-
-    def _note_unread(self, why: str, files: list[Path]) -> None:
-        if files:
-            names = ", ".join(file.name for file in files[:5]) + (
-                f" and {len(files) - 5} more" if files[5:] else ""
-            )
-            self._reading.private_notes.append(f"Not read, {why}: {names}.")
 
     def _add(self, format: str, part: Requests, name: str) -> None:
         self.format = self.format or format
@@ -106,14 +129,18 @@ class Gathered:
         self.parts.append(part)
         self._rows += len(part.counts)
 
-    def _read_stream(self, stream: Stream) -> Iterable[tuple[str, Requests]]:
-        if stream.head.startswith(converted.MAGIC):
+    def _read_stream(self, stream: Stream, short_name: str) -> Iterable[tuple[str, Requests]]:
+        if stream.head.startswith(ZIP_MAGIC) and b".npy" in stream.head[:100]:
             return [(converted.NAME, converted.read_converted(stream, self._reading))]
-        return self._read(_tables(stream, self._reading), stream.name)
+        return self._read(_tables(stream, self._reading), short_name)
 
     def _read(self, tables: Iterable[Table], name: str) -> Iterator[tuple[str, Requests]]:
         for format, table in recognised(tables, name, self._reading):
             yield format.name, format.read(table, self._reading)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
 
 
 def _empty(name: str, export: str = "") -> NotALogError:
@@ -127,14 +154,8 @@ def _empty(name: str, export: str = "") -> NotALogError:
 
 def _tables(stream: Stream, reading: Reading) -> Iterator[Table]:
     start = stream.head.removeprefix(BOM_UTF8).lstrip()
-    if start.startswith(b"PAR1"):
+    if stream.head.startswith(PARQUET_MAGIC):
         return parquet_tables(stream)
-    if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in start[:64]:
-        raise InputError(
-            f"{stream.name}, line 1: not UTF-8 text, Parquet, gzip or zstd. Save the log as UTF-8."
-        )
     is_json = bool(re.match(rb"\{|\[\s*([][{\"]|\d(?!\d{3}-))|\[?\s*$", start))
     refuse_other_text(start, stream.name, is_json=is_json)
-    return (
-        json_tables(stream) if is_json else csv_tables(stream, reading.options.columns, reading.private_notes)
-    )
+    return json_tables(stream) if is_json else sheet_tables(stream, reading.options.columns)

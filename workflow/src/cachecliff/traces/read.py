@@ -73,8 +73,9 @@ def as_trace(log: Log) -> Trace:
             *reading.assumptions(),
             *(unknown if known.any() and not known.all() else ()),
             *reading.private_notes,
+            *reading.private_warnings,
         ),
-        warnings=tuple(reading.assumptions(only_warnings=True)),
+        warnings=(*reading.assumptions(only_warnings=True), *reading.private_warnings),
         think_s=requests.extras.get("think_s"),
         durations_s=requests.extras.get("durations_s"),
     ).in_time_order()

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from cachecliff.errors import InputError
+from cachecliff.traces.files.streams import COMPRESSED_SUFFIXES
 from cachecliff.traces.files.table import listed
 from cachecliff.traces.ragged import dense
 from cachecliff.traces.requests import Reading, Requests, within
-
-_COMPRESSED = (".gz", ".zst")
 
 
 def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
@@ -96,4 +95,4 @@ class Copies:
 
 
 def _unpacked(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path

@@ -239,6 +239,11 @@ class Reading:
     notes: Counter[str] = field(default_factory=Counter)
     # These name files or models, so a converted trace leaves them out.
     private_notes: list[str] = field(default_factory=list)
+    private_warnings: list[str] = field(default_factory=list)
+    # The rows so far, whether they are requests or not, and what was left out of them, by a singular noun phrase.
+    rows: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    time_unit_guessed: bool = False
     _warned: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

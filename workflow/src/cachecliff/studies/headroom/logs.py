@@ -18,7 +18,7 @@ def log_files(entry: dict[str, Any], source: Callable[[str], list[str]], run: St
     if "logs" not in entry:
         return source(entry["source"]) if "source" in entry else []
     from cachecliff.runner.launch import stop_planning
-    from cachecliff.traces.streams import list_files
+    from cachecliff.traces.files.streams import list_files
 
     try:
         paths = list(map(find_file, entry["logs"]))
@@ -28,7 +28,7 @@ def log_files(entry: dict[str, Any], source: Callable[[str], list[str]], run: St
                     f"{path}: the study writes its own logs in this folder. "
                     "Move your request logs to another, such as traffic/, or name each file."
                 )
-        return list(map(str, list_files(paths)[0]))
+        return list(map(str, list_files(paths)))
     except InputError as error:
         stop_planning(run, error)
 

@@ -1,22 +1,19 @@
-"""CSV, Parquet and DataFrames as tables."""
+"""CSV, workbooks, Parquet and DataFrames as tables."""
 
-import csv
 import hashlib
-import io
 import re
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
-from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cachecliff.decoding import ZIP_MAGIC, find_sheet, find_workbook_sheet
 from cachecliff.errors import InputError
+from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import Column, IdLists, NotALogError, Table, numbered, plain
 from cachecliff.traces.options import COLUMN_NAMES
-from cachecliff.traces.streams import Stream
 
 if TYPE_CHECKING:
     import pandas
@@ -24,45 +21,54 @@ if TYPE_CHECKING:
 HEADER_WITHIN_LINES = 50
 # Columns that have no role, but may hold a whole request.
 _HOLDERS = ("input", "body", "params", "request", "payload", "attributes", "resourceSpans", "data")
-_TABLE_ROWS = 1 << 13
+_TABLE_ROWS, _TABLE_BYTES = 1 << 13, 1 << 23
 
 
-def csv_tables(stream: Stream, renamed: Mapping[str, str], notes: list[str]) -> Iterator[Table]:
-    csv.field_size_limit(1 << 30)
-    # Only ASCII matters in most cells, and stray bytes in a label still tell one label from another.
-    text = io.TextIOWrapper(stream.data, "utf-8-sig", "surrogateescape", newline="")
-    top = list(islice(text, HEADER_WITHIN_LINES))
-    header_at, separator = _find_header(top, renamed, stream.name)
-    if any(line.strip() for line in top[:header_at]):
-        notes.append(
-            f"{Path(stream.name).name}: the header is on line {header_at + 1}, and what is above it was not read."
+def sheet_tables(stream: Stream, renamed: Mapping[str, str]) -> Iterator[Table]:
+    """Of a CSV file or a workbook, whose header is the line with the most known column names."""
+    known = set(map(plain, (*" ".join(COLUMN_NAMES.values()).split(), *renamed.values(), *_HOLDERS))) - {""}
+    in_json = False
+
+    def score(cells: list[str]) -> int:
+        nonlocal in_json
+        in_json |= bool(cells and re.match(r'\s*(\{"|[{[]\s*$)', cells[0]))
+        names = {re.sub(r"^\s*\w[\w.]*\.(?=\w+\s*$)", "", cell) for cell in cells if len(cell) < 100}
+        return 0 if in_json else sum(plain(name) in known for name in names.union(cells) if len(name) < 100)
+
+    if stream.head.startswith(ZIP_MAGIC):
+        sheet = find_workbook_sheet(stream.seekable(), stream.name, score, HEADER_WITHIN_LINES)
+    else:
+        sheet = find_sheet(stream.lines(), stream.name, score, HEADER_WITHIN_LINES)
+    if sheet is None:
+        raise NotALogError(
+            f"{stream.name}, line 1: not JSON or Parquet, and no CSV header with a known column is in the first "
+            f"{HEADER_WITHIN_LINES} lines. Remove what is above the first JSON record, or name the columns, "
+            "such as --column input=NAME --column conversation=NAME."
         )
-    reader = csv.reader(chain(top[header_at:], text), delimiter=separator, skipinitialspace=True, strict=True)
+    header, width = sheet.header, len(sheet.header)
+    if sheet.has_title:
+        stream.notes.append(f"The header is on line {sheet.header_line}, and what is above it was not read.")
+    for name in {name for name in header if name and header.count(name) > 1}:
+        raise InputError(
+            f"{stream.name}, line {sheet.header_line}: two columns are called {name!r}. Rename one."
+        )
     rows: list[list[str]] = []
     numbers: list[int] = []
-    line = header_at + 1
-    try:
-        header = next(reader)
-        while not header[-1].strip():
-            header.pop()
-        for name in {name for name in header if name and header.count(name) > 1}:
-            raise InputError(f"{stream.name}, line {line}: two columns are called {name!r}. Rename one.")
-        line += 1
-        for row in reader:
-            if any(map(str.strip, row)):
-                if len(row) < len(header) or any(map(str.strip, row[len(header) :])):
-                    raise InputError(
-                        f"{stream.name}, line {line}: has {len(row)} cells under a header of {len(header)}. "
-                        f"The line is cut off, or a cell that holds {separator!r} needs quotes."
-                    )
-                rows.append(row)
-                numbers.append(line)
-            line = header_at + reader.line_num + 1
-            if len(rows) == _TABLE_ROWS:
-                yield _csv_table(header, rows, stream.name, numbers)
-                rows, numbers = [], []
-    except csv.Error as error:
-        raise InputError(f"{stream.name}, line {line}: not valid CSV ({error}). Check its quotes.") from None
+    size = 0
+    for line, row in sheet.rows:
+        if len(row) < width and sheet.ends_in_mid_line():
+            stream.cut_row = f"line {line}"
+            break
+        if len(row) != width and (len(row) < width or any(map(str.strip, row[width:]))):
+            raise InputError(
+                f"{stream.name}, line {line}: has {len(row)} cells under a header of {width}. "
+                f"The line is cut off, or a cell that holds {sheet.separator!r} needs quotes."
+            )
+        rows.append(row)
+        numbers.append(line)
+        if (size := size + sum(map(len, row))) > _TABLE_BYTES or len(rows) == _TABLE_ROWS:
+            yield _csv_table(header, rows, stream.name, numbers)
+            rows, numbers, size = [], [], 0
     if rows:
         yield _csv_table(header, rows, stream.name, numbers)
 
@@ -75,42 +81,19 @@ def _csv_table(header: list[str], rows: list[list[str]], name: str, numbers: lis
     return Table(len(rows), filter(None, header), fetch, numbered(f"{name}, line", np.array(numbers)))
 
 
-def _find_header(lines: list[str], renamed: Mapping[str, str], name: str) -> tuple[int, str]:
-    """The first line, and the separator, that give the most known column names."""
-    names = (*" ".join(COLUMN_NAMES.values()).split(), *renamed.values(), *_HOLDERS)
-    known = set(map(plain, names)) - {""}
-
-    def is_known(cell: str) -> bool:
-        path = re.fullmatch(r'\s*"?\w[\w.]*\.(\w+)"?\s*', cell)
-        return plain(cell) in known or bool(path and plain(path[1]) in known)
-
-    json_at = next((at for at, line in enumerate(lines) if re.match(r'\s*(\{"|[{[]\s*$)', line)), len(lines))
-    scores = {
-        (index, separator): len(
-            {cell for cell in line[:100_000].split(separator) if len(cell) < 100 and is_known(cell)}
-        )
-        for index, line in enumerate(lines[:json_at] or [""])
-        for separator in ",;\t|"
-    }
-    best = max(scores, key=scores.__getitem__)
-    if not scores[best]:
-        raise NotALogError(
-            f"{name}, line 1: not JSON or Parquet, and no CSV header with a known column is in the first "
-            f"{HEADER_WITHIN_LINES} lines. Remove what is above the first JSON record, or name the columns, "
-            "such as --column input=NAME --column conversation=NAME."
-        )
-    return best
-
-
 def parquet_tables(stream: Stream) -> Iterator[Table]:
     import pyarrow
     import pyarrow.parquet
 
-    data, row = stream.whole(), 1
+    row = 1
     try:
-        for batch in pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).iter_batches(_TABLE_ROWS):
+        file = pyarrow.parquet.ParquetFile(stream.seekable(), buffer_size=1 << 20, pre_buffer=False)
+        size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+        rows = min(_TABLE_ROWS, 1 + _TABLE_BYTES * file.metadata.num_rows // (size + 1))
+        for batch in file.iter_batches(rows, use_threads=False):
             place = numbered(f"{stream.name}, row", range(row, row + batch.num_rows))
             row += batch.num_rows
+            stream.share_read = row / (file.metadata.num_rows + 1)
             if batch.num_rows:
                 yield Table(batch.num_rows, batch.schema.names, partial(_arrow_column, batch), place)
     except (pyarrow.ArrowException, OSError):

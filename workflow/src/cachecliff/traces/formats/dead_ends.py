@@ -3,9 +3,8 @@
 import re
 from itertools import chain
 
-from cachecliff.errors import InputError
 from cachecliff.traces.files.cells import decoded
-from cachecliff.traces.files.table import Table
+from cachecliff.traces.files.table import NotALogError, Table
 
 _INSTEAD = (
     "Export one row for each request instead, with its messages, its token ids or its block ids, or with its "
@@ -50,18 +49,18 @@ def refuse_other_text(start: bytes, name: str, *, is_json: bool) -> None:
     """By a file's first bytes. Inside a JSON string a quote is escaped, so no prompt can look like these."""
     for pattern, what in (_IN_ANY_FILE if is_json else _IN_PLAIN_TEXT).items():
         if re.search(pattern, start[:8192]):
-            raise InputError(f"{name}: {what} {_INSTEAD}")
+            raise NotALogError(f"{name}: {what} {_INSTEAD}")
 
 
 def refuse_other_table(table: Table) -> None:
     for fields, what in _TABLES.items():
         if all(map(table.holds, fields)) and not table.has("messages"):
-            raise InputError(f"{table.place(0)}: {what} {_INSTEAD}")
+            raise NotALogError(f"{table.place(0)}: {what} {_INSTEAD}")
     column = table.column("hashes")
     first = decoded(column[0]) if isinstance(column, list) else None
     flattened = any(name.lower().startswith("hash_ids.") for name in chain(*table.names.values()))
     if flattened or (isinstance(first, dict) and first):
-        raise InputError(
+        raise NotALogError(
             f"{table.place(0)}: the ids are in groups, and name chunks of varying length, such as passages, not "
             "blocks of one size. Without each chunk's length and place they cannot show how many tokens repeat. "
             "Export each request's token ids or text instead."

@@ -1,12 +1,14 @@
 """From a file's tables: which rows are requests, where their fields are, and which format they make."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import compress
 from typing import Any
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.traces.files.cells import as_object, decoded, is_blank
+from cachecliff.traces.files.streams import COMPRESSED_SUFFIXES
 from cachecliff.traces.files.table import NotALogError, Table, plain
 from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.dead_ends import refuse_other_table
@@ -45,7 +47,7 @@ def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator
     columns = reading.options.columns
     if any(map(columns.get, CONTENT_ROLES)):
         columns = dict.fromkeys(CONTENT_ROLES, "") | dict(columns)
-    file = File(name.removesuffix(".gz").removesuffix(".zst"), reading.links)
+    file = File(reduce(str.removesuffix, COMPRESSED_SUFFIXES, name), reading.links)
     format, export = None, None
     for number, table in enumerate(tables):
         table.renamed = columns
