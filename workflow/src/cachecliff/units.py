@@ -19,6 +19,8 @@ _PREFIXES = {"": 1.0} | {
     for binary, base in (("", 1000), ("i", 1024))
 }
 _BYTES = {prefix + "b": scale for prefix, scale in _PREFIXES.items()} | {"byte": 1.0, "bytes": 1.0}
+_COUNTS = {"": 1, "k": 1e3, "m": 1e6}
+_COUNT_EXAMPLE, _SIZE_EXAMPLE = "30000 or 30K", "'512 GB' or '512 GiB'"
 _SECONDS = {
     name: scale
     for names, scale in (
@@ -70,7 +72,7 @@ def _above_zero(value: object, number: float) -> float:
 
 def size_bytes(value: object) -> int:
     """GB is 10⁹ bytes and GiB is 2³⁰."""
-    example = "'512 GB' or '512 GiB'"
+    example = _SIZE_EXAMPLE
     number, unit = _split(value, example)
     if re.fullmatch("[KMGTP]i?b", unit):
         raise InputError(f"{value!r} is in bits. Write bytes, like {example}.")
@@ -141,9 +143,9 @@ def price_per_byte(value: object) -> float:
 
 def count(value: object) -> int:
     """30K is 30,000."""
-    example = "30000 or 30K"
+    example = _COUNT_EXAMPLE
     number, unit = _split(value, example)
-    exact = number * _scale(value, re.sub("tokens?$", "", unit), {"": 1, "k": 1e3, "m": 1e6}, example)
+    exact = number * _scale(value, re.sub("tokens?$", "", unit), _COUNTS, example)
     # YAML reads 30.000, which is thirty thousand in much of the world, as the float 30.0.
     if not math.isclose(exact, round(exact)) or re.fullmatch(r"\d+\.\d*", str(value).strip()):
         raise InputError(f"{value!r} is not a whole number. Write it like {example}.")
@@ -163,6 +165,16 @@ def share(value: object) -> float:
     if number > 1:
         raise InputError(f"{value!r} is more than the whole. Write it like {example}.")
     return number
+
+
+def for_pages() -> dict[str, object]:
+    """What a page's script needs to read a count or a size as `count` and `size_bytes` do."""
+    return {
+        "pattern": _QUANTITY.pattern,
+        "largest": _LARGEST,
+        "count": {"scales": _COUNTS, "example": _COUNT_EXAMPLE},
+        "size": {"scales": _BYTES, "example": _SIZE_EXAMPLE},
+    }
 
 
 def round_up(size: int) -> int:

@@ -8,6 +8,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cachecliff import units
+from cachecliff.report.charts import library
 from cachecliff.report.claims import prose
 
 
@@ -58,4 +60,5 @@ def render(template: str, **context: Any) -> bytes:
         "base_name": lambda path: PurePath(path).name,
         "svg_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }
+    environment.globals |= {"chart_library": library, "quantities": units.for_pages()}
     return environment.get_template(template).render(context).encode()

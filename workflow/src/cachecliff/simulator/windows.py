@@ -32,7 +32,7 @@ def window_bounds(arrival_s: Floats, load: Load) -> list[slice]:
     """Overlapping stretches of the arrivals, which are in order. A closed load has no peak, and so one by default."""
     count, span_s = len(arrival_s), load.window_s or (math.inf if load.clients else WINDOW_S)
     least = LEAST_REQUESTS if load.window_s else WINDOW_REQUESTS
-    bounds, start = [], 0
+    bounds, start = list[slice](), 0
     while start < count:
         stop = max(int(np.searchsorted(arrival_s, arrival_s[start] + span_s)), start + least)
         if stop >= count:

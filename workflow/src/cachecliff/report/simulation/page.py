@@ -1,104 +1,121 @@
 """The page that `cachecliff simulate --report` writes: latency, queue, cache use and hits over time."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import math
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
-from cachecliff.report.figures import axes, picture
+from cachecliff.report.charts import Axis, Chart, Mark, Series, show_share
+from cachecliff.report.load import load_line
 from cachecliff.report.page import render
 from cachecliff.report.simulation import text
-from cachecliff.report.simulation.study_figures import plain_log_ticks
-from cachecliff.simulator import Run
+from cachecliff.simulator import Latency
 from cachecliff.simulator.workload import Floats
-from cachecliff.traces.ragged import Ints
+from cachecliff.units import show_number, show_seconds, show_span
 
 if TYPE_CHECKING:
     from cachecliff.api.simulation import Simulation
 
-MOST_GROUPS, LEAST_IN_GROUP = 60, 10
+MOST_GROUPS, LEAST_IN_GROUP, MOST_SAMPLES = 60, 10, 200
+BUSY_SHARE, IDLE_SHARE = 0.95, 0.3
+"""If this share of the requests leaves that share of the run idle at its ends, the axis shows only the former."""
 
 
-def _groups(run: Run) -> list[Ints]:
-    """Served requests, in equal groups by arrival."""
-    served = np.flatnonzero(run.served)
-    return np.array_split(served, max(1, min(MOST_GROUPS, len(served) // LEAST_IN_GROUP)))
-
-
-def _draw(panel: Axes, times_s: Floats, lines: Mapping[str, Floats], label: str) -> None:
-    for name, values in lines.items():
-        panel.plot(times_s, values, label=name, linewidth=1.4, marker="." if len(times_s) < 5 else None)
-    panel.set(xlabel="Time (s)", ylabel=label)
-    panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
-
-
-def _latency(run: Run, groups: list[Ints], times_s: Floats) -> bytes:
-    each = {"TTFT (s)": run.first_token_s - run.arrival_s, "TPOT (ms)": run.each_tpot_s * 1e3}
-    each = {label: values for label, values in each.items() if np.isfinite(values).any()}
-    with axes(len(each), 2.7 * len(each)) as panels:
-        for panel, (label, values) in zip(panels, each.items(), strict=True):
-            known = [values[group][np.isfinite(values[group])] for group in groups]
-            marks = np.array(
-                [np.percentile(one, (50, 90, 99)) if len(one) else [np.nan] * 3 for one in known]
-            )
-            _draw(panel, times_s, dict(zip(("p50", "p90", "p99"), marks.T, strict=True)), label)
-            if np.nanmax(marks) > 30 * np.nanmin(marks):
-                panel.set_yscale("log")
-                plain_log_ticks(panel.yaxis)
-            else:
-                panel.set_ylim(bottom=0)
-        return picture(panels[0], []).svg
-
-
-def _over_time(times_s: Floats, lines: Mapping[str, Floats], label: str, *, shares: bool) -> bytes:
-    with axes(height_in=3.0) as (panel,):
-        _draw(panel, times_s, lines, label)
-        panel.set_ylim(bottom=0)
-        if shares:
-            panel.yaxis.set_major_formatter(PercentFormatter(1))
-        return picture(panel, []).svg
-
-
-def _figures(run: Run) -> dict[str, bytes]:
-    groups = _groups(run)
-    times_s = np.array([run.arrival_s[group].mean() for group in groups])
-    hits = np.array([run.cached_tokens[group].sum() / run.prompt_tokens[group].sum() for group in groups])
-    so_far = np.cumsum([run.cached_tokens[group].sum() for group in groups])
-    so_far = so_far / np.cumsum([run.prompt_tokens[group].sum() for group in groups])
-    sampled_s, waiting, running, pinned, *filled = run.samples[run.samples[:, 0] >= run.arrival_s[0]].T
-    schedulers = run.deployment.replicas * run.deployment.ranks
-    sizes = [
-        float(depth.capacity_bytes) * (1 if depth.shared else schedulers) or 1.0
-        for depth in run.layout.depths
+def range_tiles(simulation: "Simulation") -> list[tuple[str, str, str]]:
+    figures: dict[str, tuple[str, float, Callable[[float], str]]] = {
+        "ttft_mean_s": ("Mean TTFT", simulation.ttft_s.mean, show_seconds),
+        "ttft_p99_s": ("p99 TTFT", simulation.ttft_s.p99, show_seconds),
+        "tpot_mean_s": ("Mean TPOT", simulation.tpot_s.mean, show_seconds),
+        "output_tokens_per_s": ("Output tokens a second", simulation.output_tokens_per_s, show_number),
+    }
+    ends = simulation.range
+    return [
+        (label, show(value), f"Range: {show(ends[key].low)} to {show(ends[key].high)}" if ends else "")
+        for key, (label, value, show) in figures.items()
+        if not math.isnan(value)
     ]
-    use = {"hbm in use": pinned / sizes[0]}
-    use |= {
-        f"{name} filled": held / size for name, held, size in zip(run.hit_shares, filled, sizes, strict=True)
-    }
-    figures = {
-        "latency": _latency(run, groups, times_s),
-        "queue": _over_time(sampled_s, {"running": running, "waiting": waiting}, "Requests", shares=False),
-        "hits": _over_time(
-            times_s, {"each group": hits, "so far": so_far}, "Prompt tokens that hit", shares=True
+
+
+def _busy_part(arrival_s: Floats, worst_s: float) -> tuple[float, float]:
+    """The shortest stretch with nearly every arrival, and the worst moment. A few stragglers can double a run."""
+    count = math.ceil(BUSY_SHARE * len(arrival_s))
+    first = int(np.argmin(arrival_s[count - 1 :] - arrival_s[: len(arrival_s) - count + 1]))
+    start_s, end_s = min(arrival_s[first], worst_s), max(arrival_s[first + count - 1], worst_s)
+    if end_s - start_s > (1 - IDLE_SHARE) * (arrival_s[-1] - arrival_s[0]):
+        return float(arrival_s[0]), float(arrival_s[-1])
+    return float(start_s), float(end_s)
+
+
+def _charts(simulation: "Simulation") -> tuple[list[tuple[Chart, str]], str]:
+    """The charts with their captions, and a sentence on what they show of the run."""
+    run, peak = simulation.run, simulation.worst_window
+    ttft_s = run.first_token_s - run.arrival_s
+    start_s, end_s = _busy_part(run.arrival_s, float(run.arrival_s[np.nanargmax(ttft_s)]))
+    shown = np.flatnonzero(run.served & (run.arrival_s >= start_s) & (run.arrival_s <= end_s))
+    if start_s == end_s:
+        end_s = float(np.nanmax(run.finish_s))
+    groups = np.array_split(shown, max(1, min(MOST_GROUPS, len(shown) // LEAST_IN_GROUP)))
+    grouped_s = [float(run.arrival_s[group].mean()) for group in groups]
+    time = Axis("Time since the start", show_span, ends=(start_s, end_s))
+    band = [Mark("", peak.start_s, x_end=peak.end_s)] * (peak.requests < run.requests)
+
+    def chart(title: str, y: Axis, times_s: list[float], lines: Mapping[str, list[float]]) -> Chart:
+        return Chart(title, time, y, [Series(name, times_s, one) for name, one in lines.items()], band, 220)
+
+    def latency(title: str, name: str, seconds: Floats) -> Chart:
+        each = [Latency.of(seconds[group]) for group in groups]
+        lines = {"median": [one.p50 for one in each], "p99": [one.p99 for one in each]}
+        return chart(title, Axis(name, show_seconds, log=None), grouped_s, lines)
+
+    samples = run.samples[(run.samples[:, 0] >= start_s) & (run.samples[:, 0] <= end_s)]
+    parts = np.array_split(samples, min(MOST_SAMPLES, len(samples))) if len(samples) else []
+    peaks = np.array([part.max(axis=0) for part in parts]).reshape(-1, samples.shape[1])
+    sampled_s, waiting, running, pinned, *filled = peaks.T.tolist()
+    hits = [run.cached_tokens[group].sum() / run.prompt_tokens[group].sum() for group in groups]
+    charts = [
+        (latency("Time to the first token", "TTFT", ttft_s), "By the time at which the requests arrived."),
+        (
+            chart("The queue", Axis("Requests"), sampled_s, {"running": running, "waiting": waiting}),
+            "The most at once, over all replicas. A request that is loading from a tier counts as waiting.",
         ),
-    }
+        (
+            chart("Cache hits", Axis("Prompt tokens that hit", show_share), grouped_s, {"hit rate": hits}),
+            "HBM and the tiers together. If the rate still rises at the end, the run is too short to fill the caches.",
+        ),
+    ]
+    if not math.isnan(run.tpot_s.mean):
+        each_token = latency("Time for each later token", "TPOT", run.each_tpot_s)
+        charts.insert(
+            1, (each_token, "It rises with the running requests, and with the prefill beside them.")
+        )
     if run.layout.gpu_cache_tokens is not None:
-        figures["use"] = _over_time(sampled_s, use, "Share of the cache", shares=True)
-    return figures
+        schedulers = run.deployment.replicas * run.deployment.ranks
+        sizes = [
+            depth.capacity_bytes * (1 if depth.shared else schedulers) or 1 for depth in run.layout.depths
+        ]
+        names = ["hbm in use", *(f"{name} filled" for name in run.hit_shares)]
+        use = {
+            name: [one / size for one in held]
+            for name, held, size in zip(names, [pinned, *filled], [sizes[0], *sizes], strict=True)
+        }
+        caption = "Running requests have the HBM that is in use. The rest holds prefixes that later requests can hit."
+        charts.append((chart("Cache use", Axis("Share of the cache", show_share), sampled_s, use), caption))
+    cut = f"It shows the busy part, with {len(shown):,} of {run.requests:,} requests. " * (
+        len(shown) < int(run.served.sum())
+    )
+    said = f"{cut}{'The shaded band is the worst window. ' * bool(band)}"
+    return charts, f"{said}A point of latency or hits stands for about {len(groups[0]):,} requests in a row."
 
 
 def simulation_page(simulation: "Simulation") -> bytes:
-    run, sources = simulation.run, simulation.run.workload.trace.sources
+    charts, groups = _charts(simulation) if simulation.run.served.any() else ([], "")
     return render(
         "simulation.html.j2",
         answer=simulation,
-        headline=text.headline(run),
-        setting=text.fleet_in_words(run.deployment),
         words=text,
-        sources=[(Path(source.name).name, source) for source in sources],
-        figures=_figures(run) if run.served.any() else {},
-        group_requests=len(_groups(run)[0]),
+        figures=range_tiles(simulation),
+        load_line=load_line(simulation.run),
+        charts=charts,
+        groups=groups,
     )
