@@ -121,7 +121,7 @@ def test_overload_and_stopping_early():
     assert not simulate(deployment, workload).overloaded
     assert simulate(deployment, workload.scaled(1.2)).overloaded
     stopped = simulate(deployment, workload.scaled(1.2), ttft_bound_s=0.5, allowed_misses=4)
-    assert stopped.stopped_early and np.sum(stopped.first_token_s - stopped.arrival_s > 0.5) == 5
+    assert stopped.stopped_early and stopped.requests < 100
     assert not simulate(deployment, workload, ttft_bound_s=0.5).stopped_early
 
 

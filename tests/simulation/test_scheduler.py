@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 
 from cachecliff import headroom
 from cachecliff.simulator import Deployment, simulate, workload_of
-from cachecliff.simulator.kernel import clock
+from cachecliff.simulator.kernel import loop
 from cachecliff.simulator.layout import Depth, Lane, Layout
 from cachecliff.simulator.run import prepare
 from simulation import twin
@@ -36,17 +35,17 @@ def test_equals_the_plain_twin(seed):
     assert run.rejected == sum(one.replica < 0 for one in plain)
 
 
-def _check_accounts(memory, servers):
-    slots, requests, fleet = memory.slots, servers.requests, memory.fleet[0]
-    assert fleet["slot_count"] <= len(slots) and fleet["hold_count"] <= len(memory.holds)
-    live, at = [], memory.buckets[memory.buckets > 0]
+def _check_accounts(sim):
+    (caches, slots, buckets), holds, requests = sim.memory.table, sim.memory.holds, sim.requests
+    assert caches[0].slot_count <= len(slots) and holds[0].block < len(holds)
+    live, at = [], buckets[buckets > 0]
     while len(at):
         live += at.tolist()
         at = slots["chained"][at][slots["chained"][at] > 0]
     live = slots[live]
-    for index, cache in enumerate(memory.caches):
+    for index, cache in enumerate(caches):
         own = live[live["cache"] == index]
-        users = requests[requests["engine"] == index] if index < len(servers.engines) else requests[:0]
+        users = requests[requests["engine"] == index] if index < len(sim.engines) else requests[:0]
         assert cache["empty"] >= 0 and (users["loose_bytes"] >= 0).all()
         assert cache["empty"] + own["bytes"].sum() + users["loose_bytes"].sum() == cache["capacity"]
         assert cache["idle"] == own["bytes"][own["users"] == 0].sum()
@@ -76,19 +75,19 @@ def test_blocks_are_conserved_and_every_request_ends(seed):
         for _ in "ab"
     ]
     depths = (Depth("hbm", block * int(rng.integers(8, 30))), *tiers[: rng.integers(3)])
-    memory, servers, traffic = prepare(deployment, workload, Layout(size, lanes, depths, 2e3), math.inf, 0)
+    sim, traffic, router = prepare(deployment, workload, (Layout(size, lanes, depths, 2e3),))
     for _ in range(2000):
-        status = clock.advance(memory, servers, traffic, 10**9, 97)
-        _check_accounts(memory, servers)
-        if status == clock.DONE:
+        status = loop.advance(sim, traffic, router, 10**9, 97)
+        _check_accounts(sim)
+        if status == loop.DONE:
             break
-    requests = servers.requests
+    requests = sim.requests
     assert (np.isfinite(requests["finish_s"]) == (requests["refusal"] == 0)).all()
     assert not requests["held_bytes"].any() and not requests["loose_bytes"].any()
     assert not any(
-        servers.engines[name].any() for name in ("outstanding", "owed_tokens", "held_tokens", "running")
+        sim.engines[name].any() for name in ("outstanding", "owed_tokens", "held_tokens", "finishing")
     )
-    assert memory.depths["hit_tokens"].sum() == requests["cached_tokens"].sum()
+    assert sim.depths["hit_tokens"].sum() == requests["cached_tokens"].sum()
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cachecliff.serving.step_time import SUMS
-from cachecliff.simulator.kernel.clock import NO_ROOM, PAST_CONTEXT
-from cachecliff.simulator.kernel.state import Memory, Servers, Traffic
+from cachecliff.simulator.kernel.batch import STEP_COLUMNS
+from cachecliff.simulator.kernel.loop import NO_ROOM, PAST_CONTEXT
+from cachecliff.simulator.kernel.samples import SAMPLE_COLUMNS
+from cachecliff.simulator.kernel.state import AnySim, columns
 from cachecliff.simulator.layout import Layout
 from cachecliff.simulator.spec import Deployment
 from cachecliff.simulator.workload import Floats, Workload
@@ -18,7 +19,6 @@ from cachecliff.traces.ragged import Ints
 # this many times above the time that a request needs once it is admitted.
 OVERLOAD_SLOPE = 0.01
 OVERLOAD_WAITS = 5
-STEP_COLUMNS = 3 + len(SUMS)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Run:
     steps: Floats
     """If recorded: each step's scheduler, start and time, and then its `SUMS`."""
     samples: Floats
-    """Over the fleet: time, requests waiting, requests running, HBM bytes in use, and each depth's filled bytes."""
+    """Over the fleet: the time, the means since the row before of the requests waiting, the requests running and
+    the HBM bytes in use, and then each depth's filled bytes."""
 
     def __repr__(self) -> str:
         return f"<Run of {self.requests:,} requests: hit rate {self.hit_rate:.1%}, TTFT {self.ttft_s}>"
@@ -116,7 +117,9 @@ class Run:
 
     @property
     def duration_s(self) -> float:
-        """From the first arrival to the last finish."""
+        """From the first arrival to the last finish, or in a steady state to the last arrival."""
+        if self.workload.counted and self.requests:
+            return float(self.arrival_s[-1] - self.arrival_s[0])
         return float(self.finish_s[self.served].max() - self.arrival_s[0]) if self.served.any() else 0.0
 
     @property
@@ -139,21 +142,14 @@ class Run:
 
 
 def run_of(
-    deployment: Deployment,
-    workload: Workload,
-    layout: Layout,
-    memory: Memory,
-    servers: Servers,
-    traffic: Traffic,
-    stopped_early: bool,
+    deployment: Deployment, workload: Workload, layouts: tuple[Layout, ...], sim: AnySim, stopped_early: bool
 ) -> Run:
-    requests, fleet = servers.requests, memory.fleet[0]
-    source = np.argsort(requests["order"], kind="stable")[len(requests) - fleet["arrived"] :]
-    source = source[source >= workload.warmup]
+    requests, fleet, depths = columns(sim.requests), sim.fleet[0], columns(sim.depths)
+    source = np.flatnonzero((requests["order"] >= 0) & requests["counted"])
+    source = source[np.argsort(requests["order"][source])]
     refusals = requests["refusal"][source]
-
-    copies = np.diff(memory.depths["first_cache"], append=len(memory.caches))
-    end_s = float(servers.engines["busy_until_s"].max()) or 1.0
+    copies = np.diff(depths["first_cache"], append=len(sim.caches))
+    end_s = float(columns(sim.engines)["busy_until_s"].max()) or 1.0
 
     def whole(name: str) -> Ints:
         return np.asarray(requests[name][source], np.int64)
@@ -161,7 +157,7 @@ def run_of(
     return Run(
         deployment,
         workload,
-        layout,
+        layouts[0],
         source,
         prompt_tokens=whole("prompt"),
         output_tokens=whole("final") - whole("prompt"),
@@ -175,9 +171,9 @@ def run_of(
         rejected=int(np.sum(refusals == NO_ROOM)),
         past_context=int(np.sum(refusals == PAST_CONTEXT)),
         stopped_early=stopped_early,
-        hit_tokens=tuple(memory.depths["hit_tokens"].tolist()),
-        busy_shares=tuple((memory.depths["worked_s"] / copies / end_s).tolist()),
-        step_count=int(fleet["step_count"]),
-        steps=servers.steps.reshape(-1, STEP_COLUMNS)[: fleet["step_count"]],
-        samples=traffic.samples.reshape(-1, 4 + len(layout.depths))[: fleet["sample_count"]],
+        hit_tokens=tuple(depths["hit_tokens"].tolist()),
+        busy_shares=tuple((depths["worked_s"] / copies / end_s).tolist()),
+        step_count=int(fleet.step_count),
+        steps=columns(sim.steps).reshape(-1, STEP_COLUMNS)[: fleet.step_count],
+        samples=columns(sim.samples).reshape(-1, SAMPLE_COLUMNS + len(depths))[: fleet.sample_count],
     )

@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
-from cachecliff.errors import InputError
-from cachecliff.simulator.kernel import clock, routing, state
-from cachecliff.simulator.kernel.state import Memory, Records, Servers, Traffic
+from cachecliff.simulator.kernel import loop, state
+from cachecliff.simulator.kernel.batch import NEXT_OPENER, STEP_COLUMNS
+from cachecliff.simulator.kernel.routers import Router, router_of
+from cachecliff.simulator.kernel.samples import SAMPLE_COLUMNS
+from cachecliff.simulator.kernel.schedulers import SCHEDULERS
+from cachecliff.simulator.kernel.state import AnySim, Setup, Sim, records
 from cachecliff.simulator.layout import Layout, layout_of
-from cachecliff.simulator.result import STEP_COLUMNS, Run, run_of
+from cachecliff.simulator.result import Run, run_of
 from cachecliff.simulator.spec import Deployment
-from cachecliff.simulator.workload import Workload
+from cachecliff.simulator.workload import Floats, Workload
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.trace import Trace
 from cachecliff.traces.tree import BlockIds
 
-MAX_SLOTS = 400_000_000
 SAMPLES = 2000
 # Between slices Python can see Ctrl-C.
 SLICE_STEPS, SLICE_EVENTS = 5_000_000, 200_000
@@ -35,141 +38,145 @@ def _named_blocks(trace: Trace) -> tuple[BlockIds, Ints, Ints]:
     return ids, offsets_of(full + replies)[:-1], (full + replies) * trace.block_tokens
 
 
-def _requests(workload: Workload, block_tokens: int, split: int) -> tuple[Records, BlockIds]:
+def _requests(kind: type[state.Request], workload: Workload, fleet: state.Fleet) -> tuple[Any, BlockIds]:
     trace, rows = workload.trace, workload.rows
     ids, first_ids, named_tokens = _named_blocks(trace)
-    requests = np.zeros(workload.requests, state.REQUEST)
     prompts = np.maximum(workload.prompt_tokens, 1)
-    requests["prompt"] = requests["length"] = prompts
-    requests["final"] = prompts + workload.output_tokens
-    requests["first_id"], requests["id_shift"] = first_ids[rows], workload.copies * trace.block_count
-    requests["named_tokens"] = named_tokens[rows]
-    requests["storable_tokens"] = np.maximum(named_tokens[rows], prompts)
-    requests["next_turn"], requests["think_s"], requests["order"] = workload.next_turns, workload.think_s, -1
-    requests["admitted_s"] = requests["first_token_s"] = requests["finish_s"] = np.nan
-    requests["counted"][workload.warmup :] = True
-    names = (int(workload.copies.max()) + 1) * trace.block_count * split
-    requests["first_private"] = names + offsets_of(requests["final"] // block_tokens + 1)[:-1]
-    return requests, ids
+    finals, index = prompts + workload.output_tokens, np.arange(workload.requests)
+    names = (int(workload.copies.max()) + 1) * trace.block_count * fleet.split
+    requests = records(
+        kind,
+        workload.requests,
+        index=index,
+        prompt=prompts,
+        length=prompts,
+        final=finals,
+        max_tokens=workload.max_tokens,
+        first_id=first_ids[rows],
+        id_shift=workload.copies * trace.block_count,
+        common_blocks=workload.common_blocks[rows],
+        named_tokens=named_tokens[rows],
+        first_private=names + offsets_of(finals // fleet.block_tokens + 1)[:-1],
+        next_turn=workload.next_turns,
+        think_s=workload.think_s,
+        counted=index >= workload.warmup,
+    )
+    return requests, np.require(ids, None, ["C", "W"])
 
 
-def _memory(fleet: Records, layout: Layout, engines: int, requests: Records, ids: BlockIds) -> Memory:
-    """The arrays are as long as a run could need. The system backs only the part that it touches."""
-    lanes = np.array([astuple(lane) for lane in layout.lanes], state.LANE)
-    counts = np.array([1 if depth.shared else engines for depth in layout.depths])
-    depths = np.zeros(len(counts), state.DEPTH)
-    depths["first_cache"] = offsets_of(counts)[:-1]
-    depths["stride"] = (counts == engines) | (np.arange(len(counts)) == 0)
-    depths["bytes_per_s"] = [depth.bytes_per_s for depth in layout.depths]
-    depths["delay_s"] = [depth.delay_s for depth in layout.depths]
-    caches = np.zeros(counts.sum(), state.CACHE)
-    caches["capacity"] = caches["empty"] = np.repeat(
-        [depth.capacity_bytes for depth in layout.depths], counts
+def _engines(
+    kind: type[state.Engine], deployment: Deployment, layouts: tuple[Layout, ...]
+) -> tuple[Any, Floats]:
+    """Also gives the times that they point to."""
+    pools, times_s = [], np.zeros(0)
+    for place, (pool, layout) in enumerate(zip(deployment.pools, layouts, strict=False)):
+        step = pool.step_time
+        engines = records(
+            kind,
+            pool.replicas * pool.ranks,
+            step_tokens=pool.max_num_batched_tokens,
+            max_seqs=pool.max_num_seqs,
+            overlap=deployment.scheduling == "async",
+            depths=len(layout.depths),
+            first_lane=place * len(layout.lanes),
+            first_time=len(times_s),
+            clip_tokens=step.clip_tokens,
+            request_delay_s=step.request_delay_s,
+            token_delay_s=step.prompt_token_delay_s,
+            link_bytes_per_s=layout.link_bytes_per_s,
+        )
+        pools.append(engines)
+        times_s = np.concatenate((times_s, step.per_sum, step.table(pool.max_num_batched_tokens)))
+    engines = np.concatenate(pools, dtype=pools[0].dtype)
+    engines["index"] = np.arange(len(engines))
+    return engines, times_s
+
+
+def _columns(items: Any, *names: str) -> dict[str, list[Any]]:
+    return {name: [getattr(item, name) for item in items] for name in names}
+
+
+def _caches(deployment: Deployment, layouts: tuple[Layout, ...]) -> tuple[Any, Any]:
+    """Every engine's HBM, and then the tiers, which belong to the first pool. Also gives the depths."""
+    engines = [pool.replicas * pool.ranks for pool in deployment.pools][: len(layouts)]
+    depths = layouts[0].depths
+    counts = [1 if tier.shared else engines[0] for tier in depths[1:]]
+    sizes = [one.capacity_bytes for one in (*(layout.depths[0] for layout in layouts), *depths[1:])]
+    capacity = np.repeat(sizes, engines + counts)
+    ttl_s = deployment.ttl_s or math.inf
+    return records(state.Cache, len(capacity), capacity=capacity, empty=capacity, ttl_s=ttl_s), records(
+        state.Depth,
+        len(depths),
+        first_cache=offsets_of(np.array([sum(engines), *counts]))[:-1],
+        stride=[not depth.shared or engines[0] == 1 for depth in depths],
+        **_columns(depths, "bytes_per_s", "delay_s"),
     )
 
-    blocks = requests["final"] // layout.block_tokens + 1
-    total, longest = int(blocks.sum()) * len(lanes), int(blocks.max()) * len(lanes)
-    # Duplicates outlast their request only where preemption can make them, and a tier has none.
-    in_hbm = layout.depths[0].capacity_bytes // int(lanes["hbm_bytes"].min())
-    never_full = layout.depths[0].capacity_bytes >= total * int(lanes["hbm_bytes"].max())
-    count = len(caches) + (total if never_full else engines * (in_hbm + longest))
-    for depth, copies in zip(layout.depths[1:], counts[1:].tolist(), strict=True):
-        count += min(
-            total, copies * (depth.capacity_bytes // int(lanes["tier_bytes"].min()) + in_hbm + longest)
-        )
-    held = 1 + min(total, engines * 2 * int(fleet["max_seqs"][0]) * longest)
-    if max(count, held) > MAX_SLOTS:
-        raise InputError(
-            f"the caches could come to {max(count, held):,} blocks, and at most {MAX_SLOTS:,} are simulated. "
-            "Use a larger --block-size or fewer --requests."
-        )
-    slots = np.zeros(count, state.SLOT)
-    slots["older"][: len(caches)] = slots["newer"][: len(caches)] = np.arange(len(caches))
-    fleet["slot_count"], fleet["hold_count"] = len(caches), 1
-    buckets = np.zeros(2 << min(count, total).bit_length(), np.int32)
-    return Memory(
-        fleet,
-        lanes,
-        depths,
-        caches,
-        slots,
-        buckets,
-        np.zeros(held, state.HOLD),
-        np.require(ids, None, ["C", "W"]),
-    )
 
-
-def _traffic(workload: Workload, engines: int, depths: int) -> Traffic:
-    openers, starts_s = workload.openers, workload.starts_s
-    # Times in order are a heap already. An open load has one arrival in it, which then adds the next.
-    first_s = starts_s if workload.clients else starts_s[:1]
-    arrivals = np.zeros(workload.requests + 3, state.EVENT)
+def _arrivals(workload: Workload, requests: int) -> Any:
+    """Times in order are a heap already. An open load has one arrival in it, which then adds the next."""
+    first_s = workload.starts_s if workload.clients else workload.starts_s[:1]
+    arrivals = records(state.Event, requests + 3)
     arrivals["subject"][0] = len(first_s)
-    arrivals["subject"][1 : len(first_s) + 1] = clock.NEXT_OPENER
+    arrivals["subject"][1 : len(first_s) + 1] = NEXT_OPENER
     arrivals["time_s"][1 : len(first_s) + 1] = first_s
-    wakes = np.zeros(workload.requests + engines + 2, state.EVENT)
-    return Traffic(openers, starts_s, arrivals, wakes, np.zeros((SAMPLES + 1) * (4 + depths)))
-
-
-def _routing(deployment: Deployment, workload: Workload, engines: int, requests: Records) -> int:
-    if deployment.routing == "random":
-        requests["engine"] = np.random.default_rng(0).integers(engines, size=len(requests))
-    elif deployment.routing == "prefix-affinity":
-        requests["engine"] = (workload.affinities(engines)[workload.rows] + workload.copies) % engines
-    codes = {
-        "round-robin": routing.ROUND_ROBIN,
-        "least-load": routing.LEAST_LOAD,
-        "kv-aware": routing.KV_AWARE,
-    }
-    return codes.get(deployment.routing, routing.GIVEN)
+    return arrivals
 
 
 def prepare(
-    deployment: Deployment, workload: Workload, layout: Layout, ttft_bound_s: float, allowed_misses: int
-) -> tuple[Memory, Servers, Traffic]:
-    pool = deployment.pools[-1]
-    step = pool.step_time
-    count, log_block_tokens = deployment.replicas * deployment.ranks, workload.trace.block_tokens
-    split = math.ceil(log_block_tokens / layout.block_tokens)
-    requests, ids = _requests(workload, layout.block_tokens, split)
-    max_seqs = min(pool.max_num_seqs, len(requests))
-    settings = {
-        "block_tokens": layout.block_tokens,
-        "log_block_tokens": log_block_tokens,
-        "split": split,
-        "caching": deployment.prefix_caching,
-        "demoting": deployment.placement == "add",
-        "budget": pool.max_num_batched_tokens,
-        "max_seqs": max_seqs,
-        "lookahead": deployment.scheduling == "async",
-        "clip_tokens": step.clip_tokens,
-        "context_tokens": deployment.context_tokens,
-        "routing": _routing(deployment, workload, count, requests),
-        "closed": bool(workload.clients),
-        "allowed_misses": allowed_misses,
-        "sample_every": math.ceil(2 * len(requests) / SAMPLES),
-        "ttl_s": deployment.ttl_s or math.inf,
-        "request_delay_s": step.request_delay_s,
-        "token_delay_s": step.prompt_token_delay_s,
-        "ttft_bound_s": ttft_bound_s,
-        "missed_weight": routing.MISSED_WEIGHT,
-        "loaded_weight": routing.LOADED_WEIGHT,
-        "held_weight": routing.HELD_WEIGHT,
-        "link_bytes_per_s": layout.link_bytes_per_s,
-    }
-    fleet, engines = np.zeros(1, state.FLEET), np.zeros(count, state.ENGINE)
-    for name, value in settings.items():
-        fleet[name] = value
-    engines["index"], engines["wake_s"] = np.arange(count), math.inf
-    engines["first_place"] = engines["index"] * max_seqs
-    times = (np.array(one, np.float64) for one in (step.table(pool.max_num_batched_tokens), step.per_sum))
-    running, no_steps = np.zeros(count * max_seqs, np.int32), np.zeros(0)
-    servers = Servers(requests, engines, running, next(times), next(times), no_steps)
-    return (
-        _memory(fleet, layout, count, requests, ids),
-        servers,
-        _traffic(workload, count, len(layout.depths)),
+    deployment: Deployment, workload: Workload, layouts: tuple[Layout, ...], **bounds: float
+) -> tuple[AnySim, loop.Traffic, Router]:
+    """The first arguments of `loop.advance`. The `bounds` are those of `simulate`."""
+    rules, first, counted = SCHEDULERS[deployment.engine], deployment.pools[0], workload.counted
+    log_block_tokens, block_tokens = workload.trace.block_tokens, layouts[0].block_tokens
+    fleet = records(
+        state.Fleet,
+        1,
+        block_tokens=block_tokens,
+        log_block_tokens=log_block_tokens,
+        split=math.ceil(log_block_tokens / block_tokens),
+        lanes=len(layouts[0].lanes),
+        caching=deployment.prefix_caching,
+        demoting=deployment.placement == "add",
+        ttl_s=deployment.ttl_s or math.inf,
+        context_tokens=deployment.context_tokens,
+        ignore_eos=workload.ignore_eos,
+        closed=bool(workload.clients),
+        front_engines=first.replicas * first.ranks,
+        first_counted=counted.start if counted else 0,
+        end_counted=counted.stop if counted else workload.requests,
+        unfinished=len(counted) if counted else workload.requests + 1,
+        sample_every=math.ceil(2 * (counted.stop if counted else workload.requests) / SAMPLES),
+        **bounds,
     )
+    requests, ids = _requests(rules.request, workload, fleet[0])
+    engines, times_s = _engines(rules.engine, deployment, layouts)
+    caches, depths = _caches(deployment, layouts)
+    lanes = [lane for layout in layouts for lane in layout.lanes]
+    unstarted: Any = None
+    sim: AnySim = Sim(
+        fleet=fleet,
+        requests=requests,
+        engines=engines,
+        lanes=records(state.Lane, len(lanes), **_columns(lanes, *asdict(lanes[0]))),
+        depths=depths,
+        caches=caches,
+        ids=ids,
+        times_s=times_s,
+        arrivals=_arrivals(workload, len(requests)),
+        notices=records(state.Event, 2 * len(requests) + 2),
+        samples=np.zeros((2 * len(requests) // fleet[0].sample_every + 1) * (SAMPLE_COLUMNS + len(depths))),
+        steps=np.zeros(0),
+        scheduler=unstarted,
+        memory=None,
+    )
+    setup = Setup(deployment, workload, layouts, sim)
+    scheduler, memory = rules.start(setup)
+    wakes = records(state.Event, len(requests) + len(engines) + 2)
+    traffic = loop.Traffic(
+        np.array(workload.openers, np.int64), np.array(workload.starts_s, np.float64), wakes
+    )
+    return sim._replace(scheduler=scheduler, memory=memory), traffic, router_of(setup)
 
 
 def simulate(
@@ -178,25 +185,28 @@ def simulate(
     *,
     ttft_bound_s: float = math.inf,
     allowed_misses: int = 0,
+    tpot_bound_s: float = math.inf,
     record_steps: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Run:
-    """Stops early once more than `allowed_misses` requests have passed `ttft_bound_s` or found no room.
+    """Stops early once more than `allowed_misses` requests have passed `ttft_bound_s` or found no room, or once
+    the mean TPOT of a thousand or more has passed `tpot_bound_s`.
 
     Other threads run meanwhile. `progress` is told the requests that have arrived, and their total.
     """
     trace = workload.trace
-    layout = layout_of(deployment, trace.block_tokens if len(trace.blocks) else None)
-    memory, servers, traffic = prepare(deployment, workload, layout, ttft_bound_s, allowed_misses)
-    fleet, status = memory.fleet[0], clock.PAUSED
-    while status == clock.PAUSED:
-        most_steps = int(fleet["step_count"]) + SLICE_STEPS
+    layouts = (layout_of(deployment, trace.block_tokens if trace.block_count else None),)
+    bounds = {"ttft_bound_s": ttft_bound_s, "allowed_misses": allowed_misses, "tpot_bound_s": tpot_bound_s}
+    sim, traffic, router = prepare(deployment, workload, layouts, **bounds)
+    fleet, status, steps = sim.fleet[0], loop.PAUSED, np.zeros(0)
+    while status == loop.PAUSED:
+        most_steps = int(fleet.step_count) + SLICE_STEPS
         if record_steps:
-            if fleet["step_count"] * STEP_COLUMNS == len(servers.steps):
-                more = np.zeros(len(servers.steps) + 16_384 * STEP_COLUMNS)
-                servers = servers._replace(steps=np.concatenate((servers.steps, more)))
-            most_steps = len(servers.steps) // STEP_COLUMNS
-        status = clock.advance(memory, servers, traffic, most_steps, SLICE_EVENTS)
+            if fleet.step_count * STEP_COLUMNS == len(steps):
+                steps = np.concatenate((steps, np.zeros(len(steps) + 16_384 * STEP_COLUMNS)))
+            most_steps = len(steps) // STEP_COLUMNS
+        sim = sim._replace(steps=steps)
+        status = loop.advance(sim, traffic, router, most_steps, SLICE_EVENTS)
         if progress:
-            progress(int(fleet["arrived"]), workload.requests)
-    return run_of(deployment, workload, layout, memory, servers, traffic, status == clock.MISSED)
+            progress(int(min(fleet.arrived, fleet.end_counted)), int(fleet.end_counted))
+    return run_of(deployment, workload, layouts, sim, status == loop.MISSED)

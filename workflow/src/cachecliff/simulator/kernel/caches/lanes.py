@@ -5,48 +5,44 @@ layer only its state. Those are kept for reuse only at *checkpoints*: the prompt
 the request left a cached prefix that had none.
 """
 
-from cachecliff.jit import part
-from cachecliff.simulator.kernel.state import Memory, Record
+from cachecliff.simulator.kernel.caches.holds import PagedRequest, PagedSim
+from cachecliff.simulator.kernel.state import Lane
 
 
-@part
-def first_needed(lane: Record, tokens: int, block_tokens: int) -> int:
+def first_needed(lane: Lane, tokens: int, block_tokens: int) -> int:
     """The first block that is still read once this many tokens are computed."""
     return max(tokens - lane.reach_tokens, 0) // block_tokens if lane.reach_tokens else 0
 
 
-@part
-def _most_states(memory: Memory) -> int:
+def _most_states(sim: PagedSim) -> int:
     """The state that a request starts from, and one for each step under way."""
-    states: int = 2 + memory.fleet[0].lookahead
+    states: int = 2 + sim.engines[0].overlap
     return states
 
 
-@part
-def footprint_bytes(memory: Memory, settled: int, tokens: int) -> int:
+def footprint_bytes(sim: PagedSim, settled: int, tokens: int) -> int:
     """The HBM of a request that has computed `settled` tokens and is computing up to `tokens`."""
-    size, total = memory.fleet[0].block_tokens, 0
-    for index in range(len(memory.lanes)):
-        lane = memory.lanes[index]
+    size, total = sim.fleet[0].block_tokens, 0
+    for index in range(len(sim.lanes)):
+        lane = sim.lanes[index]
         blocks = (tokens + size - 1) // size - first_needed(lane, settled, size)
         if lane.recurrent:
-            blocks = min(blocks, _most_states(memory))
+            blocks = min(blocks, _most_states(sim))
         total += blocks * lane.hbm_bytes
     return total
 
 
-@part
-def peak_bytes(memory: Memory, cached: int, tokens: int) -> int:
+def peak_bytes(sim: PagedSim, cached: int, tokens: int) -> int:
     """The most HBM that a request takes on its way from `cached` tokens to `tokens`."""
-    fleet, total = memory.fleet[0], 0
-    size, in_flight = fleet.block_tokens, fleet.budget * (1 + fleet.lookahead)
-    for index in range(len(memory.lanes)):
-        lane = memory.lanes[index]
+    fleet, total = sim.fleet[0], 0
+    size, in_flight = fleet.block_tokens, sim.engines[0].step_tokens * (1 + sim.engines[0].overlap)
+    for index in range(len(sim.lanes)):
+        lane = sim.lanes[index]
         blocks = (tokens + size - 1) // size - first_needed(lane, cached, size)
         if lane.reach_tokens:
             blocks = min(
                 blocks,
-                _most_states(memory)
+                _most_states(sim)
                 if lane.recurrent
                 else (lane.reach_tokens + in_flight + size - 1) // size + 1,
             )
@@ -54,9 +50,8 @@ def peak_bytes(memory: Memory, cached: int, tokens: int) -> int:
     return total
 
 
-@part
-def is_kept(memory: Memory, request: Record, block: int, index: int) -> bool:
-    lane, size = memory.lanes[index], memory.fleet[0].block_tokens
+def is_kept(sim: PagedSim, request: PagedRequest, block: int, index: int) -> bool:
+    lane, size = sim.lanes[index], sim.fleet[0].block_tokens
     if not lane.reach_tokens:
         return True
     for end in ((request.prompt - 1) // size, request.prompt // size, request.junction + 0):
@@ -65,11 +60,10 @@ def is_kept(memory: Memory, request: Record, block: int, index: int) -> bool:
     return False
 
 
-@part
-def chunk_tokens(memory: Memory, request: Record, tokens: int) -> int:
+def chunk_tokens(sim: PagedSim, request: PagedRequest, tokens: int) -> int:
     """A state exists only where a chunk ends, so with recurrent layers a chunk stops at a checkpoint."""
-    size = memory.fleet[0].block_tokens
-    if memory.lanes[len(memory.lanes) - 1].recurrent and memory.fleet[0].caching:
+    size = sim.fleet[0].block_tokens
+    if sim.lanes[len(sim.lanes) - 1].recurrent and sim.fleet[0].caching:
         for end in ((request.prompt - 1) // size * size, request.junction * size):
             if request.computed < end:
                 tokens = min(tokens, end - request.computed)

@@ -1,0 +1,1 @@
+"""How a scheduler keeps KV. Each cache has its own arrays, which a run holds as `Sim.memory`."""
