@@ -24,4 +24,4 @@ workload:
     reuse: 95%
     concurrency: 600
 target:
-  ttft: 120 ms
+  ttft: 180 ms

@@ -9,8 +9,8 @@ from timeit import repeat
 
 import numpy as np
 
-from cachecliff.closed_form.scenario import load_scenario
-from cachecliff.planning.sizing import sweep_ttft
+from cachecliff.api.sizing import sweep_ttft
+from cachecliff.simulator.scenario import load_scenario
 
 MAX_S = 1.0
 

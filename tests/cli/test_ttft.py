@@ -24,7 +24,7 @@ def test_one_request_matches_its_published_time(ttft):
     assert answer["ttft_s"] == pytest.approx(1.101, rel=0.05)
     assert answer["ttft_s"] == pytest.approx(sum(answer["breakdown"].values()))
     assert answer["kv_bytes"] == 30_000 * 131_072
-    assert {"storage", "CXL"} <= set(answer["validation"]["never_validated"])
+    assert answer["range"]["ttft_s"][0] < answer["ttft_s"] < answer["range"]["ttft_s"][1]
 
 
 @pytest.mark.parametrize("tier", ["ddr", "DRAM", "cpu", "host", "lpddr"])
@@ -78,7 +78,7 @@ def test_own_model_and_gpu_files(ttft, tmp_path):
         (("--gpu", "a100", "--dtype", "fp8"), "no FP8 units"),
         (("--dtype", "int3"), "unknown dtype"),
         (("--tp", 3), "Use a tp of 1, 2, 4, 8, 16, 32"),
-        (("--tp", 0), "cannot be split"),
+        (("--tp", 0), "must be from 1"),
         (("--prompt-tokens", -5), "Give 1 to"),
         (("--cached-tokens", 101, "--tier", "ddr"), "Give 0 to the prompt's 100"),
         (("--cached-tokens", 5), "needs --tier"),
@@ -99,7 +99,7 @@ def test_it_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded
     assert not loaded & {"pandas", "scipy", "numba", "matplotlib", "lmfit", "pyarrow"}
-    assert "Expect an error" in done.stdout
+    assert "Range" in done.stdout
 
 
 def test_own_points_recalibrate_ttft_and_size(cli, ttft, tmp_path):
@@ -111,7 +111,6 @@ def test_own_points_recalibrate_ttft_and_size(cli, ttft, tmp_path):
     assert cli("calibrate", points, "-o", saved).code == 0
     answer = ttft("--calibration", saved)
     assert answer["ttft_s"] == pytest.approx(1.79, rel=0.02)
-    assert answer["validation"]["mean_error"] is None
     chat = POINTS.with_name("scenarios") / "chat.yaml"
     before, after = (json.loads(cli("size", chat, "--json", *f).out) for f in ((), ("--calibration", saved)))
     assert after["gpu_only"]["unqueued_ttft_s"] > 1.4 * before["gpu_only"]["unqueued_ttft_s"]

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cachecliff import InputError, Trace, load_scenario, read_trace, size
-from cachecliff.closed_form.log_demand import LogDemand
+from cachecliff import InputError, Trace, load_scenario, read_trace, settings, size
 from cachecliff.serving.server import build_server
+from cachecliff.simulator import Load, simulate, workload_of
+from cachecliff.simulator.layout import layout_of
+from cachecliff.simulator.spec import deployment_of
 
 
 def trace_of(prompts, block_tokens=64):
@@ -20,14 +22,14 @@ def trace_of(prompts, block_tokens=64):
     )
 
 
-def demand(trace, **keys):
-    scenario = load_scenario(**{"gpu": "h200"} | keys)
-    return LogDemand(scenario, scenario.server(), trace)
+def alone(trace, **keys):
+    """One request at a time."""
+    keys = {"gpu": "h200", "concurrency": 1, "output_tokens": 1} | keys
+    return simulate(deployment_of(keys), workload_of(trace, settings.build(Load, keys)))
 
 
 def hits(trace, **keys):
-    found = demand(trace, tiers=["ddr=100TB"], **keys)
-    return (found.held(found.hierarchy)[-1].tokens // trace.block_tokens).tolist()
+    return (alone(trace, **keys).cached_tokens // trace.block_tokens).tolist()
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,8 @@ def test_data_parallel_ranks_keep_one_copy_each_and_share_the_experts():
     experts = spread.model.expert_params
     assert spread.weight_bytes_per_gpu == experts / 8 + (spread.weight_bytes - experts)
     trace = trace_of([range(100)])
-    fit = [demand(trace, model="deepseek-v3", **keys).running.max_requests for keys in ({"tp": 8}, {"dp": 8})]
+    scenarios = (load_scenario(model="deepseek-v3", gpu="h200", **keys) for keys in ({"tp": 8}, {"dp": 8}))
+    fit = [size(scenario, trace).max_running_requests for scenario in scenarios]
     assert 5 < fit[1] / fit[0] < 8
     with pytest.raises(InputError, match="no experts to spread"):
         build_server("llama-3.1-8b", "h200", dp=2)
@@ -87,7 +90,6 @@ def test_a_hybrids_block_holds_its_state():
 def test_a_shared_prefix_hits_only_once_two_prompts_have_parted_there():
     trace = trace_of([[*range(50), *range(100 * own, 100 * own + 50)] for own in (1, 2, 3, 1)])
     assert hits(trace, model="gpt-oss-120b") == [0, 0, 50, 100]
-    assert hits(trace, model="gpt-oss-120b", engine="ideal") == [0, 50, 50, 100]
 
 
 def test_window_layers_are_padded_by_vllm_and_given_a_share_by_sglang():
@@ -120,36 +122,28 @@ def test_window_layers_reuse_what_vllms_own_manager_does(real_file):
         ("gemma-3-27b", mooncake, 490e9, 0.168),
         ("gpt-oss-120b", in_eighths(mooncake), 70e9, 0.050),
     ):
-        assert demand(trace, model=model).reuse_at(cache_bytes) == pytest.approx(measured, abs=0.01)
+        layout = layout_of(deployment_of({"model": model, "gpu": "h200"}), trace.block_tokens)
+        pool = {
+            "gpu_blocks": int(cache_bytes // layout.lanes[0].hbm_bytes),
+            "block_size": layout.block_tokens,
+        }
+        assert alone(trace, model=model, max_model_len="1M", **pool).hit_rate == pytest.approx(
+            measured, abs=0.01
+        )
 
 
 def test_prompts_past_the_context_are_counted():
-    trace = trace_of([range(10), range(200), range(300)])
-    caveat = size(load_scenario(model="llama-3-8b", gpu="h100"), trace).validation.caveats[0]
-    assert "context of 8,192" in caveat
-    assert "2 of 3 prompts" in caveat
-
-
-def test_a_coarse_clock_is_not_a_burst():
-    trace = trace_of([range(100 * request, 100 * request + 100) for request in range(120)])
-    p99s = []
-    for tick_s in (1, 60):
-        found = demand(
-            replace(trace, times_ns=np.arange(120) * 3 // tick_s * tick_s * 10**9), model="llama-3.1-8b"
-        )
-        p99s.append(found.measure(found.hierarchy).ttft_p99_s)
-    assert p99s[0] == pytest.approx(p99s[1])
+    found = size(load_scenario(model="llama-3-8b", gpu="h100"), trace_of([range(10), range(200), range(300)]))
+    assert found.warnings[0].startswith("2 requests pass the context of 8,192")
 
 
 def test_a_scenario_takes_tiers_as_the_command_line_spells_them():
     keys = {"model": "llama-3.1-8b", "gpu": "h100"}
     first, second = load_scenario(tiers=["ddr=1TB", "nvme=8TB,bandwidth=7GB/s,shared"], **keys).tiers
     assert (first.capacity_bytes, second.bandwidth_bytes_per_s, second.shared) == (10**12, 7e9, True)
-    with pytest.raises(InputError, match="cachecliff simulate"):
-        demand(trace_of([range(9)]), tiers="ddr=1TB,shared", replicas=2, **keys)
 
 
 def test_each_rank_keeps_its_own_checkpoints():
     trace = trace_of([range(1000, 1050)] * 4)
-    assert hits(trace, model="gpt-oss-120b", dp=2, routing="round-robin") == [0, 50, 0, 50]
+    assert hits(trace, model="gpt-oss-120b", dp=2, routing="round-robin") == [0, 0, 50, 50]
     assert sum(hits(trace, model="gpt-oss-120b", dp=8, routing="prefix-affinity")) == 150

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachecliff import size, sweep_ttft
+from cachecliff import InputError, simulate, size, sweep_ttft
 from cachecliff.closed_form.retrieval import EffectiveTier, Hierarchy
-from cachecliff.closed_form.scenario import load_scenario
-from cachecliff.planning.sizing import demand_of
+from cachecliff.closed_form.working_sets import WorkingSets
 from cachecliff.report.sizing.text import sizing_in_words
+from cachecliff.simulator.scenario import load_scenario
 
 SCENARIOS = Path(__file__).parents[2] / "resources/scenarios"
 SESSION = {"tokens": 8000, "reuse": 0.8, "concurrency": 400}
@@ -23,6 +23,15 @@ TOKEN = 131_072
 def scenario(workload=WORKLOAD, **keys):
     base = {"model": "llama-3.1-8b", "gpu": "h100", "tiers": [{"kind": "ddr", "capacity": "200 GB"}]}
     return load_scenario(workload=workload, **base | keys)
+
+
+def demand_of(scenario):
+    return WorkingSets(scenario, scenario.server())
+
+
+@pytest.fixture
+def closed_form_alone(monkeypatch):
+    monkeypatch.setattr("cachecliff.planning.sizing.assumed.WorkloadSizer.workload", None)
 
 
 def power(low, high):
@@ -135,7 +144,7 @@ def test_a_rate_past_the_throughput_has_no_latency():
 
 
 @pytest.mark.parametrize("target", [{"reuse": "50%"}, {"ttft": "220 ms"}])
-def test_the_smallest_tier_meets_the_target_and_a_smaller_one_does_not(target):
+def test_the_smallest_tier_meets_the_target_and_a_smaller_one_does_not(target, closed_form_alone):
     def met(capacity):
         outcome = size(scenario(tiers=[{"kind": "ddr", "capacity": f"{capacity:.0f} B"}])).outcome
         return outcome.reuse >= 0.5 if "reuse" in target else outcome.ttft_s <= 0.22
@@ -195,7 +204,7 @@ def test_the_cheapest_whole_option_is_recommended(ddr_price, cxl_price, advice):
 @pytest.mark.parametrize("placement", ["copy", "add"])
 @pytest.mark.parametrize("ddr_price", [0.3, 1, 4])
 @pytest.mark.parametrize("share", [0.15, 0.5])
-def test_no_sizes_on_a_grid_meet_the_target_more_cheaply(placement, ddr_price, share):
+def test_no_sizes_on_a_grid_meet_the_target_more_cheaply(placement, ddr_price, share, closed_form_alone):
     tiers = [f"ddr=100GB,price={ddr_price}/GB", "storage=1TB,bandwidth=20GB/s,price=0.1/GB"]
     demand = demand_of(scenario(tiers=tiers, placement=placement))
     sizes = np.linspace(0, 600e9, 121)
@@ -210,7 +219,7 @@ def test_no_sizes_on_a_grid_meet_the_target_more_cheaply(placement, ddr_price, s
 
 
 def test_variants_are_computed_only_when_read(monkeypatch):
-    monkeypatch.setattr("cachecliff.report.sizing.result.variants_of", None)
+    monkeypatch.setattr("cachecliff.planning.sizing.assumed.WorkloadSizer.variants", None)
     found = size(scenario())
     monkeypatch.undo()
     assert [variant.label for variant in found.variants] == ["the oracle bound", "tiers that add"]
@@ -220,7 +229,7 @@ def test_variants_are_computed_only_when_read(monkeypatch):
 def test_an_assumed_workload_is_synthetic():
     found = size(scenario())
     assert (found.reuse_evidence, found.time_evidence) == ("synthetic", "synthetic")
-    words = sizing_in_words(found, demand_of(scenario()), ["chat.yaml"])
+    words = sizing_in_words(found)
     assert "The reuse is assumed [synthetic]" in " ".join(words.split())
 
 
@@ -236,3 +245,23 @@ def test_a_sweep_equals_its_points_one_by_one():
         demand = demand_of(load_scenario(SCENARIOS / "talk.yaml", tiers=[tier]))
         assert ttft_s == pytest.approx(demand.measure(demand.hierarchy).ttft_s)
     assert swept.shape == (3, 2)
+
+
+@pytest.mark.slow
+def test_a_latency_target_is_confirmed_by_simulation():
+    """The closed form leaves out the front end and the step that is running, so alone it would promise 120 ms."""
+    chat = SCENARIOS / "chat.yaml"
+    hopeless = size(load_scenario(chat, target={"ttft": "120 ms"}))
+    assert hopeless.unlimited.ttft_s < 0.12 < hopeless.simulated.ttft_mean_s and not hopeless.recommended
+    found = size(asked := load_scenario(chat))
+    sizes = zip(asked.tiers, found.recommended.sizes_bytes[1:], strict=True)
+    bought = [tier.model_copy(update={"capacity_bytes": size}) for tier, size in sizes if size]
+    assert simulate(asked, tiers=bought).ttft_s.mean == found.simulated.ttft_mean_s <= asked.target.ttft_s
+
+
+def test_a_scenario_names_any_setting_of_the_servers():
+    asked = scenario(routing="KV_aware", max_num_batched_tokens="2K", ttl="5 min", replicas=2)
+    ran = simulate(asked, requests=50).run.deployment
+    assert (ran.routing, ran.max_num_batched_tokens, ran.ttl_s) == ("kv-aware", 2000, 300)
+    with pytest.raises(InputError, match="has no unit"):
+        scenario(ttl=300)

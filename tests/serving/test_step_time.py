@@ -11,14 +11,14 @@ from cachecliff import InputError, predict_ttft
 from cachecliff.calibration.files import read_measurements
 from cachecliff.calibration.loads import LoadRun, drawn_lengths
 from cachecliff.calibration.points import mean_error, predictions
-from cachecliff.closed_form.scenario import load_scenario
 from cachecliff.documents import read_yaml
 from cachecliff.hardware.calibration import shipped_calibration
-from cachecliff.planning.talk import Slides, check_talk, shape_of
 from cachecliff.serving.accuracy import error_of
 from cachecliff.serving.server import build_server
 from cachecliff.serving.step_time import read_step_time, step_time_of
 from cachecliff.simulator import Deployment, generated, simulate
+from cachecliff.simulator.scenario import load_scenario
+from cachecliff.studies.sizing.slides import Slides, check_talk, shape_of
 
 RESOURCES = Path(__file__).parents[2] / "resources"
 SERVERS = [

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from cachecliff import headroom
-from cachecliff.closed_form.replay import route
 from cachecliff.serving.server import build_server
 from cachecliff.simulator import Deployment, generated, simulate, starts_together, workload_of
+from cachecliff.simulator.affinity import route
 from simulation.cases import TEN_MS, random_trace, trace_of, with_tiers
 
 PLAIN = Deployment(step_time=TEN_MS, scheduling="sync")

@@ -13,11 +13,10 @@ if TYPE_CHECKING:
     from cachecliff.api.planning import Plan, plan
     from cachecliff.api.simulation import Simulation, simulate
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
-    from cachecliff.api.timing import predict_ttft
-    from cachecliff.closed_form.request import FirstToken
-    from cachecliff.closed_form.scenario import Scenario, load_scenario
+    from cachecliff.api.timing import FirstToken, predict_ttft
     from cachecliff.reuse import Headroom
     from cachecliff.reuse.diagnosis.answer import Diagnosis
+    from cachecliff.simulator.scenario import Scenario, load_scenario
     from cachecliff.traces import Conversion, Trace, convert, read_trace
 
 __version__ = "0.1.0"
@@ -51,9 +50,8 @@ _NAMES = {
     "api.sizing": ("Sizing", "size", "sweep_ttft"),
     "reuse": ("Headroom",),
     "reuse.diagnosis.answer": ("Diagnosis",),
-    "api.timing": ("predict_ttft",),
-    "closed_form.request": ("FirstToken",),
-    "closed_form.scenario": ("Scenario", "load_scenario"),
+    "api.timing": ("FirstToken", "predict_ttft"),
+    "simulator.scenario": ("Scenario", "load_scenario"),
     "traces": ("Conversion", "Trace", "convert", "read_trace"),
 }
 

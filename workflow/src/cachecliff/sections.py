@@ -40,12 +40,17 @@ class Section(BaseModel):
     def _with_preset(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return fields
 
+    @classmethod
+    def _further_keys(cls) -> Collection[str]:
+        """Keys that are no fields, and that `_with_preset` gathers into one."""
+        return ()
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, fields: Any) -> Any:
         if not isinstance(fields, Mapping):
             return fields
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+        known = [*(field.alias or name for name, field in cls.model_fields.items()), *cls._further_keys()]
         try:
             for key in fields.keys() - set(known):
                 if isinstance(key, int) or str(key).isdigit():

@@ -10,7 +10,6 @@ import numpy as np
 
 from cachecliff import settings
 from cachecliff.calibration.ranges import Interval, Ranged, simulate_range, untested
-from cachecliff.closed_form.scenario import Scenario, load_scenario
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.report.simulation import text
@@ -18,6 +17,7 @@ from cachecliff.settings import Keys
 from cachecliff.simulator import Deployment, Latency, Load, Run, Workload, workload_of
 from cachecliff.simulator.assumed import assumed_workload
 from cachecliff.simulator.layout import layout_of
+from cachecliff.simulator.scenario import Scenario, load_scenario
 from cachecliff.simulator.spec import SERVERS, deployment_of
 from cachecliff.simulator.windows import Given, Peak, Window, peak_of, worst_windows
 from cachecliff.traces import Trace, read_trace
@@ -200,9 +200,7 @@ def simulate(
     settings.refuse_unknown(keys, *SERVERS, Load)
     scenario, log = scenario_and_log(source, trace)
     if scenario:
-        fields = Scenario.model_fields
-        stated = {fields[name].alias or name: getattr(scenario, name) for name in scenario.model_fields_set}
-        keys = stated | settings.given(keys, *SERVERS, Load)
+        keys = scenario.keys | settings.given(keys, *SERVERS, Load)
     deployment, load = deployment_of(keys), settings.build(Load, keys)
     layout_of(deployment, None)  # Refuses a model that does not fit before a long log is read.
     if log is None:

@@ -1,12 +1,27 @@
 """`predict_ttft`."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
-from cachecliff.closed_form.request import FirstToken, first_token
-from cachecliff.report.sizing.timing import stated
-from cachecliff.serving.server import build_server
-from cachecliff.units import count
+from cachecliff import settings
+from cachecliff.calibration.ranges import Interval
+from cachecliff.closed_form.request import RequestTimes, first_token
+from cachecliff.hardware.specs import Tier, tier_fields
+from cachecliff.report.sizing.timing import Validation, validation_of
+from cachecliff.serving.accuracy import server_ends, untested_of
+from cachecliff.simulator.spec import Machine
+
+__all__ = ["FirstToken", "predict_ttft"]
+
+
+@dataclass(frozen=True)
+class FirstToken(RequestTimes):
+    """One request on an idle server."""
+
+    range: dict[str, Interval]
+    """Of `ttft_s` and `decode_step_s`."""
+    untested: tuple[str, ...]
+    validation: Validation
 
 
 def predict_ttft(
@@ -14,18 +29,23 @@ def predict_ttft(
     gpu: str,
     prompt_tokens: int | str,
     *,
-    tp: int = 1,
-    dp: int = 1,
-    engine: str = "vllm",
-    dtype: str | None = None,
-    kv_dtype: str | None = None,
     cached_tokens: int | str = 0,
     tier: str | None = None,
-    calibration: Path | str | None = None,
+    **keys: Any,
 ) -> FirstToken:
     """Predict one request whose first `cached_tokens` are in `tier`. See `cachecliff ttft --help`."""
-    prompt, cached = (count(n) if isinstance(n, str) else n for n in (prompt_tokens, cached_tokens))
-    calibration = Path(calibration) if isinstance(calibration, str) else calibration
-    server = build_server(model, gpu, tp, dtype, kv_dtype, calibration, engine=engine, dp=dp)
-    answer = first_token(server, prompt, cached, tier)
-    return replace(answer, validation=stated(answer.validation, server, prompt))
+    settings.refuse_unknown(keys, Machine)
+    server = settings.build(Machine, {"model": model, "gpu": gpu, **keys}).server()
+    prompt, cached = settings.count(prompt_tokens), settings.count(cached_tokens)
+    times = first_token(server, prompt, cached, tier)
+    tiers = (
+        [Tier.parse({"capacity": 0} | tier_fields(tier), "--tier")] if tier and times.tier != "hbm" else []
+    )
+    each = [times, *(first_token(end, prompt, cached, tier) for end in server_ends(server, prompt, tiers))]
+    ranges = {
+        key: Interval.around([getattr(one, key) for one in each]) for key in ("ttft_s", "decode_step_s")
+    }
+    untested = untested_of(server, prompt, tiers)
+    return FirstToken(
+        **vars(times), range=ranges, untested=untested, validation=validation_of(server, prompt, untested)
+    )

@@ -6,56 +6,13 @@ from cachecliff.closed_form.retrieval import Prefix, effective_tier, serve
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.hardware.specs import HBM_NAMES, Tier, tier_fields
-from cachecliff.serving.accuracy import ExpectedError, error_of
 from cachecliff.serving.server import MAX_TOKENS, Server
 from cachecliff.serving.step_time import step_time_of
 from cachecliff.units import show_bytes
 
-NEVER_VALIDATED = (
-    "storage",
-    "CXL",
-    "hybrid and sparse-attention models under vLLM",
-    "models under 6B",
-    "loads from host memory (calibrated only)",
-)
-
 
 @dataclass(frozen=True)
-class Validation:
-    """How far a predicted time can be trusted. Errors are shares. `report` adds the statement and caveats.
-
-    `mean_error` and `worst_error` are those of single recomputed requests, with their set-ups left out of the
-    fit. `check_error` is that of further times that no fit used. `under_load` is this server's own.
-    """
-
-    mean_error: float | None
-    statement: str
-    never_validated: tuple[str, ...]
-    caveats: tuple[str, ...]
-    worst_error: float | None
-    points: int
-    check_error: float | None
-    check_points: int
-    under_load: ExpectedError
-
-    @classmethod
-    def of(cls, server: Server) -> "Validation":
-        calibration = server.calibration
-        return cls(
-            mean_error=calibration.held_out_error,
-            statement="",
-            never_validated=NEVER_VALIDATED,
-            caveats=(),
-            worst_error=calibration.worst_held_out_error,
-            points=calibration.points,
-            check_error=calibration.check_error,
-            check_points=calibration.check_points,
-            under_load=error_of(server),
-        )
-
-
-@dataclass(frozen=True)
-class FirstToken:
+class RequestTimes:
     """`kv_bytes` is one copy of the whole prompt's KV, summed over the GPUs that share it.
 
     `kv_hbm_bytes` and `kv_tier_bytes` are what the engine holds of it in HBM and loads from a tier, with the
@@ -82,10 +39,9 @@ class FirstToken:
     front_end_s: float
     """What a client waits besides `ttft_s`, for HTTP and tokenising. `simulate` includes it."""
     evidence: Evidence
-    validation: Validation
 
 
-def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: str | None) -> FirstToken:
+def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: str | None) -> RequestTimes:
     """The first `cached_tokens` of the prompt are in `tier`."""
     if not 1 <= prompt_tokens <= MAX_TOKENS:
         raise InputError(f"--prompt-tokens is {prompt_tokens:,}. Give 1 to {MAX_TOKENS:,}.")
@@ -112,7 +68,7 @@ def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: st
     operators = server.prefill(prompt, service.reused_tokens)
     breakdown = asdict(operators) | {"load_s": service.seconds - operators.total_s}
     front_end = step_time_of(server)
-    return FirstToken(
+    return RequestTimes(
         ttft_s=float(service.seconds),
         kv_bytes=round(float(server.kv_bytes(prompt))),
         kv_hbm_bytes=round(float(server.storage.running_bytes(prompt))),
@@ -133,5 +89,4 @@ def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: st
         - server.constants.request_overhead_s
         + front_end.prompt_token_delay_s * prompt,
         evidence=Evidence.MODELLED,
-        validation=Validation.of(server),
     )

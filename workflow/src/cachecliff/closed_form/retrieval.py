@@ -10,6 +10,7 @@ import numpy as np
 from cachecliff.hardware.specs import Tier
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.server import Server
+from cachecliff.serving.transfers import host_link_bytes_per_s, tier_channel
 
 Placement = Literal["copy", "add"]
 
@@ -25,11 +26,11 @@ class EffectiveTier:
 
 def effective_tier(server: Server, tier: Tier, bandwidth_bytes_per_s: Numbers | None = None) -> EffectiveTier:
     """Every GPU that holds a head in HBM loads it over its own host link, whatever the tier stores."""
-    nominal = tier.bandwidth_bytes_per_s if bandwidth_bytes_per_s is None else bandwidth_bytes_per_s
-    links = server.gpu.host_link_bytes_per_s * server.tp * server.storage.tier_copies / server.kv_copies
-    constants = server.constants
-    delivered = np.minimum(nominal * (tier.efficiency or constants.transfer), links * constants.transfer)
-    return EffectiveTier(float(tier.capacity_bytes), delivered, constants.load_latency_s + tier.latency_s)
+    channel = tier_channel(server, tier)
+    faster = 1 if bandwidth_bytes_per_s is None else bandwidth_bytes_per_s / tier.bandwidth_bytes_per_s
+    links = host_link_bytes_per_s(server) * server.tp * server.storage.tier_copies / server.kv_copies
+    delivered = np.minimum(channel.read_bytes_per_s * faster, links)
+    return EffectiveTier(float(tier.capacity_bytes), delivered, channel.delay_s)
 
 
 @dataclass(frozen=True)

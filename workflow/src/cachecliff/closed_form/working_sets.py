@@ -1,16 +1,87 @@
 """Stages 2 and 3 for an assumed workload: two working sets, and the reuse that a capacity lets through."""
 
 import math
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from cachecliff.closed_form.demand import Outcomes, hierarchy_of, running_requests
-from cachecliff.closed_form.retrieval import Hierarchy, Prefix, serve
-from cachecliff.closed_form.scenario import Scenario
+from cachecliff.closed_form.assumptions import Assumptions
+from cachecliff.closed_form.retrieval import Hierarchy, Prefix, effective_tier, serve
 from cachecliff.errors import InputError
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.server import Server
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The outcome of a hierarchy, or of each point of a sweep.
+
+    Shares are of prompt tokens. A TTFT is infinite when the load cannot be sustained.
+    """
+
+    held_shares: tuple[Numbers, ...]
+    """Cached down to each depth, HBM first. The last is the effective reuse."""
+    reused_share: Numbers
+    """Cached, and not faster to recompute."""
+    service_s: Numbers
+    """Mean TTFT with no waiting."""
+    ttft_s: Numbers
+    max_requests_per_s: Numbers
+
+    @property
+    def reuse(self) -> Numbers:
+        return self.held_shares[-1]
+
+
+@dataclass(frozen=True)
+class Running:
+    """The requests that hold HBM while they decode, over all the ranks of one replica."""
+
+    requests: float
+    max_requests: int
+    request_bytes: float
+    room_bytes: float
+    free_bytes: float
+    """Left for cached prefixes. Nothing is, while a request waits for room."""
+    decode_s_per_token: float = 0.0
+    """A rank's time for one output token when the batch is as large as fits."""
+
+
+def running_requests(
+    server: Server,
+    memory_share: float,
+    prompt_tokens: float,
+    output_tokens: float,
+    batch: float = 1.0,
+    requests_per_s: float = 0.0,
+    best_prefill_s: float = 0.0,
+) -> Running:
+    """A closed batch runs whole if it fits. Arrivals follow Little's law, with one more request in prefill.
+
+    Prefill is taken at the workload's full reuse, so that the share of HBM does not depend on the tiers.
+    """
+    room = server.kv_room_bytes(prompt_tokens + output_tokens, memory_share)
+    each = float(server.storage.running_bytes(prompt_tokens + output_tokens))
+    most, ranks = math.floor(room / each), server.dp
+    batch, requests_per_s = batch / ranks, requests_per_s / ranks
+
+    def step_s(requests: Numbers) -> Numbers:
+        return server.decode(requests, prompt_tokens + output_tokens / 2).total_s
+
+    if requests_per_s:
+        decode_share = 1 - requests_per_s * best_prefill_s
+        low, high = 0.0, float(most)
+        for _ in range(5):
+            tried = np.linspace(low, high, 257)
+            keeps_up = requests_per_s * output_tokens * step_s(tried[1:-1]) <= tried[1:-1] * decode_share
+            first = np.append(keeps_up, True).argmax()
+            low, high = float(tried[first]), float(tried[first + 1])
+        batch = high + 1
+    free = max(0.0, room - batch * each)
+    return Running(
+        ranks * min(batch, most), ranks * most, each, ranks * room, ranks * free, float(step_s(most)) / most
+    )
 
 
 def effective_reuse(bound: str, reuse: float, capacity_bytes: Numbers, working_set_bytes: float) -> Numbers:
@@ -19,13 +90,13 @@ def effective_reuse(bound: str, reuse: float, capacity_bytes: Numbers, working_s
     return reuse * fits if bound == "random" else np.minimum(reuse, fits)
 
 
-class AssumedDemand:
+class WorkingSets:
     """A request finds its whole conversation, or else its system prompt, or else nothing.
 
     Conversations need the bandwidth, so they take the fastest memory and system prompts get what is left.
     """
 
-    def __init__(self, scenario: Scenario, server: Server) -> None:
+    def __init__(self, scenario: Assumptions, server: Server) -> None:
         if (workload := scenario.workload) is None:
             raise InputError("the scenario has no `workload`. Add one, or give a request log with --trace.")
         self.scenario, self.workload, self.server = scenario, workload, server
@@ -66,9 +137,11 @@ class AssumedDemand:
             requests_per_s=self.requests_per_s or 0.0,
             best_prefill_s=float(weights @ np.asarray(server.prefill(self._prompt, cached).total_s)),
         )
-        self.hierarchy = hierarchy_of(scenario, server, self.running)
+        free = self.running.free_bytes if scenario.gpu_cache_bytes is None else scenario.gpu_cache_bytes
+        tiers = tuple(effective_tier(server, tier) for tier in scenario.tiers)
+        self.hierarchy = Hierarchy(float(free), tiers, scenario.placement, storage.tier_copies)
 
-    def at_concurrency(self, concurrency: int) -> "AssumedDemand":
+    def at_concurrency(self, concurrency: int) -> "WorkingSets":
         """With this many live conversations. A closed batch grows in step with them."""
         workload, session, scale = self.workload, self.workload.session, concurrency / self.concurrency
         assert session is not None
@@ -77,7 +150,7 @@ class AssumedDemand:
         )
         batch = workload.batch and max(1, round(workload.batch * scale))
         workload = workload.model_copy(update={"session": session, "batch": batch})
-        return AssumedDemand(self.scenario.model_copy(update={"workload": workload}), self.server)
+        return WorkingSets(self.scenario.model_copy(update={"workload": workload}), self.server)
 
     def _hit_chances(self, reach_bytes: list[Numbers]) -> tuple[list[Numbers], list[Numbers]]:
         """The chance that the conversation is held down to each depth, and that only the system prompt is."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cachecliff.closed_form import scenario
+from cachecliff.closed_form.assumptions import AssumedWorkload
 from cachecliff.errors import InputError
 from cachecliff.serving.server import Server
 from cachecliff.simulator.generated import BLOCK_TOKENS, generated
@@ -29,7 +29,7 @@ def _renewed(places: Ints, renews: Ints, count: int) -> Ints:
     return np.array(seen, np.int64)
 
 
-def _populations(assumed: scenario.Workload, server: Server) -> tuple[int, int]:
+def _populations(assumed: AssumedWorkload, server: Server) -> tuple[int, int]:
     """The system prompts and live conversations of one replica, as `size` counts their working sets."""
     system, session = assumed.system_prompt, assumed.session
     prompts = conversations = 0.0
@@ -46,7 +46,7 @@ def _populations(assumed: scenario.Workload, server: Server) -> tuple[int, int]:
 
 
 def assumed_workload(
-    assumed: scenario.Workload, server: Server, replicas: int = 1, requests: int | None = None
+    assumed: AssumedWorkload, server: Server, replicas: int = 1, requests: int | None = None
 ) -> Workload:
     """The workload is per replica. An uncounted warm-up sends each system prompt and conversation once.
 

@@ -116,8 +116,8 @@ class Workload:
         return _arranged(self.demand, load)
 
     def affinities(self, engines: int) -> Ints:
-        """Where the prefix affinity of `size` sends each request of one copy."""
-        from cachecliff.closed_form.replay import route
+        """Where the prefix affinity router sends each request of one copy."""
+        from cachecliff.simulator.affinity import route
 
         if engines not in self._affinities:
             routing = "prefix-affinity" if len(self.trace.blocks) else "round-robin"

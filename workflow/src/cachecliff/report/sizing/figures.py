@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from cachecliff.planning.answer import Sized
+from cachecliff.planning.sizing.options import Sized
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture
 from cachecliff.units import show_bytes, show_seconds
 
@@ -40,8 +40,10 @@ def reuse_figure(sizing: Sized) -> Picture:
                 linewidth=2,
                 label=f"the log, exact ({sizing.reuse_evidence})",
             )
-        if sizes_gb[0] <= (given_gb := sizing.bounds.capacity_bytes / 1e9) <= sizes_gb[-1]:
-            plot.axvline(given_gb, color=GREY, linewidth=1, label="the scenario's cache")
+        if sizes_gb[0] <= (given_gb := sizing.shown.bounds.capacity_bytes / 1e9) <= sizes_gb[-1]:
+            plot.axvline(
+                given_gb, color=GREY, linewidth=1, label="recommended" if sizing.recommended else "as given"
+            )
         plain_log_axis(plot, "x")
         plot.set(xlabel="Cache capacity (GB)", ylabel="Effective reuse (% of prompt tokens)", ylim=(0, None))
         plot.legend(loc="upper left")
@@ -65,8 +67,25 @@ def concurrency_figure(sizing: Sized) -> Picture:
         return picture(reuse, [asdict(point) for point in curve])
 
 
+def _cases_figure(sizing: Sized) -> Picture:
+    """The map is the closed form's, so for a log its place is taken by the cases that were simulated."""
+    cases = {"HBM alone": sizing.gpu_only, "as given": sizing.outcome, "unlimited": sizing.unlimited}
+    cases |= {"recommended": sizing.recommended.outcome} if sizing.recommended else {}
+    with axes(height_in=2.4) as (plot,):
+        bars = plot.barh(list(cases), [one.ttft_s or 0 for one in cases.values()], color=PALETTE[0])
+        plot.bar_label(
+            bars,
+            [show_seconds(one.ttft_s) if one.ttft_s else "overloaded" for one in cases.values()],
+            padding=4,
+        )
+        plot.set(xlabel="Mean TTFT (s)")
+        plot.margins(x=0.15)
+        return picture(plot, [{"case": name, "ttft_s": one.ttft_s} for name, one in cases.items()])
+
+
 def map_figure(sizing: Sized) -> Picture:
-    cells = sizing.capacity_bandwidth_map
+    if not (cells := sizing.capacity_bandwidth_map):
+        return _cases_figure(sizing)
     sizes = sorted({cell.capacity_bytes for cell in cells})
     rates = sorted({cell.delivered_bytes_per_s for cell in cells})
     kinds = np.reshape([list(_BINDING_COLOURS).index(cell.binds) for cell in cells], (len(sizes), len(rates)))

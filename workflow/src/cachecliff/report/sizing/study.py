@@ -6,9 +6,8 @@ from cachecliff.calibration.records import Ladder, ServersCheck
 from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
 from cachecliff.files import six_digits
 from cachecliff.hardware.calibration import Calibration
-from cachecliff.planning.talk import MissRate, TalkCheck
 from cachecliff.records import Json
-from cachecliff.report.sizing.stored import SizedScenario, TierValidation
+from cachecliff.report.sizing.stored import MissRate, SizedScenario, TalkCheck, TierValidation
 from cachecliff.serving.accuracy import GENERATION_GPUS
 
 _VALIDATION, _SERVERS = "tiers/validation.json", "tiers/servers.json"

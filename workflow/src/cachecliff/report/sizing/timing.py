@@ -1,8 +1,8 @@
 """The words of `ttft` and `calibrate`, and of the error that applies to a predicted time."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
-from cachecliff.closed_form.request import FirstToken, Validation
 from cachecliff.hardware.calibration import Calibration, Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.report.servers import caveats_of
@@ -10,6 +10,9 @@ from cachecliff.report.terminal import blocks, columns, paragraphs
 from cachecliff.serving.accuracy import ExpectedError
 from cachecliff.serving.server import Server
 from cachecliff.units import show_bytes, show_seconds
+
+if TYPE_CHECKING:
+    from cachecliff.api.timing import FirstToken
 
 MOST_HITS_NAMED = 10
 _OPERATORS = {
@@ -84,20 +87,25 @@ def _checked(points: int, error: float | None) -> str:
     )
 
 
-def stated(validation: Validation, server: Server, prompt_tokens: Numbers | None) -> Validation:
-    sentences = (
-        error_in_words(validation.under_load),
-        _single_requests(validation.points, validation.mean_error, validation.worst_error),
-        _checked(validation.check_points, validation.check_error),
-        "The model's form was chosen with the published times in view.",
-        f"Never validated: {', '.join(validation.never_validated)}.",
-    )
-    return replace(
-        validation, statement=" ".join(filter(None, sentences)), caveats=caveats_of(server, prompt_tokens)
-    )
+@dataclass(frozen=True)
+class Validation:
+    """How far a predicted time can be trusted."""
+
+    statement: str
+    never_validated: tuple[str, ...]
+    """What no measurement covers in this set-up."""
+    caveats: tuple[str, ...]
 
 
-def first_token_in_words(answer: FirstToken, verbose: bool = False) -> str:
+def validation_of(server: Server, prompt_tokens: Numbers | None, untested: tuple[str, ...]) -> Validation:
+    uncovered = f" No measurement covers {' or '.join(untested)}, so it is wider here." if untested else ""
+    statement = (
+        f"A range is that of servers as much slower and faster as real ones have turned out.{uncovered}"
+    )
+    return Validation(statement, untested, caveats_of(server, prompt_tokens))
+
+
+def first_token_in_words(answer: "FirstToken", verbose: bool = False) -> str:
     cached = f"{answer.cached_tokens:,} cached tokens"
     against = f"against {show_seconds(answer.recompute_s)} to recompute"
     how = {
@@ -115,6 +123,7 @@ def first_token_in_words(answer: FirstToken, verbose: bool = False) -> str:
     kv = f"{show_bytes(answer.kv_bytes)} at {answer.kv_dtype} ({answer.kv_bytes:,} bytes)"
     rows = [
         ["TTFT", f"{show_seconds(answer.ttft_s)} {how} [{answer.evidence}]"],
+        ["Range", " to ".join(map(show_seconds, answer.range["ttft_s"]))],
         ["For", f"{answer.prompt_tokens:,} prompt tokens of {answer.server}"],
         ["Then", f"{show_seconds(answer.decode_step_s)} an output token"],
         ["KV cache", f"{kv}, which {answer.engine} keeps as {extra}" if extra else kv],
@@ -122,7 +131,7 @@ def first_token_in_words(answer: FirstToken, verbose: bool = False) -> str:
     ]
     validation = answer.validation
     if not verbose:
-        last = f"{error_in_words(validation.under_load)} Add -v for more."
+        last = f"{validation.statement} Add -v for more."
         return blocks(columns(rows), paragraphs([*validation.caveats, last]))
     rows.insert(1, ["Of which", ", ".join(parts)])
     if answer.front_end_s > 0:

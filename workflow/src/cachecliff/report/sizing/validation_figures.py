@@ -8,9 +8,9 @@ import numpy as np
 
 from cachecliff.calibration.records import Ladder, Prediction, RunPoint
 from cachecliff.evidence import Evidence
-from cachecliff.planning.talk import Bar, Capacity, Concurrency, MissRate
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
 from cachecliff.report.sizing.figures import plain_log_axis
+from cachecliff.report.sizing.stored import Bar, Capacity, Concurrency, MissRate
 
 _OURS = point_style(Evidence.MODELLED, PALETTE[0])
 _FORMULA = point_style(Evidence.MODELLED, GREY) | {"linestyle": ":", "markersize": 4}

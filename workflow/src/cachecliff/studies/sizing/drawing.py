@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from cachecliff.calibration.records import ServersCheck
 from cachecliff.files import read_as
-from cachecliff.planning.answer import Sized
+from cachecliff.planning.sizing.options import Sized
 from cachecliff.report.figures import not_run_figure
 from cachecliff.report.sizing import figures as tiers_figures
 from cachecliff.report.sizing import validation_figures

@@ -5,12 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cachecliff.closed_form.scenario import Scenario, load_scenario
-from cachecliff.closed_form.working_sets import AssumedDemand
+from cachecliff.closed_form.working_sets import WorkingSets
 from cachecliff.evidence import Summary
 from cachecliff.files import json_bytes, read_as, read_json, six_digits
-from cachecliff.planning.search import outcome_of
-from cachecliff.planning.talk import Bar, TalkCheck, changed
+from cachecliff.planning.sizing.assumed import outcome_of
 from cachecliff.records import Json, document, encode
 from cachecliff.report.simulation.study import TOLERANCE_MS, claims, findings
 from cachecliff.report.simulation.study_figures import (
@@ -19,11 +17,13 @@ from cachecliff.report.simulation.study_figures import (
     agreement_figure,
     comparison_figure,
 )
-from cachecliff.report.sizing.stored import TierValidation
+from cachecliff.report.sizing.stored import Bar, TalkCheck, TierValidation
 from cachecliff.reuse import arrange
 from cachecliff.serving.step_time import read_step_time
 from cachecliff.simulator import Deployment, simulate, workload_of
 from cachecliff.simulator.assumed import assumed_workload
+from cachecliff.simulator.scenario import Scenario, load_scenario
+from cachecliff.studies.sizing.slides import changed
 from cachecliff.traces import read_trace
 
 SLIDE_REQUESTS = 480
@@ -79,7 +79,7 @@ def _slides(talk: TalkCheck, platform: Scenario) -> Iterator[Comparison]:
 def _rates(chat: Scenario) -> Iterator[Comparison]:
     for rate in RATES_PER_S:
         scenario = changed(chat, {}, requests_per_s=float(rate))
-        demand = AssumedDemand(scenario, scenario.server())
+        demand = WorkingSets(scenario, scenario.server())
         outcome = outcome_of(demand, demand.hierarchy)
         yield _compared("rate", Bar(rate, outcome.reuse, outcome.ttft_s or 0.0), scenario, None)
 

@@ -3,20 +3,26 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cachecliff.closed_form.request import NEVER_VALIDATED
-from cachecliff.closed_form.scenario import load_scenario
+from cachecliff.api.sizing import size
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, read_as, rounded_json_bytes, sha256_file
 from cachecliff.hardware.calibration import shipped_calibration
-from cachecliff.planning import talk
-from cachecliff.planning.sizing import demand_of
 from cachecliff.records import Json, encode
 from cachecliff.report.sizing import text as tiers_text
-from cachecliff.report.sizing.result import sizing_of
 from cachecliff.report.sizing.stored import ErrorAtLength, SizedScenario, TierValidation
 from cachecliff.report.sizing.timing import CONSTANTS, constant_in_words
+from cachecliff.simulator.scenario import load_scenario
 from cachecliff.studies.headroom.logs import read_logs
+from cachecliff.studies.sizing import slides as talk
+
+NEVER_VALIDATED = (
+    "storage",
+    "CXL",
+    "hybrid and sparse-attention models under vLLM",
+    "models under 6B",
+    "loads from host memory (calibrated only)",
+)
 
 
 def validate(
@@ -105,15 +111,15 @@ def size_scenario(
         own = read_yaml(path) if path else {}
         defaults = {"name": name, "calibration": calibration}
         scenario = load_scenario(path, **{k: v for k, v in defaults.items() if k not in own} | keys)
-        found = sizing_of(scenario, demand_of(scenario, read_logs(logs, read) if logs else None))
+        found = size(scenario, read_logs(logs, read) if logs else None)
     except InputError as error:
         raise InputError(f"tiers.scenarios.{name}: {error}") from None
     words = {
-        "tiers": tiers_text.tier_table(found),
+        "tiers": tiers_text.tier_table(found, found.shown),
         "outcomes": tiers_text.outcome_table(found),
         "memory": tiers_text.memory_in_words(found),
-        "reuse": tiers_text.reuse_in_words(found),
-        "tail": tiers_text.tail_in_words(found),
-        "collapse": tiers_text.collapse_in_words(found),
+        "reuse": tiers_text.reuse_in_words(found, found.shown),
+        "tail": tiers_text.limits_in_words(found),
+        "collapse": tiers_text.collapse_in_words(found.shown),
     }
     sizing.write_bytes(rounded_json_bytes(encode(SizedScenario(name, source, found.as_dict(), words))))

@@ -1,19 +1,19 @@
 """The three validations of Micron's talk, predicted with constants that were fitted to none of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from cachecliff.closed_form.scenario import Scenario
-from cachecliff.closed_form.working_sets import AssumedDemand
+from cachecliff.closed_form.working_sets import WorkingSets
 from cachecliff.errors import InputError
-from cachecliff.planning.answer import Outcome
-from cachecliff.planning.findings import COLLAPSED_SHARE, HOLDS_SHARE
-from cachecliff.planning.search import outcome_of
+from cachecliff.planning.sizing.assumed import outcome_of
+from cachecliff.planning.sizing.options import Outcome
+from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE
+from cachecliff.report.sizing.stored import Bar, Capacity, Concurrency, MissRate, TalkCheck
 from cachecliff.sections import Section
+from cachecliff.simulator.scenario import Scenario
 
 GB = 1e9
 FLAT_WITHIN = 0.02
@@ -58,65 +58,6 @@ class Slides(Section):
         return self
 
 
-@dataclass(frozen=True)
-class Bar:
-    """One setting of a slide: a reuse, a capacity in GB or a concurrency."""
-
-    setting: float
-    reuse: float
-    ttft_s: float
-    reported_ttft_s: float | None = None
-
-
-@dataclass(frozen=True)
-class MissRate:
-    """Slide 11. Errors are means over the points that Micron's model covers."""
-
-    bars: tuple[Bar, ...]
-    micron_ttft_s: tuple[float, ...]
-    micron_error: float
-    error: float
-    last_point_error: float
-    other_readings: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """Slide 12, with the working set fitted, and with the talk's own formula for it."""
-
-    fitted_working_set_gb: float
-    formula_working_set_gb: float
-    bars: tuple[Bar, ...]
-    formula_bars: tuple[Bar, ...]
-    shape: str
-    reuse_flat_from_gb: float
-    ttft_flat_from_gb: float
-
-
-@dataclass(frozen=True)
-class Concurrency:
-    """Slide 13, with slide 12's fitted working set."""
-
-    bars: tuple[Bar, ...]
-    formula_bars: tuple[Bar, ...]
-    reuse_holds_to: float | None
-    reuse_dips_at: float | None
-    reuse_collapses_at: float | None
-    ttft_climbs_from: float | None
-
-
-@dataclass(frozen=True)
-class TalkCheck:
-    slide_11: MissRate
-    slide_12: Capacity
-    slide_13: Concurrency
-    requests_in_hbm: float
-    max_requests_per_s: float
-    """At full reuse, with decoding."""
-    reuse_needed_for_rate: float
-    """For prefill alone to keep up with the talk's rate."""
-
-
 def changed(scenario: Scenario, session: Mapping[str, Any], **keys: Any) -> Scenario:
     """With other keys in its workload, and in that workload's session."""
     assert scenario.workload and scenario.workload.session
@@ -124,14 +65,14 @@ def changed(scenario: Scenario, session: Mapping[str, Any], **keys: Any) -> Scen
     return scenario.model_copy(update={"workload": scenario.workload.model_copy(update=keys)})
 
 
-def _demand(scenario: Scenario, **session: Any) -> AssumedDemand:
+def _demand(scenario: Scenario, **session: Any) -> WorkingSets:
     workload = scenario.workload
     if not (workload and workload.session and workload.batch and scenario.tiers):
         raise InputError("the talk's scenario needs a tier, a batch and a session.")
-    return AssumedDemand(changed(scenario, session), scenario.server())
+    return WorkingSets(changed(scenario, session), scenario.server())
 
 
-def _as_given(demand: AssumedDemand) -> Outcome:
+def _as_given(demand: WorkingSets) -> Outcome:
     return outcome_of(demand, demand.hierarchy)
 
 
@@ -174,7 +115,7 @@ def shape_of(ttft_s: Sequence[float]) -> str:
 
 
 def _capacity(scenario: Scenario, slide: _Slide12) -> Capacity:
-    def bars(demand: AssumedDemand) -> tuple[Bar, ...]:
+    def bars(demand: WorkingSets) -> tuple[Bar, ...]:
         outcomes = [
             outcome_of(demand, demand.hierarchy.down_to(1, capacity_bytes=gb * GB))
             for gb in slide.capacity_gb
@@ -205,7 +146,7 @@ def _capacity(scenario: Scenario, slide: _Slide12) -> Capacity:
 
 
 def _concurrency(scenario: Scenario, slide: _Slide13, working_set_gb: float) -> Concurrency:
-    def bars(demand: AssumedDemand) -> tuple[Bar, ...]:
+    def bars(demand: WorkingSets) -> tuple[Bar, ...]:
         outcomes = {count: _as_given(demand.at_concurrency(count)) for count in slide.concurrency}
         return tuple(Bar(count, outcome.reuse, outcome.ttft_s or 0.0) for count, outcome in outcomes.items())
 

@@ -1,27 +1,29 @@
-"""The figures of a sizing, with no words. Capacities are per replica, and shares are of prompt tokens."""
+"""The figures of a sizing. Capacities are per replica, and shares are of prompt tokens."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from cachecliff.closed_form.request import Validation
+from cachecliff.calibration.ranges import Interval
 from cachecliff.evidence import Evidence
+from cachecliff.planning.figures import Figures
+from cachecliff.traces import SourceFile
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one hierarchy serves the load. A load that it cannot sustain has no `ttft_s`."""
+    """How one set of tiers serves the load. A load that it cannot sustain has no `ttft_s`."""
 
     reuse: float
     hit_shares: tuple[float, ...]
     """HBM first, then each tier."""
     recomputed_share: float
-    """Cached, but faster to recompute than to load."""
+    """Cached, but faster to recompute than to load. An engine always loads, so for a log it is 0."""
     sustainable: bool
     ttft_s: float | None
     ttft_p99_s: float | None
     unqueued_ttft_s: float
-    max_requests_per_s: float
-    max_output_tokens_per_s: float
+    max_requests_per_s: float | None
+    max_output_tokens_per_s: float | None
+    """For a log these two take a simulation of their own, which the sizes that were only tried do not get."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,22 @@ class TierSizing:
 
 
 @dataclass(frozen=True)
-class Target:
+class TierTarget:
     """With none `given`, it is most of the reuse that an unlimited tier allows."""
 
     reuse: float | None
     ttft_s: float | None
     ttft_p99_s: float | None
     given: bool
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.ttft_s or self.ttft_p99_s)
+
+    def met_by(self, seen: Figures) -> bool:
+        """The times alone."""
+        pairs = ((seen.worst_ttft_mean_s, self.ttft_s), (seen.worst_ttft_p99_s, self.ttft_p99_s))
+        return not (seen.rejected or seen.overloaded) and all(not most or got <= most for got, most in pairs)
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,8 @@ class Collapse:
 
 @dataclass(frozen=True)
 class ReusePoint:
+    """For a log, `exact` is the hit rate of one LRU cache as large as all the replicas' together."""
+
     capacity_bytes: int
     random: float
     oracle: float
@@ -99,41 +112,25 @@ class Purchase:
 
 
 @dataclass(frozen=True)
-class Simulated:
-    """The same set-up under the same load, step by step. The closed form leaves out what decoding does to it."""
+class TierOption:
+    """One size for each tier, with every figure that depends on them."""
 
-    ttft_s: float
-    ttft_p99_s: float
-    tpot_s: float | None
-    hit_rate: float
-    rejected: int
-    overloaded: bool
-
-    def meets(self, target: Target) -> bool:
-        pairs = ((self.ttft_s, target.ttft_s), (self.ttft_p99_s, target.ttft_p99_s))
-        return not self.rejected and all(wanted is None or got <= wanted for got, wanted in pairs)
-
-
-@dataclass(frozen=True)
-class Recommended:
-    """The tiers that meet the target for the least cost. None at all means that nothing need be bought."""
-
+    sizes_bytes: tuple[int, ...]
+    """HBM's free part first. A tier that is left out has 0."""
     tiers: tuple[Purchase, ...]
     cost: float | None
     """For one replica. None unless every tier in it has a price."""
+    meets: bool
     outcome: Outcome
-
-
-@dataclass(frozen=True)
-class Percentiles:
-    p50_s: float
-    p95_s: float
-    p99_s: float
+    simulated: Figures | None
+    """An assumed workload is simulated only to confirm a latency target."""
+    bounds: ReusePoint
+    collapse: Collapse | None
 
 
 @dataclass(frozen=True)
 class LogFacts:
-    files: tuple[dict[str, Any], ...]
+    files: tuple[SourceFile, ...]
     requests: int
     prompt_tokens: int
     block_tokens: int
@@ -141,14 +138,17 @@ class LogFacts:
     routing: str
     ttl_s: float | None
     hit_tokens: tuple[int, ...]
-    """HBM first, then each tier."""
-    ttft: Percentiles | None
-    unqueued_ttft: Percentiles
+    """By the exact curve, with the given tiers: HBM first, then each tier."""
+    queued: bool
+    """False if nothing says when the requests arrive, so that they ran one at a time."""
+    past_context: int
+    band: str = ""
+    """Where the exact curve lies against the two bounds."""
 
 
 @dataclass(frozen=True)
 class Sized:
-    """`outcome` is with the scenario's tiers, `gpu_only` has no tier, and `unlimited` has an unlimited first tier."""
+    """`given` has the scenario's tiers, `gpu_only` has no tier, and `unlimited` has an unlimited first tier."""
 
     server: str
     placement: str
@@ -159,26 +159,44 @@ class Sized:
     running_bytes: int
     workload_reuse: float
     working_set_bytes: dict[str, int]
-    target: Target
-    outcome: Outcome
+    target: TierTarget
+    worthwhile: bool
+    """Whether a tier could cut the TTFT enough to matter, or sustain a load that HBM alone cannot."""
+    given: TierOption
     gpu_only: Outcome
     unlimited: Outcome
-    bounds: ReusePoint
     tiers: tuple[TierSizing, ...]
-    collapse: Collapse | None
     log: LogFacts | None
-    recommended: Recommended | None
-    """None if no tiers meet the target and sustain the load."""
-    alternatives: tuple[Recommended, ...]
+    recommended: TierOption | None
+    """The cheapest sizes that meet the target and sustain the load. With no tiers, nothing need be bought."""
+    alternatives: tuple[TierOption, ...]
     """Each other tier that would do it alone."""
-    simulated: Simulated | None
-    """For a log with arrival times: the recommended tiers, or unlimited ones if there are none."""
-    closed_form_target: Target | None
-    """What the closed form must reach for the simulation to meet the target. None if nothing can be said to."""
+    simulated: Figures | None
+    """Of the recommended tiers, or of the fastest unlimited ones if there are none."""
     default_tiers: bool
     reuse_evidence: Evidence
     time_evidence: Evidence
-    validation: Validation
+    range: dict[str, Interval] | None
+    """That of `simulated`."""
+    untested: tuple[str, ...]
     reuse_curve: tuple[ReusePoint, ...]
     concurrency_curve: tuple[ConcurrencyPoint, ...]
     capacity_bandwidth_map: tuple[MapCell, ...]
+    """The last two are the closed form's, and empty for a log."""
+
+    @property
+    def shown(self) -> TierOption:
+        """The setting that the answer is about."""
+        return self.recommended or self.given
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.given.outcome
+
+    @property
+    def bounds(self) -> ReusePoint:
+        return self.given.bounds
+
+    @property
+    def collapse(self) -> Collapse | None:
+        return self.given.collapse

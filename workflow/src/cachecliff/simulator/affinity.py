@@ -1,16 +1,12 @@
-"""Replay a log over replicas, with a time-to-live, once for every capacity."""
-
-from dataclasses import dataclass
-from itertools import pairwise
+"""Where the prefix-affinity router sends each request of a log."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.jit import compiled
-from cachecliff.reuse import NEVER, engine_distances
 from cachecliff.reuse.distances import engine_touches, reusable_blocks
 from cachecliff.traces import Trace
-from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.ragged import Ints
 
 # Prefix affinity follows a prefix only if it is this much of the prompt, so that one system prompt does
 # not draw every request to one replica. It stops when a replica is this far past an even share of requests.
@@ -68,47 +64,3 @@ def route(trace: Trace, replicas: int, routing: str) -> Ints:
         counts[replica] += 1
         tokens[replica] += prompt
     return np.array(chosen, np.int64)
-
-
-@dataclass(frozen=True, eq=False)
-class Replay:
-    """Replica `n` serves `requests[bounds[n]:bounds[n + 1]]`, in the log's order."""
-
-    requests: Ints
-    bounds: Ints
-    distinct_blocks: int
-    """In the cache of the replica that sees the most, if it never evicts."""
-    # Distances rise along a request, so position · 2³¹ + distance is sorted and can be searched.
-    _keys: Ints
-    _starts: Ints
-
-    def held_blocks(self, capacity_blocks: float) -> Ints:
-        """The prefix that each request finds in an LRU cache of this size on its replica."""
-        limits = (np.arange(len(self.requests)) << 31) + int(min(capacity_blocks, NEVER - 1))
-        return np.searchsorted(self._keys, limits, side="right") - self._starts
-
-
-def replay(
-    trace: Trace, replicas: int = 1, routing: str = "round-robin", ttl_s: float | None = None
-) -> Replay:
-    """A time-to-live needs requests in time order. Expired blocks are then the least recently used ones, so
-    dropping them changes no other block's distance.
-    """
-    assigned = route(trace, replicas, routing)
-    requests = np.argsort(assigned, kind="stable")
-    bounds = offsets_of(np.bincount(assigned))
-    keys, distinct = [], 0
-    for start, end in pairwise(bounds):
-        part = trace.take(requests[start:end])
-        distances = engine_distances(part)
-        hits = np.flatnonzero(distances != NEVER)
-        owners = np.searchsorted(part.offsets, hits, side="right") - 1
-        if ttl_s is not None and part.times_ns is not None:
-            alive = part.times_ns[owners] - part.times_ns[_last_users(part)[hits]] <= round(ttl_s * 1e9, 0)
-            hits, owners = hits[alive], owners[alive]
-        keys.append(((owners + start) << 31) + distances[hits])
-        cached = np.zeros(trace.block_count, bool)
-        cached[engine_touches(part)[0]] = True
-        distinct = max(distinct, int(cached.sum()))
-    joined = np.concatenate(keys)
-    return Replay(requests, bounds, distinct, joined, np.searchsorted(joined, np.arange(len(requests)) << 31))

@@ -1,0 +1,55 @@
+"""The commands in an answer. On a terminal they keep the user's paths, and in a page or JSON they do not."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+from cachecliff.traces import Trace
+
+
+def log_arguments(trace: Trace) -> tuple[str, ...]:
+    """The files, and the flags that read them."""
+    return getattr(trace, "arguments", ()) or ("LOG",)
+
+
+def _shared(word: str) -> str:
+    path, equals, price = word.partition("=")
+    if not path.startswith(("/", "~")) or (path.startswith(("/mnt/", "/dev/")) and not Path(path).is_file()):
+        return word
+    here = Path.cwd()
+    inside = PurePath(path).is_relative_to(here) and len(here.parts) > 1
+    return (str(PurePath(path).relative_to(here)) if inside else PurePath(path).name) + equals + price
+
+
+def shared_words(words: Sequence[str]) -> list[str]:
+    """A file is named from the current folder if it is below that, and otherwise by its name alone."""
+    return [_shared(word) for word in words]
+
+
+def shared_line(line: str) -> str:
+    """The same for a line of shell."""
+
+    def shared(found: re.Match[str]) -> str:
+        word = shlex.split(found[0])[0]
+        return found[0] if _shared(word) == word or not Path(word).exists() else shlex.quote(_shared(word))
+
+    return re.sub(r"""(?<= )(/[^\s'"]+|'/(?:[^']|'"'"')*')(?=\s|$)""", shared, line)
+
+
+def shared_document(value: Any) -> Any:
+    """For JSON, whose commands are lists of words under `flags` and `simulate`, and lines under `settings`."""
+    if isinstance(value, list | tuple):
+        return [shared_document(one) for one in value]
+    if not isinstance(value, dict):
+        return None if value != value else value
+    lists = {"flags": _shared, "simulate": _shared, "gpus": _shared, "settings": shared_line}
+    return {
+        key: list(map(lists[key], one))
+        if key in lists and isinstance(one, list | tuple)
+        else _shared(one)
+        if key == "gpu" and isinstance(one, str)
+        else shared_document(one)
+        for key, one in value.items()
+    }

@@ -1,0 +1,76 @@
+"""What `size`, `plan` and `compare` keep of a simulation, and how they run many."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+
+from cachecliff.calibration.ranges import Interval
+from cachecliff.simulator import Latency, Run
+from cachecliff.simulator.windows import window_bounds, worst_windows
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The very figures that `simulate` prints. A TPOT is a mean, and None if no reply has a second token."""
+
+    ttft_mean_s: float
+    ttft_p99_s: float
+    tpot_s: float | None
+    worst_ttft_mean_s: float
+    worst_ttft_p99_s: float
+    worst_tpot_s: float | None
+    """These three are each that of the window in which it is highest. Targets are held to them."""
+    hit_rate: float
+    tokens_per_s: float
+    output_tokens_per_s: float
+    overloaded: bool
+    rejected: int
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        slowest, busiest = worst_windows(run)
+        ttft_s = run.first_token_s - run.arrival_s
+        mean_s = np.nanmax(
+            [Latency.of(ttft_s[part]).mean for part in window_bounds(run.arrival_s, run.workload.load)]
+        )
+        tpot_s, worst_tpot_s = (
+            s if math.isfinite(s) else None for s in (run.tpot_s.mean, busiest.tpot_mean_s)
+        )
+        times = (run.ttft_s.mean, run.ttft_s.p99, tpot_s, float(mean_s), slowest.ttft_p99_s, worst_tpot_s)
+        prompts_per_s = int(run.prompt_tokens[run.served].sum()) / (run.duration_s or math.inf)
+        rates = (prompts_per_s + run.output_tokens_per_s, run.output_tokens_per_s)
+        return cls(*times, run.hit_rate, *rates, run.overloaded, run.rejected)
+
+
+def range_of(runs: Sequence[Figures]) -> dict[str, Interval]:
+    """Under the keys of `simulate`'s range, and those of the worst window."""
+    names = {"tpot_mean_s": "tpot_s"}
+    keys = (
+        "ttft_mean_s",
+        "ttft_p99_s",
+        "tpot_mean_s",
+        "output_tokens_per_s",
+        "worst_ttft_p99_s",
+        "worst_tpot_s",
+    )
+    values = {key: [getattr(seen, names.get(key, key)) for seen in runs] for key in keys}
+    return {
+        key: Interval.around([math.nan if x is None else x for x in each]) for key, each in values.items()
+    }
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Threads are enough, because a simulation releases the interpreter's lock."""
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

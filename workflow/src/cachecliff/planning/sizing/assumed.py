@@ -1,0 +1,172 @@
+"""An assumed workload, answered by the talk's closed form."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from cachecliff.closed_form.assumptions import MAX_CONCURRENCY
+from cachecliff.closed_form.retrieval import Hierarchy
+from cachecliff.closed_form.working_sets import WorkingSets
+from cachecliff.errors import InputError
+from cachecliff.evidence import Evidence
+from cachecliff.planning.figures import Figures
+from cachecliff.planning.sizing.least_cost import Sizes, round_steps
+from cachecliff.planning.sizing.options import (
+    Collapse,
+    ConcurrencyPoint,
+    MapCell,
+    Outcome,
+    ReusePoint,
+    TierTarget,
+)
+from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE, Sizer, binds
+from cachecliff.simulator import Deployment, Workload
+from cachecliff.simulator.assumed import assumed_workload
+from cachecliff.simulator.scenario import Scenario
+from cachecliff.units import round_up
+
+BAR_STEPS = 5
+
+
+def outcome_of(sets: WorkingSets, hierarchy: Hierarchy) -> Outcome:
+    measured = sets.measure(hierarchy)
+    sustainable = bool(np.isfinite(measured.ttft_s))
+    return Outcome(
+        reuse=float(measured.reuse),
+        hit_shares=tuple(float(held - above) for above, held in pairwise((0.0, *measured.held_shares))),
+        recomputed_share=max(0.0, round(float(measured.reuse - measured.reused_share), 12)),
+        sustainable=sustainable,
+        ttft_s=float(measured.ttft_s) if sustainable else None,
+        ttft_p99_s=None,
+        unqueued_ttft_s=float(measured.service_s),
+        max_requests_per_s=float(measured.max_requests_per_s),
+        max_output_tokens_per_s=float(measured.max_requests_per_s) * sets.output_tokens,
+    )
+
+
+class WorkloadSizer(Sizer):
+    evidence = Evidence.SYNTHETIC
+    """Nothing was counted or published, so an assumed workload supports no claim."""
+
+    def __init__(self, scenario: Scenario, deployment: Deployment) -> None:
+        if deployment.ttl_s or deployment.replicas > 1 or scenario.target.ttft_p99_s:
+            raise InputError(
+                "a ttl, replicas and a p99 target need a request log. Give one with --trace, or leave them out."
+            )
+        super().__init__(scenario, deployment)
+        self.sets = sets = WorkingSets(scenario, self.server)
+        self.running, self.workload_reuse = sets.running, sets.workload_reuse
+        self.requests_per_s = sets.requests_per_s
+        self.working_set_bytes = {
+            "system_prompts": round(sets.system_bytes),
+            "sessions": round(sets.session_bytes),
+        }
+        copies = max(self.server.storage.hbm_copies, self.server.storage.tier_copies)
+        self.everything_bytes = round_up(math.ceil(sets.working_set_bytes * copies) + 1)
+        self._bar_share = 1.0
+        self._figures = cache(lambda sizes: Figures.of(self.run(sizes)))
+        self._at_concurrency = cache(sets.at_concurrency)
+        self._under = {
+            bound: WorkingSets(scenario.model_copy(update={"bound": bound}), self.server)
+            for bound in ("random", "oracle")
+        }
+
+    @cached_property
+    def workload(self) -> Workload | None:  # type: ignore[override]
+        with suppress(InputError):
+            return assumed_workload(self.sets.workload, self.server)
+        return None
+
+    def outcome(self, sizes: Sizes, with_throughput: bool = True) -> Outcome:
+        return outcome_of(self.sets, self.hierarchy(sizes))
+
+    def simulated(self, sizes: Sizes) -> Figures | None:
+        return self.workload and self._figures(sizes)
+
+    def _is_timely(self, sizes: Sizes, target: TierTarget) -> bool:
+        return (self.outcome(sizes).ttft_s or math.inf) <= self._bar_share * (target.ttft_s or math.inf)
+
+    def ways(self, target: TierTarget) -> list[Sizes]:
+        """Each is confirmed by simulation. Where that misses, the closed form is held to a share of the target."""
+
+        def confirmed(sizes: Sizes) -> bool:
+            return not target.ttft_s or (seen := self.simulated(sizes)) is None or target.met_by(seen)
+
+        ways, most = super().ways(target), self.down_to(1, self.everything_bytes)
+        if ways and target.ttft_s and not confirmed(ways[0]):
+            low, high = (self.outcome(most).ttft_s or 0) / target.ttft_s * (1 + 1e-9), 1.0
+            low, ways = (low, [most]) if confirmed(most) else (0.0, [])
+            for _ in range(BAR_STEPS if ways else 0):
+                self._bar_share = middle = (low + high) / 2
+                found = super().ways(target)
+                low, high, ways = (
+                    (middle, high, found) if found and confirmed(found[0]) else (low, middle, ways)
+                )
+            self._bar_share = low
+        return list(filter(confirmed, ways))
+
+    def reuse_at(self, cache_bytes: int) -> ReusePoint:
+        flat = Hierarchy(float(cache_bytes * self.server.kv_copies), (), "copy")
+        random, oracle = (float(sets.measure(flat).reuse) for sets in self._under.values())
+        return ReusePoint(cache_bytes, random, oracle, None)
+
+    def _busier(self, sizes: Sizes, concurrency: int) -> ConcurrencyPoint:
+        sets = self._at_concurrency(concurrency)
+        free = sets.hierarchy.gpu_cache_bytes if sizes[0] == self.given[0] else sizes[0]
+        outcome = outcome_of(sets, replace(self.hierarchy(sizes), gpu_cache_bytes=free))
+        return ConcurrencyPoint(concurrency, outcome.reuse, outcome.ttft_s)
+
+    def _collapse(self, sizes: Sizes) -> Collapse | None:
+        if not (self.sets.concurrency and self.workload_reuse):
+            return None
+
+        def first_below(share: float) -> int | None:
+            def lost(concurrency: int) -> bool:
+                return self._busier(sizes, concurrency).reuse < share * self.workload_reuse
+
+            top = next((4**n for n in range(15) if lost(min(4**n, MAX_CONCURRENCY))), None)
+            return top and bisect_left(range(top), True, top // 4 + 1, key=lost) if top != 1 else 1
+
+        dips_at = first_below(HOLDS_SHARE)
+        return Collapse("conversations", dips_at and dips_at - 1, first_below(COLLAPSED_SHARE))
+
+    def concurrency_curve(self, sizes: Sizes) -> tuple[ConcurrencyPoint, ...]:
+        if not (collapse := self.collapse(sizes)):
+            return ()
+        top = 2 * max(collapse.collapses_at or 0, self.sets.concurrency)
+        steps = round_steps(min(self.sets.concurrency, top / 100), top, (1, 2, 3, 4, 6, 8))
+        return tuple(self._busier(sizes, step) for step in steps)
+
+    def _cell(self, depth: int, capacity_bytes: int, bytes_per_s: float) -> MapCell:
+        @cache
+        def service_s(larger: bool, faster: bool) -> float:
+            changed = self.sets.hierarchy.down_to(
+                depth,
+                capacity_bytes=np.inf if larger else capacity_bytes,
+                delivered_bytes_per_s=np.inf if faster else bytes_per_s,
+            )
+            return float(self.sets.measure(changed).service_s)
+
+        return MapCell(capacity_bytes, bytes_per_s, service_s(False, False), binds(service_s))
+
+    def what_binds(self, depth: int) -> str:
+        rate = float(self.sets.hierarchy.tiers[depth - 1].delivered_bytes_per_s)
+        return self._cell(depth, self.given[depth], rate).binds
+
+    def capacity_bandwidth_map(self) -> tuple[MapCell, ...]:
+        top = max(self.sets.working_set_bytes, 1e6)
+        rates = [step * 1e9 for step in (1, 3, 10, 30, 100, 300, 1000)]
+        return tuple(self._cell(1, size, rate) for size in round_steps(top / 100, top) for rate in rates)
+
+    def variants(self, sizes: Sizes) -> Iterator[tuple[dict[str, Any], Outcome]]:
+        hierarchy, bound = self.hierarchy(sizes), "oracle" if self.scenario.bound == "random" else "random"
+        yield {"bound": bound}, outcome_of(self._under[bound], hierarchy)
+        placed = replace(hierarchy, placement="add" if hierarchy.placement == "copy" else "copy")
+        yield {"placement": placed.placement}, outcome_of(self.sets, placed)
