@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 CHAT = ROOT / "resources/examples/chat.jsonl"
 REPORTED = Path(__file__).with_name("reported")
+FAULTS = Path(__file__).with_name("faults")
 # One token a byte. The second template starts with the date.
 BYTES, DATED_BYTES = str(REPORTED / "tok"), str(REPORTED / "tok-dated")
 LENGTHS = ROOT / "resources/examples/lengths.csv"

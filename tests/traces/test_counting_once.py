@@ -57,7 +57,7 @@ def test_a_request_id_that_is_used_again_for_another_request_merges_nothing(read
 
 def test_rows_of_another_kind_or_that_failed_are_skipped_but_a_broken_one_is_not(read):
     call = {"event": "call", "session": "s", "prompt_tokens": 32}
-    log = [{"event": "start"}, call, {"event": "call", "status": 429}, call]
+    log = [{"event": "start"}, call, {"event": "call", "status": 500}, call]
     assert read(log).requests == 2
     with pytest.raises(InputError, match="line 5: prompt_tokens is missing"):
         read([*log, {"event": "call", "status": 200}])

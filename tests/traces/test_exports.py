@@ -71,8 +71,7 @@ def test_a_claude_code_folder(tmp_path):
     with pytest.raises(InputError, match="written by Claude Code, but holds no call"):
         read_trace(tmp_path / "project/idle.jsonl")
     write(tmp_path / "project/u.jsonl", json.dumps(reply(20, 100))[:-9])
-    with pytest.raises(InputError, match=r"u\.jsonl, line 1: this record is cut off"):
-        read_trace(tmp_path)
+    assert "The last row is half written, and was left out: u.jsonl, line 1." in read_trace(tmp_path).warnings
 
 
 def test_unnamed_sub_agents_are_told_apart_by_their_chains(read):

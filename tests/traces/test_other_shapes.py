@@ -55,7 +55,7 @@ def test_usage_is_counted_once(name, save, read):
         for at, usage in enumerate(USAGE)
         for fields in ROWS_OF_A_CALL[name](*usage)
     ]
-    assert read(save(rows)).prompt_tokens.tolist() == [1000, 1200, 1400]
+    assert read(save(rows)).served().prompt_tokens.tolist() == [1000, 1200, 1400]
 
 
 def test_an_id_that_comes_back_later_is_another_request(read):

@@ -7,6 +7,7 @@ import numpy as np
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.traces.trace import Flags, Trace
+from cachecliff.wording import that_hold
 
 # Blank output lengths are drawn only from at least this many rows, or from over half of the log.
 MIN_KNOWN_OUTPUTS = 30
@@ -40,14 +41,17 @@ def demand_of(trace: Trace, *, needs_times: bool = True) -> Demand:
         trace = replace(trace, left_out=(("repeated try", retries), *trace.left_out))
     rejected, drawn, requests = _count(trace.rejected), _count(trace.blank_outputs), trace.requests
     trace = _with_outputs(trace)
+    empty = 0 if trace.output_tokens is None else int((trace.output_tokens == 0).sum())
     if trace.replies is not None:
         trace = trace.take(np.repeat(np.arange(requests), trace.replies))
     extra = trace.requests - requests
     said = {
         f"Requests that the logged server turned away, which are demand and so were run: {rejected:,}.": rejected,
         f"Requests with no output length, which was drawn from those of the others: {drawn:,}.": drawn,
+        f"Requests whose output length is 0, which were run as one token: {empty:,}. If that means unknown, leave "
+        "them blank.": empty > requests / 10,
     }
-    warnings = tuple(filter(said.get, said))
+    warnings = tuple(each for each in that_hold(said) if each not in trace.warnings)
     further = [f"Further replies to one prompt (n), each run as a request beside the first: {extra:,}."]
     settled = replace(
         trace,

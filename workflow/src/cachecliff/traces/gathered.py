@@ -23,7 +23,7 @@ from cachecliff.traces.files.streams import (
 )
 from cachecliff.traces.files.table import NotALogError, Table
 from cachecliff.traces.formats.dead_ends import refuse_other_text
-from cachecliff.traces.formats.recognise import recognised
+from cachecliff.traces.formats.recognise import read_tables
 from cachecliff.traces.repeats import Copies
 from cachecliff.traces.requests import Reading, Requests
 from cachecliff.traces.trace import SourceFile
@@ -53,7 +53,7 @@ class Gathered:
 
     def add_frame(self, frame: "pandas.DataFrame") -> None:
         name, (table, sha256) = "the DataFrame", frame_table(frame)
-        for format, part in self._read([table] if table.rows else [], name):
+        for format, part in read_tables([table] if table.rows else [], name, self._reading):
             self._add(format, part, name)
         if not self._rows:
             raise _empty(name)
@@ -120,7 +120,7 @@ class Gathered:
 
     def _add(self, format: str, part: Requests, name: str) -> None:
         self.format = self.format or format
-        if format != self.format:
+        if format not in ("", self.format):
             raise InputError(
                 f"{name}: is in the {format} format, but {self.sources[0].name} is in the {self.format} "
                 "format. Their blocks cannot be compared: read them apart."
@@ -132,11 +132,7 @@ class Gathered:
     def _read_stream(self, stream: Stream, short_name: str) -> Iterable[tuple[str, Requests]]:
         if stream.head.startswith(ZIP_MAGIC) and b".npy" in stream.head[:100]:
             return [(converted.NAME, converted.read_converted(stream, self._reading))]
-        return self._read(_tables(stream, self._reading), short_name)
-
-    def _read(self, tables: Iterable[Table], name: str) -> Iterator[tuple[str, Requests]]:
-        for format, table in recognised(tables, name, self._reading):
-            yield format.name, format.read(table, self._reading)
+        return read_tables(_tables(stream, self._reading), short_name, self._reading)
 
 
 def _some(names: list[str]) -> str:

@@ -46,6 +46,11 @@ COLUMN_NAMES = {
     "request": "request_id response_id message.id response.id req_id completion_id id",
     "think": "think_time think_s think_time_s think_time_ms delay delay_ms delay_s",
     "duration": "api_time duration_s",
+    "status": "status_code http_status response.status_code http.response.status_code http.status_code "
+    "response_code status response.status",
+    "attempt": "retry_count retry_attempt x_stainless_retry_count headers.x_stainless_retry_count is_retry attempt",
+    "replies": "num_choices candidate_count num_return_sequences",
+    "max_tokens": "max_completion_tokens max_tokens max_output_tokens max_new_tokens",
 }
 # The roles that show what is in a prompt.
 CONTENT_ROLES = ("hashes", "tokens", "messages", "prompt")

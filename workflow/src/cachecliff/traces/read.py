@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 import numpy as np
 
 from cachecliff.errors import InputError, unknown_name
+from cachecliff.settings import as_flags
 from cachecliff.traces import converted
 from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.turns import time_by_delays
@@ -17,16 +18,18 @@ from cachecliff.traces.gathered import Gathered
 from cachecliff.traces.gathered import Progress as Progress
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import dense
+from cachecliff.traces.rejections import finish_with_rejected
 from cachecliff.traces.repeats import merge_repeated_rows
-from cachecliff.traces.requests import Reading, Requests
+from cachecliff.traces.requests import LogFormat, Reading, Requests
 from cachecliff.traces.times import Times, resolve_times
-from cachecliff.traces.trace import SourceFile, Trace
+from cachecliff.traces.trace import Flags, SourceFile, Trace
 
 if TYPE_CHECKING:
     import pandas
 
 Paths: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pandas.DataFrame"
 
+_UNLIKELY_RATE, _IMPOSSIBLE_RATE = 200, 5_000  # Requests a second.
 _FORMATS_WITH_IDS = {
     "turn": ["mooncake", "tokens", "openai", "prompts", "lengths"],
     "start": ["mooncake"],
@@ -49,21 +52,28 @@ def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any
 
     `options` are ReadOptions.
     """
-    return as_trace(read_log(paths, ReadOptions.of(**options), progress))
+    trace = as_trace(read_log(paths, ReadOptions.of(**options), progress))
+    return replace(
+        trace, arguments=(*(list(map(str, as_paths(paths))) or ["LOG"]), *as_flags(options, ReadOptions))
+    )
 
 
 def as_trace(log: Log) -> Trace:
     requests, reading = log.requests, log.reading
     rows = np.arange(len(requests.counts))
     named, known = requests.conversations != 0, requests.output_tokens >= 0
-    unknown = [f"Requests with no output length, which is taken as 0: {(~known).sum():,}."]
+    extras, replies = requests.extras, requests.extra("replies")
+
+    def flags(name: str) -> Flags | None:
+        return extras[name] > 0 if name in extras and extras[name].any() else None
+
     return Trace(
         tree=requests.tree(reading),
         block_tokens=reading.block_tokens,
         partial_blocks=reading.partial_blocks,
         prompt_tokens=requests.prompt_tokens,
         file_positions=rows,
-        output_tokens=np.maximum(requests.output_tokens, 0) if known.any() else None,
+        output_tokens=-(-np.maximum(requests.output_tokens, 0) // replies) if known.any() else None,
         times_ns=reading.times_ns,
         conversations=dense(np.where(named, requests.conversations, -1 - rows)) if named.any() else None,
         format=log.format,
@@ -71,11 +81,18 @@ def as_trace(log: Log) -> Trace:
         sources=log.sources,
         assumptions=(
             *reading.assumptions(),
-            *(unknown if known.any() and not known.all() else ()),
             *reading.private_notes,
             *reading.private_warnings,
         ),
         warnings=(*reading.assumptions(only_warnings=True), *reading.private_warnings),
+        rows=extras.get("row"),
+        rejected=flags("rejected"),
+        retries=flags("retry"),
+        blank_outputs=~known if known.any() and not known.all() else None,
+        replies=replies if (replies > 1).any() else None,
+        max_tokens=extras.get("max_tokens"),
+        time_unit_guessed=reading.time_unit_guessed,
+        left_out=tuple((+reading.left_out).items()),
         think_s=requests.extras.get("think_s"),
         durations_s=requests.extras.get("durations_s"),
     ).in_time_order()
@@ -109,6 +126,10 @@ def read_log(
         gathered.add_frame(paths)
     else:
         gathered.add_files(as_paths(paths), progress)
+    if not gathered.format:
+        raise InputError(
+            f"{gathered.sources[0].name}: every request was turned away, and none shows its prompt."
+        )
     if gathered.format not in _FORMATS_WITH_IDS.get(options.ids or "", [gathered.format]):
         raise InputError(
             f"--ids {options.ids} has no meaning for a log in the {gathered.format} format. Leave it out."
@@ -127,9 +148,9 @@ def read_log(
     else:
         reading.refuse_unseen()
         format = FORMATS[gathered.format]
-        _settle_times(requests, times, reading.usual_time_unit or format.time_unit, reading)
+        _settle_times(requests, times, format, reading)
         merge_repeated_rows(requests, reading)
-        format.finish(requests, reading)
+        finish_with_rejected(requests, reading, format.finish)
     if len(reading.models) > 1:
         reading.note(
             "Models in the log: {}. They share the cache but no block (--column model= merges them).",
@@ -142,12 +163,21 @@ def read_log(
     return Log(gathered.format, requests, reading, sources)
 
 
-def _settle_times(requests: Requests, times: list[Times], usual_unit: str, reading: Reading) -> None:
+def _settle_times(requests: Requests, times: list[Times], format: LogFormat, reading: Reading) -> None:
     options = reading.options
     waits_ns: Any = 0
     if reading.has_delays:
         times, waits_ns = time_by_delays(requests, times, reading)
     unit = options.time_unit or reading.named_time_unit or None
-    times_ns, how = resolve_times(times, requests.place, usual_unit, unit, options.day_first)
+    usual_unit = reading.usual_time_unit or format.time_unit
+    times_ns, how, is_usual = resolve_times(times, requests.place, usual_unit or "s", unit, options.day_first)
+    if is_usual and times_ns is not None and (span_s := np.ptp(times_ns) / 1e9):
+        rate = (len(times_ns) - 1) / span_s
+        if not usual_unit:
+            # Seconds are the only unit left if milliseconds would make more requests than any service has.
+            reading.time_unit_guessed = 1000 * rate < _IMPOSSIBLE_RATE
+        elif format.name == "mooncake":
+            # Any log of block ids reads as this. Fractions that come so fast are more likely of seconds.
+            reading.time_unit_guessed = bool((times_ns % 10**6).any()) and rate > _UNLIKELY_RATE
     reading.times_ns = times_ns + waits_ns if times_ns is not None and reading.has_delays else times_ns
     reading.note(how)

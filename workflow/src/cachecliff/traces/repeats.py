@@ -17,7 +17,8 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     """Agents write a row for each part of a reply, and copy their history into a resumed or forked session."""
     if "id" not in requests.extras or not requests.extras["id"].any():
         return
-    keys = requests.extras["id"]
+    # A request that was turned away may be tried again under its id, which rejections.py sees to.
+    keys = ids = np.where(requests.extra("rejected") > 0, 0, requests.extras["id"])
     if not reading.exports:
         # An id of unknown make may be used again, so the rest of the request must agree as well.
         for column in (
@@ -27,7 +28,7 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
             requests.extras["tip"],
         ):
             keys = within(keys, column)
-    groups = dense(np.where(requests.extras["id"] == 0, -1 - np.arange(len(keys)), keys))
+    groups = dense(np.where(ids == 0, -1 - np.arange(len(keys)), keys))
     if groups.max() + 1 == len(groups):
         return
     # The fullest row stands for the rest. Of copies, the one in the longer conversation does: that one goes on.
@@ -44,6 +45,7 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
         "Rows that repeat another's request id, and were counted with it: {} (--column request= counts each).",
         len(keys) - len(kept),
     )
+    reading.left_out["repeated row"] += len(keys) - len(kept)
     requests.keep(kept)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.traces.chain import IdTree, RawIds, chain
-from cachecliff.traces.files.cells import label, name_in, name_label
+from cachecliff.traces.files.cells import is_true, label, name_in, name_label, whole_number
 from cachecliff.traces.files.table import UNKNOWN, IdLists, Place, Table, plain
 from cachecliff.traces.options import SPLITS, ReadOptions
 from cachecliff.traces.ragged import Ints, offsets_of
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
 DEFAULT_BLOCK_TOKENS = 16
+MAX_REPLIES = 1024
+NO_PROMPT = 2
 Message = dict[str, Any]
 Chat = tuple[list[Message], dict[str, Any]]
 _MAIN_AGENT = [0, *map(name_label, ("false", "False", "FALSE"))]
@@ -35,6 +37,11 @@ _ABSENT: dict[str, Any] = {
     **dict.fromkeys(("stated", "cached", "written", "total", "adds_cached"), UNKNOWN),
     # A hash of the request's id, its file's number, and whether its text is known to be incomplete.
     **dict.fromkeys(("id", "file", "lacks_text"), 0),
+    # Its place among the log's rows. Whether it was turned away (1, or NO_PROMPT), and whether it is a later try.
+    **dict.fromkeys(("row", "rejected", "retry"), 0),
+    # How many tries came before it by its own account, and its limit on each of its replies.
+    **dict.fromkeys(("attempt", "max_tokens"), UNKNOWN),
+    "replies": 1,
     # Where the row's ids are in `Reading.logged` and how many it has there, and the id of all its other blocks.
     **dict.fromkeys(("tip", "kept", "fill", "reply_fill"), 0),
     # For Details only. The space is the scope without the splits.
@@ -96,6 +103,7 @@ class Requests:
                 extras[name] = _seconds(table, role)
         if table.name_of("request") not in (None, table.name_of("conversation")):
             extras["id"] = _request_ids(table, reading)
+        extras |= {"row": table.numbers} | _demand(table)
         reading.note(
             "Requests with an adapter, each of which has its own blocks: {}.", np.count_nonzero(adapters)
         )
@@ -175,6 +183,33 @@ class Requests:
         return cls(place, [], **columns, extras=extras)
 
 
+def _demand(table: Table) -> dict[str, Ints]:
+    found = {
+        role: table.token_counts(role, required=False, lenient=True)
+        for role in ("max_tokens", "replies")
+        if table.has(role)
+    }
+    if "replies" in found:
+        found["replies"] = np.maximum(found["replies"], 1)
+        for row in np.flatnonzero(found["replies"] > MAX_REPLIES)[:1].tolist():
+            raise table.refusal(
+                row, "replies", int(found["replies"][row]), f"at most {MAX_REPLIES:,} replies"
+            )
+    if name := table.name_of("attempt"):
+        cells = [
+            int(is_true(cell)) if str(cell).lower() in ("true", "false") else cell
+            for cell in table.cells("attempt")
+        ]
+        # Attempts count from 1, and retries from 0.
+        first = "retr" not in name.lower() and 0 not in map(whole_number, cells)
+        found["attempt"] = np.array(
+            [UNKNOWN if (n := whole_number(cell)) is None else n - first for cell in cells]
+        )
+    if table.rejected is not None:
+        found["rejected"] = table.rejected
+    return found
+
+
 def _seconds(table: Table, role: str) -> NDArray[np.float64]:
     """NaN where a cell is no length of time. aiperf's `delay` is in milliseconds."""
     name = table.name_of(role) or ""
@@ -199,7 +234,7 @@ def _request_ids(table: Table, reading: "Reading") -> Ints:
             name if name.startswith(_REPLY_IDS) else f"{name} {time}" if name and name_in(time) else ""
             for name, time in zip(names, table.cells("time"), strict=True)
         )
-    return np.array([hash(name) + file * (len(name) < 16) if name else 0 for name in names], np.int64)
+    return np.array([label(name) // 2 + file * (len(name) < 16) if name else 0 for name in names], np.int64)
 
 
 def within(scopes: Ints, labels: Ints | int) -> Ints:
@@ -305,4 +340,5 @@ class LogFormat:
     matches: Callable[[Table], bool]
     read: Callable[[Table, Reading], Requests]
     finish: Callable[[Requests, Reading], None] = lambda requests, reading: None
-    time_unit: str = "s"
+    # Of times that are numbers, where the format fixes it.
+    time_unit: str = ""

@@ -50,6 +50,7 @@ _RESPELLINGS = {
     " @ ": " ",  # Kibana
     r"( [-+]\d{4}) [A-Z]{3,5}( m=[-+\d.]+)?$": r"\1",  # Go
 }
+_USUAL = ", as is usual in this format (--time-unit changes it)"
 _NO_TIMES = "or ignore times with --column time="
 Kind = Literal["moment", "day", "hour", "number", "other"]
 _SAMPLE = 20
@@ -71,8 +72,8 @@ _JITTER = 0.02
 
 def resolve_times(
     columns: Sequence[Times], place: Place, usual_unit: str, unit: str | None, day_first: bool | None
-) -> tuple[Ints | None, str]:
-    """The times, or None if no row has one, and how they were read."""
+) -> tuple[Ints | None, str, bool]:
+    """The times, or None if no row has one, how they were read, and whether that rests on `usual_unit`."""
     # 20240317093000 is no Unix time in any unit.
     if unit is None and all(_COMPACT.fullmatch(str(cell)) for cell in chain(*columns)):
         columns = [[f"{text[:8]}T{text[8:]}" for text in map(str, chain(*columns))]]
@@ -84,7 +85,11 @@ def resolve_times(
         ]
         blank = list(map(is_blank, cells))
         if all(blank):
-            return None, "The log has no times, or none that were found (--column time=NAME names them)."
+            return (
+                None,
+                "The log has no times, or none that were found (--column time=NAME names them).",
+                False,
+            )
         if any(blank):
             raise InputError(
                 f"{place(blank.index(True))}: has no time, though other rows do. Add it, {_NO_TIMES}"
@@ -103,6 +108,7 @@ def resolve_times(
     return (
         times,
         f"{note} They span {timedelta(seconds=round(span_s)) if span_s >= 60 else f'{span_s:.3g} s'}.",
+        _USUAL in note,
     )
 
 
@@ -177,7 +183,7 @@ def _from_numbers(numbers: NDArray[Any], place: Place, usual_unit: str, unit: st
             raise _rounded(place(0), "the times all end in zeros")
     else:
         scale, name = UNIT_NS[unit or usual_unit], _UNIT_NAMES[unit or usual_unit]
-        why = "" if unit else ", as is usual in this format (--time-unit changes it)"
+        why = "" if unit else _USUAL
         note = f"Times were read as {name}{why}."
         for row in (int(numbers.argmax()), int(numbers.argmin())):
             if abs(numbers[row].item()) * scale > 9e18:

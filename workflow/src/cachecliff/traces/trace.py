@@ -74,6 +74,8 @@ class Trace:
     time_unit_guessed: bool = False
     # What the log holds beside its requests, as a singular noun phrase and a count.
     left_out: tuple[tuple[str, int], ...] = ()
+    # The paths as typed and the flags that read this trace again. They are for the terminal, and never stored.
+    arguments: tuple[str, ...] = ()
 
     def __init__(
         self,

@@ -44,6 +44,8 @@ _OPTIONAL_ROLES = {
     "cache_write",
     "adapter",
     "agent",
+    "status",
+    "max_tokens",
 }
 
 
@@ -189,6 +191,10 @@ class Table(Columns):
         self.place = place
         # The key of the list that held these rows, if one did.
         self.listed_under = ""
+        # Each row's place among all rows of the log.
+        self.numbers: Ints = np.arange(rows)
+        # Not 0 for a row that the server turned away for want of capacity.
+        self.rejected: Ints | None = None
         self.renamed: Mapping[str, str] = {}
         self._offered: dict[str, tuple[str, list[Any]]] = {}
 
@@ -212,7 +218,8 @@ class Table(Columns):
         fetch, place = self._fetch, self.place
         names = chain(*self.names.values())
         taken = Table(len(rows), names, lambda name: pick(fetch(name)), lambda row: place(rows[row]))
-        taken.renamed = self.renamed
+        taken.renamed, taken.numbers = self.renamed, self.numbers[list(rows)]
+        taken.rejected = None if self.rejected is None else self.rejected[list(rows)]
         taken._offered = {role: (name, pick(cells)) for role, (name, cells) in self._offered.items()}
         return taken
 

@@ -114,7 +114,7 @@ def _read_weka(table: Table, reading: Reading) -> Requests:
     reading.warn("Every conversation is timed from its own start, so in time order they all start together.")
     place = table.place
     flat = Table.of_records(records, lambda at: f"{place(indices[at][0])}, request {indices[at][1]}")
-    flat.renamed = table.renamed
+    flat.renamed, flat.numbers = table.renamed, table.numbers[[row for row, _ in indices]]
     table.offer("conversation", "id", "file")
     reading.see(table)
     reading.see(flat)
@@ -150,8 +150,16 @@ def _flatten(entries: Any, start_s: float, place: str, depth: int) -> Iterator[d
 _full_blocks = partial(settle_block_size, usually_partial=False)
 
 MOONCAKE = LogFormat("mooncake", lambda table: table.has("hashes"), _read, _finish_mooncake, time_unit="ms")
-BAILIAN = LogFormat("bailian", lambda table: table.has("hashes", "parent"), _read, _finish_bailian)
-LMCACHE = LogFormat(
-    "lmcache", lambda table: plain(table.name_of("hashes") or "") == "chunkhashes", _read, _finish_lmcache
+BAILIAN = LogFormat(
+    "bailian", lambda table: table.has("hashes", "parent"), _read, _finish_bailian, time_unit="s"
 )
-WEKA = LogFormat("weka", lambda table: table.has("requests", "block_size"), _read_weka, _full_blocks)
+LMCACHE = LogFormat(
+    "lmcache",
+    lambda table: plain(table.name_of("hashes") or "") == "chunkhashes",
+    _read,
+    _finish_lmcache,
+    time_unit="s",
+)
+WEKA = LogFormat(
+    "weka", lambda table: table.has("requests", "block_size"), _read_weka, _full_blocks, time_unit="s"
+)

@@ -33,7 +33,10 @@ def _read(table: Table, reading: Reading, *, needs_output: bool = False) -> Requ
     requests = Requests.of_table(table, reading, table.token_counts("input"))
     keep_usage(table, requests, requests.prompt_tokens)
     if needs_output or reading.options.cache_generated:
-        requests.output_tokens = table.token_counts("output")
+        for row in np.flatnonzero((requests.output_tokens < 0) & (requests.extra("rejected") == 0))[
+            :1
+        ].tolist():
+            raise table.refusal(row, "output", None, "a whole number of tokens")
     return requests
 
 
@@ -58,6 +61,10 @@ def _finish(requests: Requests, reading: Reading) -> None:
             raise lengths_alone(requests.place(0), reading)
         reading.cut_blocks()
         reading.warn("The log has lengths alone, which cannot show reuse, so no request is taken to hit.")
+        if (requests.extra("replies") > 1).any():
+            # The replies to one prompt still share it.
+            requests.counts = requests.prompt_tokens // reading.block_tokens
+            requests.extras["fill"] = requests.private_labels()
         return
     reading.note("Requests that name no conversation, and each count as one of their own: {}.", len(unnamed))
     if len(unnamed):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
@@ -19,11 +20,13 @@ from cachecliff.traces.formats.rows import (
     offer_cached,
     offer_chat_prompts,
     offer_input,
+    offer_replies,
     offer_threads,
+    rejected_rows,
     request_rows,
 )
 from cachecliff.traces.options import CONTENT_ROLES, SPLITS
-from cachecliff.traces.requests import LogFormat, Reading
+from cachecliff.traces.requests import NO_PROMPT, LogFormat, Reading, Requests
 from cachecliff.traces.times import find_clock, unit_in
 
 # Objects that hold a request's own fields or its usage. An outer one comes before those that it may hold.
@@ -31,8 +34,11 @@ _USUAL_OBJECTS = (
     *("request", "request_body", "body", "params", "payload", "proxy_server_request"),
     *("inputs", "input_body_json", "kwargs", "parameters"),
     *("model_parameters", "optional_params", "invocation_params", "extra_body", "extra"),
+    *("sampling_params", "generation_config", "inference_config"),
     *("usage", "usage_metadata", "response.usage", "response.body.usage", "meta_info"),
 )
+# The traces of BurstGPT and Vidur.
+_TIMED_IN_SECONDS = (("Request tokens", "Response tokens", "Log Type"), ("arrived_at", "num_prefill_tokens"))
 _LONGEST_LABEL = 256
 _NO_MODEL_TEXT = ("Claude Code", "Codex")
 _LISTS = (
@@ -42,8 +48,8 @@ _LISTS = (
 MAX_DEPTH = 8
 
 
-def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator[tuple[LogFormat, Table]]:
-    """One file's tables, ready for their format to read."""
+def read_tables(tables: Iterable[Table], name: str, reading: Reading) -> Iterator[tuple[str, Requests]]:
+    """The requests of one file's tables, each with its format's name. Those with no prompt show no format."""
     columns = reading.options.columns
     if any(map(columns.get, CONTENT_ROLES)):
         columns = dict.fromkeys(CONTENT_ROLES, "") | dict(columns)
@@ -52,13 +58,12 @@ def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator
     for number, table in enumerate(tables):
         table.renamed = columns
         table = unnested(table, reading.by)
+        table.numbers, reading.rows = table.numbers + reading.rows, reading.rows + table.rows
         if not number:
             refuse_other_table(table)
             export = _export_of(table, reading)
-        table = _requests_in(table, export, file, reading)
-        if not table.rows:
-            continue
-        if format is None:
+        table, promptless = _requests_in(table, export, file, reading)
+        if table.rows and format is None:
             format = _format_of(table, reading)
             # A WEKA record is a whole conversation, and its times are further in.
             if "time" not in columns and format.name != "weka" and (clock := find_clock(table)):
@@ -66,11 +71,15 @@ def recognised(tables: Iterable[Table], name: str, reading: Reading) -> Iterator
             _note_times(table, reading)
             if table.has("synthetic") and table.cells("synthetic")[0] in (True, "true", "TRUE", "True"):
                 reading.evidence = Evidence.SYNTHETIC
-        if reading.by:
-            _refuse_grouping_by_text(table, reading.by)
-        if format.name != "weka":
-            reading.see(table)
-        yield format, table
+        if table.rows and format:
+            if reading.by:
+                _refuse_grouping_by_text(table, reading.by)
+            if format.name != "weka":
+                reading.see(table)
+            yield format.name, format.read(table, reading)
+        if promptless:
+            promptless.renamed = columns
+            yield "", Requests.of_table(promptless, reading, np.zeros(promptless.rows, np.int64))
 
 
 def _export_of(table: Table, reading: Reading) -> Export | None:
@@ -85,7 +94,10 @@ def _export_of(table: Table, reading: Reading) -> Export | None:
     return export
 
 
-def _requests_in(table: Table, export: Export | None, file: File, reading: Reading) -> Table:
+def _requests_in(
+    table: Table, export: Export | None, file: File, reading: Reading
+) -> tuple[Table, Table | None]:
+    """The requests that show their prompt, and those that were turned away and do not."""
     table.add_column("file", file.name)
     keep = export.map(table, file) if export else None
     # What stands beside a prompt, such as its model or system text, belongs to the same request.
@@ -99,10 +111,28 @@ def _requests_in(table: Table, export: Export | None, file: File, reading: Readi
         offer_cached(table)
         offer_threads(table, file)
         keep = request_rows(table, file)
-    if keep is None or all(keep):
-        return table
-    reading.note("Rows that are no request to a model, and were skipped: {}.", keep.count(False))
-    return table.take(list(compress(range(table.rows), keep)))
+    offer_replies(table, reading)
+    rejected = table.rejected = rejected_rows(table)
+    if rejected is None and (keep is None or all(keep)):
+        return table, None
+    kept = np.array([True] * table.rows if keep is None else keep)
+    bare = np.zeros(table.rows, bool)
+    if rejected is not None:
+        if not (reading.options.tokenizer or table.has("hashes") or table.has("tokens")) and table.has(
+            "input"
+        ):
+            # Its text will not be counted, so only its length could say what it asked.
+            rejected[(rejected > 0) & (table.token_counts("input", required=False, lenient=True) <= 0)] = (
+                NO_PROMPT
+            )
+        bare = rejected == NO_PROMPT
+        kept = (kept | (rejected > 0)) & ~bare
+    reading.note(
+        "Rows that are no request to a model, and were skipped: {}.", skipped := (~kept & ~bare).sum()
+    )
+    reading.left_out["failed or unrelated row"] += int(skipped)
+    promptless = table.take(np.flatnonzero(bare).tolist()) if bare.any() else None
+    return table.take(np.flatnonzero(kept).tolist()), promptless
 
 
 def _format_of(table: Table, reading: Reading) -> LogFormat:
@@ -177,6 +207,8 @@ def _note_times(table: Table, reading: Reading) -> None:
             "Use one unit and one column name in every file."
         )
     reading.named_time_unit = unit
+    if any(all(map(table.holds, fields)) for fields in _TIMED_IN_SECONDS):
+        reading.usual_time_unit = "s"
 
 
 def unnested(table: Table, by: str | None) -> Table:

@@ -1,20 +1,41 @@
 """In a log of no known make: what `input` holds, which rows continue which, and which are no request."""
 
 import re
+from functools import cache
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from cachecliff.traces.files.cells import decoded, is_blank, name_in, significant_digits, whole_number
 from cachecliff.traces.files.table import Table
 from cachecliff.traces.formats.exports.export import File, offer_sum, words
 from cachecliff.traces.options import CONTENT_ROLES
+from cachecliff.traces.ragged import Ints
+from cachecliff.traces.requests import NO_PROMPT, Reading
 
 RESPONSE_IDS = ("response.id", "response_id", "id")
 _RESPONSES_FIELDS = ("instructions", "previous_response_id", "max_output_tokens", "reasoning.effort", "store")
 # Data sets such as Alpaca and LongBench keep the rest of the prompt in these.
 _REST_OF_PROMPT = ("instruction", "context")
-_STATUSES = ("status", "status_code", "http_status", "response.status_code", "response.status")
 _URLS = ("url", "path", "endpoint")
-_TURNED_AWAY = ("400", "401", "403", "404", "413", "422", "429", "529")
+_INVALID = ("400", "401", "403", "404", "413", "422")
+_BUSY = re.compile(
+    r"(^|(code|status|http|error)\W{0,4})(429|503|529)\b|rate.?limit|too.?many.?requests|overloaded|throttl"
+    r"|resource.?exhausted|service.?unavailable|queue is full"
+)
+_ERRORS = (
+    *("error", "error_code", "error_type", "error_str", "error.type", "error.code", "error_information"),
+    *(
+        "metadata.error_information",
+        "statusMessage",
+        "apiErrorStatus",
+        "attributes.error.type",
+        "tags.error.type",
+    ),
+)
+# What shows that a row is a call to an API, in which `n` can only be the number of replies.
+_API_FIELDS = ("temperature", "top_p", "completion_tokens", "sampling_params", "choices")
 _OTHER_ENDPOINTS = ("embeddings", "moderations", "count_tokens", "rerank")
 # Every program has its own name for these counts, and an input count without them can be a hundredth of the prompt.
 _CACHE_COUNT = r"(num|usage)?(prompt|input|tokens)?(w|with)?cache{}(input|prompt)?(tokens?)?(count)?"
@@ -102,13 +123,10 @@ def offer_threads(table: Table, file: File) -> None:
 
 def request_rows(table: Table, file: File) -> list[bool] | None:
     """A row with no prompt is a fault, unless the log marks it as another kind of row or as a failure."""
-    marks = (
-        ("type", "event", "event_type", "kind", "role", "message.role", "object"),
-        ("error", *_STATUSES),
-    )
-    if not any(map(table.holds, (*marks[0], *marks[1], *_URLS))) or not isinstance(
-        table.column("hashes"), list
-    ):
+    marks = ("type", "event", "event_type", "kind", "role", "message.role", "object")
+    if not (table.has("status") or any(map(table.holds, (*marks, "error", *_URLS)))):
+        return None
+    if not isinstance(table.column("hashes"), list):
         return None
     # Where a request and its reply are two rows, the one with the prompt is the request.
     shown = [
@@ -119,26 +137,82 @@ def request_rows(table: Table, file: File) -> list[bool] | None:
     roles = shown or list(filter(table.has, ["input"]))
     cells: Any = zip(*map(table.cells, roles), strict=True) if roles else [()] * table.rows
     has_prompt = [not all(map(is_blank, row)) for row in cells]
-    kinds = list(zip(*(words(table, mark) for mark in marks[0]), strict=True))
+    kinds = list(zip(*(words(table, mark) for mark in marks), strict=True))
     usual = file.state.setdefault("kinds", set())
     usual.update(kind for kind, has in zip(kinds, has_prompt, strict=True) if has)
     if not usual:
         return None
+    statuses = _statuses(table)
     failed = [
         name_in(error).lower() not in ("", "false") or status.startswith(("4", "5", "fail", "err"))
-        for error, status in zip(table.first("error"), words(table, *_STATUSES), strict=True)
+        for error, status in zip(table.first("error"), statuses, strict=True)
     ]
-    # A gateway logs a call that it turned away with its text or with no tokens, and then logs the client's retry.
+    # A gateway logs a call that it refused with its text or with no tokens.
     has_ids = table.has("hashes")
     unserved = [
-        failure and not has_ids and (status in _TURNED_AWAY or name_in(count) == "0")
-        for failure, status, count in zip(failed, words(table, *_STATUSES), table.cells("input"), strict=True)
+        failure and not has_ids and (status.startswith(_INVALID) or name_in(count) == "0")
+        for failure, status, count in zip(failed, statuses, table.cells("input"), strict=True)
     ]
     return [
-        not (url.endswith(_OTHER_ENDPOINTS) or refused)
+        not refused
         # Of a streamed reply's chunks, only the last has the usage.
         and (has or (kind in usual and not failure and not kind[-1].endswith("chunk")))
-        for has, kind, failure, refused, url in zip(
-            has_prompt, kinds, failed, unserved, _endpoints(table), strict=True
+        and not elsewhere
+        for has, kind, failure, refused, elsewhere in zip(
+            has_prompt, kinds, failed, unserved, _is_elsewhere(table), strict=True
         )
     ]
+
+
+def _statuses(table: Table) -> list[str]:
+    return [name_in(cell).lower() for cell in table.cells("status")]
+
+
+def _is_elsewhere(table: Table) -> list[bool]:
+    return [url.endswith(_OTHER_ENDPOINTS) for url in _endpoints(table)]
+
+
+def rejected_rows(table: Table) -> Ints | None:
+    """1 for a call that was turned away for want of capacity, or NO_PROMPT if the row does not say what it asked."""
+    errors = [] if table.renamed.get("status") == "" else list(filter(table.holds, _ERRORS))
+    if not (errors or table.has("status")):
+        return None
+    statuses = _statuses(table)
+    is_busy = cache(lambda text: bool(_BUSY.search(text)))
+    busy = np.array(list(map(is_busy, statuses)))
+    for path in errors:
+        busy |= [
+            not status.startswith(("2", "succ", "ok")) and is_busy(error[:300])
+            for status, error in zip(statuses, words(table, path), strict=True)
+        ]
+    if not busy.any():
+        return None
+    busy &= np.logical_not(_is_elsewhere(table))
+    busy &= [
+        not kind.endswith(("embedding", "span", "event", "tool"))
+        for kind in words(table, "call_type", "type")
+    ]
+    shown = [
+        role
+        for role in filter(table.has, CONTENT_ROLES)
+        if table.name_of(role) != table.name_of("conversation")
+    ]
+    cells = zip(*map(table.cells, shown or ["input"]), strict=True)
+    has_prompt = [any(cell and name_in(cell) not in ("", "0", "[]", "{}") for cell in row) for row in cells]
+    return np.where(busy, np.where(has_prompt, 1, NO_PROMPT), 0)
+
+
+def offer_replies(table: Table, reading: Reading) -> None:
+    """`n` may as well number the rows or the turns."""
+    if table.has("replies") or "replies" in table.renamed or not table.holds("n"):
+        return
+    is_call = any(map(table.has, (*CONTENT_ROLES, "max_tokens"))) or any(map(table.holds, _API_FIELDS))
+    given = [whole_number(cell) or 0 for cell in table.first("n") if not is_blank(cell)]
+    counts = set(given)
+    counts_up = sum(after == before + 1 for before, after in pairwise(given)) > max(1, table.rows / 2)
+    if counts <= set(range(1, 129)) and not counts_up and (is_call or len(counts) == 1):
+        table.offer("replies", "n")
+    elif counts - {1}:
+        reading.warn(
+            "The column n was not taken as the number of replies. If it is, give --column replies=n."
+        )

@@ -172,6 +172,7 @@ def read_conversations(table: Table, reading: Reading) -> Requests:
             records.append({"time": times[row] if time is None else time} | splits)
     place = table.place
     flat = Table.of_records(records, lambda at: place(replies[at][0]))
+    flat.numbers = table.numbers[[row for row, _ in replies]]
     # The history is cut when it is needed, so that a long conversation is not held once for each reply.
     dated = add_dates([conversations[row] for row, _ in replies], flat, reading)
 
@@ -202,7 +203,7 @@ def read_conversations(table: Table, reading: Reading) -> Requests:
     if reading.by:
         # The column called conversation holds the text, which no answer may show.
         is_text = table.name_of(reading.by) == table.name_of("messages")
-        groups = np.array(list(map(place, range(table.rows))), object) if is_text else table.texts(reading.by)
+        groups = np.char.mod("row %d", table.numbers).astype(object) if is_text else table.texts(reading.by)
         requests.extras["group"] = groups[[row for row, _ in replies]]
     return requests
 
@@ -339,7 +340,7 @@ def add_dates(chats: list[Chat], table: Table, reading: Reading) -> list[Chat]:
     times_ns = None
     if not any(map(is_blank, cells)):
         unit = options.time_unit or reading.named_time_unit or None
-        times_ns, _ = resolve_times(
+        times_ns, *_ = resolve_times(
             [cells], table.place, reading.usual_time_unit or "s", unit, options.day_first
         )
     if times_ns is None or times_ns.min() < UNIX_2001_NS:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cachecliff.errors import InputError
 from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
+from cachecliff.traces.files.cells import is_blank
 from cachecliff.traces.files.table import Table
 from cachecliff.traces.formats.self_check import check_against_stated
 from cachecliff.traces.formats.turns import settle_turns
@@ -24,7 +25,7 @@ def cut_into_blocks(
     requests = Requests.of_table(table, reading, np.zeros(table.rows, np.int64))
     if table.has("input"):
         keep_usage(table, requests, table.token_counts("input", required=False, lenient=True))
-    blocks = [requests.ids]
+    blocks, replies = [requests.ids], requests.extra("replies")
     if reading.detail:
         requests.extras["tokens"] = np.empty(table.rows, object)
     for row, (prompt, reply) in enumerate(turns):
@@ -32,8 +33,8 @@ def cut_into_blocks(
             requests.extras["tokens"][row] = prompt.astype(np.uint32)
         cached = prompt
         if reply is not None:
-            requests.output_tokens[row] = len(reply)
-        if reading.options.cache_generated:
+            requests.output_tokens[row] = len(reply) * replies[row]
+        if reading.options.cache_generated and (table.rejected is None or not table.rejected[row]):
             if reply is None:
                 raise InputError(
                     f"{table.place(row)}: the reply is not in the log. Leave out --cache-generated, or add "
@@ -80,7 +81,15 @@ def _read(table: Table, reading: Reading) -> Requests:
             raise table.refusal(row, "attention_mask", [], "as long as the token ids")
         reading.note("Padding tokens that the attention mask leaves out: {}.", (mask == 0).sum())
         prompts[row] = prompts[row][mask != 0]
-    replies = table.id_lists("output_ids").rows() if table.has("output_ids") else [None] * table.rows
+    replies: list[RawIds | None] = [None] * table.rows
+    if table.has("output_ids"):
+        column = table.column("output_ids")
+        logged = [
+            row for row in range(table.rows) if not (isinstance(column, list) and is_blank(column[row]))
+        ]
+        own = table if len(logged) == table.rows else table.take(logged)
+        for row, reply in zip(logged, own.id_lists("output_ids").rows(), strict=False):
+            replies[row] = reply
     return cut_into_blocks(table, zip(prompts, replies, strict=True), reading)
 
 

@@ -109,8 +109,11 @@ def _is_langfuse(table: Table) -> bool:
 
 
 def _aiperf(table: Table, file: File) -> list[bool]:
-    if not table.has("output"):
-        table.offer("output", "max_completion_tokens", "max_tokens", "max_output_tokens")
+    if not table.has("output") and (name := table.name_of("max_tokens")):
+        limits = zip(table.cells("max_tokens"), table.first("n"), strict=True)
+        table.derive(
+            "output", name, [each * n if type(each) is type(n) is int else each for each, n in limits]
+        )
     return [True] * table.rows
 
 
