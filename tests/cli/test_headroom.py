@@ -90,7 +90,7 @@ def test_the_words_when_there_is_nothing_to_win(cli, tmp_path):
     ("flags", "message"),
     [
         (("--column", "time"), "ROLE=NAME"),
-        (("--time-unit", "min"), "unknown time unit"),
+        (("--time-unit", "min"), "unknown time.unit"),
         (("--report", LENGTHS), "also an input"),
         (("--block-tokens", 10**6), "no counted prompt fills a block"),
     ],
@@ -98,7 +98,7 @@ def test_the_words_when_there_is_nothing_to_win(cli, tmp_path):
 def test_refusals(cli, flags, message):
     result = cli("headroom", LENGTHS, *flags)
     assert (result.code, result.out) == (2, "")
-    assert message in result.err
+    assert re.search(message, result.err)
 
 
 def test_convert_gives_the_same_answer_and_spares_its_key(cli, tmp_path):

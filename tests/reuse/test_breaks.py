@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from cachecliff.api.diagnosis import diagnose, headroom
+from cachecliff import diagnose, headroom
 from cachecliff.reuse.diagnosis.alignment import gaps_between
 from cachecliff.reuse.diagnosis.fields import FieldReader
 from cachecliff.traces import read_trace

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from cachecliff.api.diagnosis import diagnose, headroom
+from cachecliff import diagnose, headroom
 from cachecliff.errors import InputError
 from cachecliff.traces import read_trace
 from traces.logs import CHAT, row, write

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachecliff import InputError
-from cachecliff.api.diagnosis import headroom
+from cachecliff import InputError, headroom
 from cachecliff.reuse import NEVER, arrange, engine_curve, engine_distances, flat_curve
 from cachecliff.reuse.optimum import engine_optimum, flat_optimum
 from cachecliff.traces import read_trace
@@ -193,11 +192,12 @@ def test_refusals(options, message):
         headroom(read_trace(CHAT), **options)
 
 
-def test_a_path_or_a_float_is_refused_in_words():
-    with pytest.raises(InputError, match="read_trace"):
-        headroom(CHAT)
-    with pytest.raises(InputError, match="must be integers"):
-        headroom(read_trace(CHAT), gpu_tokens=1e5)
+def test_a_path_is_read_and_a_fraction_is_refused():
+    assert headroom(CHAT, block_tokens=512) == headroom(read_trace(CHAT, block_tokens=512))
+    with pytest.raises(InputError, match="read already"):
+        headroom(read_trace(CHAT), block_tokens=512)
+    with pytest.raises(InputError, match="not a whole number"):
+        headroom(read_trace(CHAT), gpu_tokens=1.5)
     assert headroom(read_trace(CHAT), gpu_tokens=np.int64(1024)).gpu_blocks == 2
 
 

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 
 if TYPE_CHECKING:
-    from cachecliff.api.diagnosis import diagnose, headroom
+    from cachecliff.api.diagnosis import Diagnosis, diagnose
+    from cachecliff.api.headroom import Headroom, headroom
     from cachecliff.api.planning import Plan, plan
     from cachecliff.api.simulation import Simulation, simulate
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
     from cachecliff.api.timing import FirstToken, predict_ttft
-    from cachecliff.reuse import Headroom
-    from cachecliff.reuse.diagnosis.answer import Diagnosis
     from cachecliff.simulator.scenario import Scenario, load_scenario
     from cachecliff.traces import Conversion, Trace, convert, read_trace
 
@@ -44,12 +43,11 @@ __all__ = [
     "sweep_ttft",
 ]
 _NAMES = {
-    "api.diagnosis": ("diagnose", "headroom"),
+    "api.diagnosis": ("Diagnosis", "diagnose"),
+    "api.headroom": ("Headroom", "headroom"),
     "api.planning": ("Plan", "plan"),
     "api.simulation": ("Simulation", "simulate"),
     "api.sizing": ("Sizing", "size", "sweep_ttft"),
-    "reuse": ("Headroom",),
-    "reuse.diagnosis.answer": ("Diagnosis",),
     "api.timing": ("FirstToken", "predict_ttft"),
     "simulator.scenario": ("Scenario", "load_scenario"),
     "traces": ("Conversion", "Trace", "convert", "read_trace"),

@@ -1,83 +1,99 @@
-"""`headroom` and `diagnose`."""
+"""`diagnose`."""
 
-from numbers import Integral
+from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from cachecliff import reuse, units
+from cachecliff import settings
+from cachecliff.api.headroom import reading_keys
 from cachecliff.errors import InputError
-from cachecliff.report.headroom.text import explained
-from cachecliff.reuse import Headroom
-from cachecliff.reuse.answer import blocks_in_cache, check_sizes
+from cachecliff.report.diagnosis import text
+from cachecliff.report.headroom.replay import replay_warnings
+from cachecliff.reuse.controls import Replay
+from cachecliff.reuse.diagnosis.causes import Account, Causes, Tally, account_of
 from cachecliff.traces import Trace
+from cachecliff.traces.details import read_detailed
+from cachecliff.traces.options import ReadOptions
+from cachecliff.traces.read import Paths, Progress
 
 if TYPE_CHECKING:
-    from cachecliff.reuse.diagnosis.answer import Diagnosis
-    from cachecliff.traces.read import Paths
+    from pandas import DataFrame
 
-Count = int | str
-"""A whole number, or as the command line spells it: "131,072" or "64k"."""
-
-
-def _counts(**given: Count | None) -> dict[str, Any]:
-    for name, count in given.items():
-        if not isinstance(count, Integral | str | None):
-            raise InputError(
-                f'{name}: sizes and counts must be integers, not {count!r}. Write 100_000 or "100k".'
-            )
-    return {name: units.count(count) if isinstance(count, str) else count for name, count in given.items()}
+REPLAY_KEYS = ("gpu_tokens", "gpu_blocks", "interleave", "requests")
+_COUNTS = ("requests", "prompt_tokens", "hit_tokens", *(cause.name for cause in fields(Causes)))
 
 
-def headroom(
-    trace: Trace,
-    *,
-    gpu_tokens: Count | None = None,
-    gpu_blocks: Count | None = None,
-    tier_tokens: Count | None = None,
-    warmup: Count = 0,
-    optimal: bool = False,
-    order: str | None = None,
-    interleave: Count | None = None,
-    requests: Count | None = None,
-    regroup: Count | None = None,
-) -> Headroom:
-    """The most that offload could add to a GPU cache, of 65,536 tokens by default. Each argument is a flag's."""
-    if not isinstance(trace, Trace):
-        raise InputError("headroom takes a Trace. Read the log first: headroom(read_trace(path)).")
-    sizes = _counts(gpu_tokens=gpu_tokens, gpu_blocks=gpu_blocks, tier_tokens=tier_tokens, warmup=warmup)
-    controls = _counts(interleave=interleave, requests=requests, regroup=regroup)
-    return explained(reuse.headroom(trace, optimal=optimal, order=order, **sizes, **controls), trace)
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Account):
+    warnings: tuple[str, ...]
+    advice: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        missed = ", ".join(f"{cause}={tokens:_}" for cause, tokens in vars(self.missed_tokens).items())
+        worst = "".join(
+            f"\n    {each.kind} in {each.where}: {each.recoverable_tokens:_} tokens,"
+            for each in self.breaks[:3]
+        )
+        return (
+            f"Diagnosis(requests={self.requests:_}, prompt_tokens={self.prompt_tokens:_}, "
+            f"hit_rate={self.hit_rate:.4f}, evidence={self.evidence},\n  missed_tokens=({missed}),\n"
+            f"  breaks=[{worst}{' ...' * (len(self.breaks) > 3)}])"
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `cachecliff diagnose --json` prints. It never holds prompt text."""
+        plain = asdict(replace(self, breaks=tuple(replace(each, excerpt=None) for each in self.breaks)))
+        for each in plain["breaks"]:
+            del each["excerpt"]
+        return {"format": "cachecliff.diagnosis", "version": 1} | plain
+
+    def to_frame(self) -> "DataFrame":
+        """The breaks."""
+        columns = "fault kind group where since requests recoverable_tokens unlimited_tokens fix".split()  # noqa: SIM905
+        return _frame([[getattr(each, name) for name in columns] for each in self.breaks], columns)
+
+    def groups_frame(self) -> "DataFrame":
+        return _frame([[each.group, *_counts(each)] for each in self.groups], ["group", *_COUNTS])
+
+    def periods_frame(self) -> "DataFrame":
+        rows = [[each.start.request, each.start.seconds, *_counts(each)] for each in self.periods]
+        return _frame(rows, ["start_request", "start_s", *_COUNTS])
+
+
+def _counts(tally: Tally) -> list[int]:
+    return [tally.requests, tally.prompt_tokens, tally.hit_tokens, *vars(tally.missed_tokens).values()]
+
+
+def _frame(rows: list[list[Any]], columns: list[str]) -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame(rows, columns=columns)
 
 
 def diagnose(
     log: "Paths | Trace",
     *,
     by: str | None = None,
-    gpu_tokens: Count | None = None,
-    gpu_blocks: Count | None = None,
-    interleave: Count | None = None,
-    requests: Count | None = None,
     show_text: bool = False,
-    **options: Any,
-) -> "Diagnosis":
-    """Why the prompts of a log miss the cache. `options` are those of `read_trace`, such as `tokenizer`.
+    progress: Progress | None = None,
+    **keys: Any,
+) -> Diagnosis:
+    """Why the prompts of a log miss the cache. Each keyword is the flag of its name.
 
     A Trace holds only block ids, so give the log itself to have its breaks found. With `show_text`, each break
     has an `excerpt` of prompt text.
     """
-    from cachecliff.report.diagnosis.advice import advised
-    from cachecliff.reuse.diagnosis.answer import diagnose_trace
-    from cachecliff.traces.details import read_detailed
-
-    sizes = _counts(gpu_tokens=gpu_tokens, gpu_blocks=gpu_blocks)
-    controls = _counts(interleave=interleave, requests=requests)
-    check_sizes(**sizes, tier_tokens=None, warmup=0)
-    if isinstance(log, Trace) and (by or options):
-        raise InputError("a Trace has been read already and keeps no fields. Give diagnose the log's path.")
-    if options.get("cache_generated") or (isinstance(log, Trace) and log.tree.generated_counts is not None):
+    settings.refuse_unknown({key: keys[key] for key in keys.keys() - REPLAY_KEYS}, ReadOptions)
+    replay, reading = settings.build(Replay, keys), reading_keys(log, keys)
+    if by and isinstance(log, Trace):
+        raise InputError("a Trace keeps no fields to group by. Give diagnose the log's path.")
+    if keys.get("cache_generated") or (isinstance(log, Trace) and log.tree.generated_counts is not None):
         raise InputError("diagnose replays prompts only. Leave out cache_generated.")
-    whole, details = (log, None) if isinstance(log, Trace) else read_detailed(log, by=by, **options)
-    trace = reuse.arrange(whole.served(), **controls)
+    whole, details = (
+        (log, None) if isinstance(log, Trace) else read_detailed(log, by=by, progress=progress, **reading)
+    )
+    trace = replay.of(whole)
     if not trace.prompt_tokens.any():
         raise InputError("every prompt in the log is empty, so none can miss. Check which column holds them.")
-    blocks = blocks_in_cache(**sizes, block_tokens=trace.block_tokens)
-    return advised(diagnose_trace(trace, whole, details, blocks, by, show_text), trace)
+    account = text.explained(account_of(trace, details, replay.blocks(trace), by, show_text), trace)
+    warnings = replay_warnings(trace, account.oversized)
+    return Diagnosis(**vars(account), warnings=warnings, advice=tuple(text.advice(account)))

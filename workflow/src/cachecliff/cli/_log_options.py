@@ -90,21 +90,28 @@ def reading_options(
         if not equals:
             raise InputError(f"--column takes ROLE=NAME, such as time=arrived, not {column!r}.")
         renamed[role.strip().lower()] = name.strip()
-    with _progress_bar() as progress:
-        try:
-            yield {
-                "format": format and format.lower(),
-                "block_tokens": block_tokens,
-                "tokenizer": tokenizer,
-                "columns": renamed,
-                "time_unit": time_unit,
-                "day_first": day_first,
-                "cache_generated": cache_generated,
-                "ids": ids and ids.lower(),
-                "progress": progress,
-            }
-        except MemoryError:
-            raise CachecliffError("out of memory. Use a part of the log, or larger blocks.") from None
+    with progress() as show:
+        yield {
+            "format": format and format.lower(),
+            "block_tokens": block_tokens,
+            "tokenizer": tokenizer,
+            "columns": renamed,
+            "time_unit": time_unit,
+            "day_first": day_first,
+            "cache_generated": cache_generated,
+            "ids": ids and ids.lower(),
+            "progress": show,
+        }
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int, int], None] | None]:
+    """For reading a log and working on it. A terminal shows a bar until the block ends."""
+    try:
+        with _progress_bar() as show:
+            yield show
+    except MemoryError:
+        raise CachecliffError("out of memory. Use a part of the log, or larger blocks.") from None
 
 
 @contextmanager

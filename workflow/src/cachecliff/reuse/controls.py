@@ -1,16 +1,51 @@
-"""Change one thing about a trace, to see how much of its headroom is owed to that thing."""
+"""The settings of a replay. Its controls change one thing about a trace, to see how much is owed to that thing."""
 
 import heapq
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cachecliff.errors import InputError, unknown_name
+from cachecliff.settings import check, count, setting, switch, word
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import offsets_of
 from cachecliff.traces.trace import Trace
 
 ORDERS = ("time", "file")
+GPU_TOKENS = 65_536
+_SIZES = (0, 10**18)
+
+
+@dataclass(frozen=True)
+class Replay:
+    gpu_tokens: int | None = setting(
+        None, count, f"The GPU cache in tokens. [default: {GPU_TOKENS}]", within=_SIZES
+    )
+    gpu_blocks: int | None = setting(None, count, "The GPU cache in blocks.", within=_SIZES)
+    tier_tokens: int | None = setting(
+        None, count, "Also give the hit rate with a tier that adds N tokens.", within=_SIZES
+    )
+    optimal: bool = setting(False, switch, "Also give Belady's optimum for the GPU cache.")
+    warmup: int = setting(0, count, "Let the first N requests fill the cache, uncounted.", within=_SIZES)
+    order: str | None = setting(None, word, "The order of the replay. [default: time]", choices=ORDERS)
+    interleave: int | None = setting(None, count, "Let N conversations take turns.")
+    requests: int | None = setting(None, count, "Replay only the first N requests.")
+    regroup: int | None = setting(None, count, "Regroup into larger blocks of B tokens.", metavar="B")
+
+    def __post_init__(self) -> None:
+        check(self)
+        if self.gpu_tokens is not None and self.gpu_blocks is not None:
+            raise InputError("give the GPU cache as --gpu-tokens or as --gpu-blocks, not both.")
+
+    def of(self, trace: Trace) -> Trace:
+        """What is replayed of a log. A request that was turned away touched no cache."""
+        controls = {name: getattr(self, name) for name in ("order", "interleave", "requests", "regroup")}
+        return arrange(trace.served(), **controls)
+
+    def blocks(self, trace: Trace) -> int:
+        """The size of the GPU cache."""
+        tokens = GPU_TOKENS if self.gpu_tokens is None else self.gpu_tokens
+        return tokens // trace.block_tokens if self.gpu_blocks is None else self.gpu_blocks
 
 
 def arrange(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cachecliff.reuse.answer import Headroom, headroom
 from cachecliff.reuse.controls import arrange
+from cachecliff.reuse.offload import Offload, headroom
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.trace import Trace
 
@@ -53,7 +53,7 @@ def _settings(trace: Trace, gpu_tokens: int) -> Iterator[tuple[str, int | str]]:
         yield from (("interleave", n) for n in sorted({min(step, total) for step in steps}))
 
 
-def curve_points(answer: Headroom) -> list[CurvePoint]:
+def curve_points(answer: Offload) -> list[CurvePoint]:
     """Exact hit rates from well below the GPU cache to past where both curves are level."""
     flat, engine, gpu_blocks = answer.flat_curve, answer.engine_curve, max(answer.gpu_blocks, 1)
     level = max(flat.level_blocks, engine.level_blocks) + 1

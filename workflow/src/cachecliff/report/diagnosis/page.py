@@ -1,11 +1,15 @@
 """The page that `cachecliff diagnose --report` writes. It is made to be shared, so it holds no prompt text."""
 
-from cachecliff.report.diagnosis import advice, text
+from typing import TYPE_CHECKING
+
+from cachecliff.report.diagnosis import text
 from cachecliff.report.page import render
-from cachecliff.reuse.diagnosis.answer import Diagnosis
+
+if TYPE_CHECKING:
+    from cachecliff.api.diagnosis import Diagnosis
 
 _SHOWN_GROUPS = 50
 
 
-def diagnosis_page(answer: Diagnosis) -> bytes:
-    return render("diagnosis.html.j2", answer=answer, words=text, advice=advice, most_groups=_SHOWN_GROUPS)
+def diagnosis_page(answer: "Diagnosis") -> bytes:
+    return render("diagnosis.html.j2", answer=answer, words=text, most_groups=_SHOWN_GROUPS)

@@ -1,24 +1,23 @@
 """The page that `cachecliff headroom --report` writes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cachecliff.report.headroom import figures
 from cachecliff.report.headroom import text as words
 from cachecliff.report.page import render
-from cachecliff.reuse import Curve, Headroom
-from cachecliff.reuse.sweeps import control_points, curve_points
-from cachecliff.traces import Trace
+from cachecliff.reuse import Curve
+
+if TYPE_CHECKING:
+    from cachecliff.api.headroom import Headroom
 
 _MOST_CORNERS = 20_000
 
 
-def headroom_page(trace: Trace, answer: Headroom) -> bytes:
-    """`trace` is the one that `answer` counted, with its controls already applied."""
-    gpu_tokens = answer.gpu_blocks * answer.block_tokens
-    controls = control_points(trace, gpu_tokens)
-    curve, rows = list(map(vars, curve_points(answer))), list(map(vars, controls))
+def headroom_page(answer: "Headroom") -> bytes:
+    gpu_tokens, controls = answer.gpu_blocks * answer.block_tokens, answer.controls
+    curve, rows = list(map(vars, answer.curve_points)), list(map(vars, controls))
     series = [
         figures.Series(f"{count.title()} count", answer.evidence, count, curve, rows)
         for count in ("engine", "flat")

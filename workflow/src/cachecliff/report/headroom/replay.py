@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from cachecliff.report.terminal import WIDTH
-from cachecliff.reuse.answer import Oversized
+from cachecliff.reuse.offload import Oversized
 from cachecliff.traces import SourceFile, Trace
 
 MORE = "-v adds the assumptions and the digests of the files."

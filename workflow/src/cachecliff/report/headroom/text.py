@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from cachecliff.report.headroom.replay import MORE, fine_print, replay_assumptions, replay_warnings
 from cachecliff.report.terminal import blocks, paragraphs
-from cachecliff.reuse import Headroom
+from cachecliff.reuse import Offload
 from cachecliff.traces import Trace
 
 HEADINGS = ("", "Engine (tokens)", "Flat (blocks)")
 TWO_COUNTS = "Engine reuses the longest cached prefix, as vLLM does. Flat looks up each block in a plain LRU."
 
 
-def verdict(answer: Headroom) -> str:
+def verdict(answer: Offload) -> str:
     engine = answer.engine
     gpu = f"A GPU cache of {answer.gpu_blocks * answer.block_tokens:,} tokens"
     if not engine.reachable_tokens:
@@ -35,14 +35,14 @@ def verdict(answer: Headroom) -> str:
     return " ".join(sentences)
 
 
-def setting(answer: Headroom) -> str:
+def setting(answer: Offload) -> str:
     return (
         f"{answer.requests:,} requests in the {answer.log_format} format, and a GPU cache of "
         f"{answer.gpu_blocks:,} blocks of {answer.block_tokens} tokens."
     )
 
 
-def count_rows(answer: Headroom) -> list[tuple[str, str, str]]:
+def count_rows(answer: Offload) -> list[tuple[str, str, str]]:
     """A label, then the engine count's figure, then the flat count's."""
     engine, flat = both = answer.engine, answer.flat
 
@@ -76,7 +76,7 @@ def count_rows(answer: Headroom) -> list[tuple[str, str, str]]:
     ]
 
 
-def in_words(answer: Headroom, verbose: bool = False) -> str:
+def in_words(answer: Offload, verbose: bool = False) -> str:
     rows = [HEADINGS, *count_rows(answer)]
     width = max(len(row[0]) for row in rows)
     return blocks(
@@ -89,7 +89,7 @@ def in_words(answer: Headroom, verbose: bool = False) -> str:
     )
 
 
-def explained(answer: Headroom, trace: Trace) -> Headroom:
+def explained(answer: Offload, trace: Trace) -> Offload:
     """With the assumptions and warnings of the replay of `trace`."""
     notes = replay_assumptions(replace(trace, order=answer.order), answer.warmup_requests)
     warnings = replay_warnings(replace(trace, order=answer.order), answer.oversized)

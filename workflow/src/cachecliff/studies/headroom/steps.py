@@ -45,7 +45,7 @@ def _replayed(
         logs, {key.name: settings[key.name] for key in fields(ReadOptions) if key.name in settings}
     )
     trace = arrange(
-        whole, **{key: settings.get(key) for key in ("order", "interleave", "requests", "regroup")}
+        whole.served(), **{key: settings.get(key) for key in ("order", "interleave", "requests", "regroup")}
     )
     answer = explained(headroom(trace, gpu_tokens=gpu_tokens), trace)
     return TraceCounts(

@@ -1,25 +1,21 @@
-"""A diagnosis: one cause for every missed token, by group and over time."""
+"""One cause for every missed token, by group and over time."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cachecliff.evidence import Evidence
-from cachecliff.reuse.answer import Oversized, oversized_prompts, rates_at
 from cachecliff.reuse.curves import curve_of
 from cachecliff.reuse.diagnosis.breaks import Break, Moment, find_breaks
 from cachecliff.reuse.diagnosis.mending import Misses
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.recorded import Recorded, compare_recorded
 from cachecliff.reuse.distances import engine_stretches, reusable_blocks
+from cachecliff.reuse.offload import Oversized, oversized_prompts, rates_at
 from cachecliff.traces.details import Details, Labels
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import SourceFile, Trace
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 PERIODS = 24
 
@@ -69,7 +65,7 @@ class Departures:
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnosis(Tally):
+class Account(Tally):
     """`mended_hit_tokens` counts what the fixes of all breaks save as hits. `by` is the field of the groups."""
 
     breaks: tuple[Break, ...]
@@ -92,68 +88,12 @@ class Diagnosis(Tally):
     evidence: Evidence
     sources: tuple[SourceFile, ...]
     assumptions: tuple[str, ...]
-    warnings: tuple[str, ...] = ()
-    advice: tuple[str, ...] = ()
-
-    def __repr__(self) -> str:
-        missed = ", ".join(f"{cause}={tokens:_}" for cause, tokens in vars(self.missed_tokens).items())
-        worst = "".join(
-            f"\n    {each.kind} in {each.where}: {each.recoverable_tokens:_} tokens,"
-            for each in self.breaks[:3]
-        )
-        return (
-            f"Diagnosis(requests={self.requests:_}, prompt_tokens={self.prompt_tokens:_}, "
-            f"hit_rate={self.hit_rate:.4f}, evidence={self.evidence},\n  missed_tokens=({missed}),\n"
-            f"  breaks=[{worst}{' ...' * (len(self.breaks) > 3)}])"
-        )
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `cachecliff diagnose --json` prints. It never holds prompt text."""
-        plain = asdict(replace(self, breaks=tuple(replace(each, excerpt=None) for each in self.breaks)))
-        for each in plain["breaks"]:
-            del each["excerpt"]
-        return {"format": "cachecliff.diagnosis", "version": 1} | plain
-
-    def to_frame(self) -> "DataFrame":
-        """The breaks."""
-        columns = (
-            "fault",
-            "kind",
-            "group",
-            "where",
-            "since",
-            "requests",
-            "recoverable_tokens",
-            "unlimited_tokens",
-            "fix",
-        )
-        return _frame([[getattr(each, name) for name in columns] for each in self.breaks], columns)
-
-    def groups_frame(self) -> "DataFrame":
-        return _frame([[each.group, *_counts(each)] for each in self.groups], ("group", *_COUNTS))
-
-    def periods_frame(self) -> "DataFrame":
-        rows = [[each.start.request, each.start.seconds, *_counts(each)] for each in self.periods]
-        return _frame(rows, ("start_request", "start_s", *_COUNTS))
 
 
-_COUNTS = ("requests", "prompt_tokens", "hit_tokens", *(cause.name for cause in fields(Causes)))
-
-
-def _counts(tally: Tally) -> list[int]:
-    return [tally.requests, tally.prompt_tokens, tally.hit_tokens, *vars(tally.missed_tokens).values()]
-
-
-def _frame(rows: list[list[Any]], columns: tuple[str, ...]) -> "DataFrame":
-    from pandas import DataFrame
-
-    return DataFrame(rows, columns=list(columns))
-
-
-def diagnose_trace(
-    trace: Trace, whole: Trace, details: Details | None, gpu_blocks: int, by: str | None, excerpts: bool
-) -> Diagnosis:
-    """`trace` is `whole`, the log as it was read, or some of it. Without details, only block ids are known."""
+def account_of(
+    trace: Trace, details: Details | None, gpu_blocks: int, by: str | None, excerpts: bool
+) -> Account:
+    """`trace` is the log that `details` are of, or some of it. Without details, only block ids are known."""
     size, rows = trace.block_tokens, trace.file_positions
     stretches = engine_stretches(trace)
     misses = mended = Misses.of(trace, gpu_blocks, stretches)
@@ -181,7 +121,7 @@ def diagnose_trace(
     }
     ((_, total),) = _tallies(trace, causes, np.zeros(trace.requests, np.int64))
     recorded = None if details is None else details.recorded_hit_tokens
-    return Diagnosis(
+    return Account(
         **vars(total),
         breaks=tuple(breaks),
         mended_hit_tokens=total.hit_tokens + max(int((misses.gpu - mended.gpu).sum()), 0),

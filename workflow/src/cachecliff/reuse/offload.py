@@ -2,22 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
+from cachecliff import settings
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
-from cachecliff.reuse.controls import arrange
+from cachecliff.reuse.controls import Replay
 from cachecliff.reuse.curves import Curve, engine_curve, flat_curve
 from cachecliff.reuse.optimum import engine_optimum, flat_optimum
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import SourceFile, Trace
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-GPU_TOKENS = 65_536
 CAPTURED_PERCENT = (50, 90, 99)
 
 
@@ -74,7 +69,7 @@ class Oversized:
 
 
 @dataclass(frozen=True, repr=False)
-class Headroom:
+class Offload:
     """The report adds the replay's own `assumptions`, and `warnings`, in words."""
 
     requests: int
@@ -94,17 +89,6 @@ class Headroom:
     oversized: Oversized | None = None
     warnings: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
-        counts = "".join(
-            f",\n  {name}=(gpu_hit_rate={count.gpu_hit_rate:.4f}, ceiling={count.ceiling:.4f}, "
-            f"headroom_pp={count.headroom_pp:.3f})"
-            for name, count in (("engine", self.engine), ("flat", self.flat))
-        )
-        return (
-            f"Headroom(requests={self.requests:_}, gpu_blocks={self.gpu_blocks:_}, "
-            f"block_tokens={self.block_tokens}, evidence={self.evidence}{counts})"
-        )
-
     def as_dict(self) -> dict[str, Any]:
         """What `cachecliff headroom --json` prints: all but the curves."""
         plain = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
@@ -112,37 +96,23 @@ class Headroom:
         sources = {"sources": list(map(asdict, self.sources))}
         return {"format": "cachecliff.headroom", "version": 1} | plain | nested | sources
 
-    def to_frame(self) -> "DataFrame":
-        """Both hit rates at every capacity, up to where the curves are level."""
-        from pandas import DataFrame
 
-        blocks = np.arange(max(self.engine_curve.level_blocks, self.flat_curve.level_blocks) + 1)
-        rates = {
-            f"{name}_hit_rate": curve.hits_in(blocks) / curve.total
-            for name, curve in (("engine", self.engine_curve), ("flat", self.flat_curve))
-        }
-        return DataFrame({"capacity_tokens": blocks * self.block_tokens} | rates)
+def headroom(trace: Trace, **keys: Any) -> Offload:
+    """The keys are those of `Replay`."""
+    settings.refuse_unknown(keys, Replay)
+    replay = settings.build(Replay, keys)
+    return offload_of(replay.of(trace), replay)
 
 
-def headroom(
-    trace: Trace,
-    *,
-    gpu_tokens: int | None = None,
-    gpu_blocks: int | None = None,
-    tier_tokens: int | None = None,
-    warmup: int = 0,
-    optimal: bool = False,
-    order: str | None = None,
-    interleave: int | None = None,
-    requests: int | None = None,
-    regroup: int | None = None,
-) -> Headroom:
-    """Both counts for a GPU cache of 65,536 tokens, or of the size given. Each argument is a flag's."""
-    check_sizes(gpu_tokens, gpu_blocks, tier_tokens, warmup)
-    trace = arrange(trace.served(), order=order, interleave=interleave, requests=requests, regroup=regroup)
-    size = trace.block_tokens
-    gpu_blocks = blocks_in_cache(gpu_tokens, gpu_blocks, size)
-    tier_blocks = None if tier_tokens is None else tier_tokens // size
+def offload_of(trace: Trace, replay: Replay) -> Offload:
+    """Both counts of a trace to which the replay's controls have been applied."""
+    size, gpu_blocks, warmup, optimal = (
+        trace.block_tokens,
+        replay.blocks(trace),
+        replay.warmup,
+        replay.optimal,
+    )
+    tier_blocks = None if replay.tier_tokens is None else replay.tier_tokens // size
     name = trace.sources[0].name if trace.sources else "the trace"
     if warmup >= trace.requests:
         raise InputError(
@@ -155,7 +125,7 @@ def headroom(
         engine, flat = engine_curve(trace, warmup), pending.result()
     best_flat = flat_optimum(trace, gpu_blocks, warmup) if optimal else None
     best_engine = engine_optimum(trace, gpu_blocks, warmup) if optimal else None
-    return Headroom(
+    return Offload(
         requests=trace.requests,
         warmup_requests=warmup,
         block_tokens=size,
@@ -187,25 +157,11 @@ def headroom(
     )
 
 
-def blocks_in_cache(gpu_tokens: int | None, gpu_blocks: int | None, block_tokens: int) -> int:
-    tokens = GPU_TOKENS if gpu_tokens is None else gpu_tokens
-    return tokens // block_tokens if gpu_blocks is None else gpu_blocks
-
-
 def oversized_prompts(prompt_tokens: Ints, cache_tokens: int) -> Oversized | None:
     over = prompt_tokens[prompt_tokens > min(cache_tokens, 2**62)]
     return (
         Oversized(len(over), float(over.sum() / prompt_tokens.sum()), int(over.max())) if len(over) else None
     )
-
-
-def check_sizes(gpu_tokens: int | None, gpu_blocks: int | None, tier_tokens: int | None, warmup: int) -> None:
-    if gpu_tokens is not None and gpu_blocks is not None:
-        raise InputError("give the GPU cache as --gpu-tokens or as --gpu-blocks, not both.")
-    given = {"gpu-tokens": gpu_tokens, "gpu-blocks": gpu_blocks, "tier-tokens": tier_tokens, "warmup": warmup}
-    for flag, value in given.items():
-        if value is not None and not 0 <= value < 2**62:
-            raise InputError(f"--{flag} must be 0 or more, and below 2^62, not {value}.")
 
 
 def rates_at(

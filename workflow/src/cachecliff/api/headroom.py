@@ -1,0 +1,76 @@
+"""`headroom`."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cachecliff import settings
+from cachecliff.errors import InputError
+from cachecliff.report.headroom.text import explained
+from cachecliff.reuse.controls import Replay
+from cachecliff.reuse.offload import Offload, offload_of
+from cachecliff.reuse.sweeps import ControlPoint, CurvePoint, control_points, curve_points
+from cachecliff.settings import Keys
+from cachecliff.traces import Trace, read_trace
+from cachecliff.traces.options import ReadOptions
+from cachecliff.traces.read import Paths, Progress
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Headroom(Offload):
+    """`trace` is what was replayed, with the controls applied."""
+
+    trace: Trace = field(repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        counts = "".join(
+            f",\n  {name}=(gpu_hit_rate={count.gpu_hit_rate:.4f}, ceiling={count.ceiling:.4f}, "
+            f"headroom_pp={count.headroom_pp:.3f})"
+            for name, count in (("engine", self.engine), ("flat", self.flat))
+        )
+        return (
+            f"Headroom(requests={self.requests:_}, gpu_blocks={self.gpu_blocks:_}, "
+            f"block_tokens={self.block_tokens}, evidence={self.evidence}{counts})"
+        )
+
+    @cached_property
+    def controls(self) -> list[ControlPoint]:
+        """The headroom with one control changed at a time. This replays the log some twenty times."""
+        return control_points(self.trace, self.gpu_blocks * self.block_tokens)
+
+    @cached_property
+    def curve_points(self) -> list[CurvePoint]:
+        return curve_points(self)
+
+    def to_frame(self) -> "DataFrame":
+        """Both hit rates at every capacity, up to where the curves are level."""
+        from pandas import DataFrame
+
+        blocks = np.arange(max(self.engine_curve.level_blocks, self.flat_curve.level_blocks) + 1)
+        rates = {
+            f"{name}_hit_rate": curve.hits_in(blocks) / curve.total
+            for name, curve in (("engine", self.engine_curve), ("flat", self.flat_curve))
+        }
+        return DataFrame({"capacity_tokens": blocks * self.block_tokens} | rates)
+
+
+def reading_keys(log: "Paths | Trace", keys: Keys) -> dict[str, Any]:
+    reading = settings.given(keys, ReadOptions)
+    if reading and isinstance(log, Trace):
+        raise InputError(
+            f"a Trace has been read already. Give {min(reading)} to read_trace, or the log's path."
+        )
+    return reading
+
+
+def headroom(trace: "Paths | Trace", *, progress: Progress | None = None, **keys: Any) -> Headroom:
+    """The most that offload could add to the hit rate of a log. Each keyword is the flag of its name."""
+    settings.refuse_unknown(keys, Replay, ReadOptions)
+    replay, reading = settings.build(Replay, keys), reading_keys(trace, keys)
+    trace = replay.of(trace if isinstance(trace, Trace) else read_trace(trace, progress=progress, **reading))
+    return Headroom(**vars(explained(offload_of(trace, replay), trace)), trace=trace)
