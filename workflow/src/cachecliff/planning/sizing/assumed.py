@@ -32,8 +32,6 @@ from cachecliff.simulator.assumed import assumed_workload
 from cachecliff.simulator.scenario import Scenario
 from cachecliff.units import round_up
 
-BAR_STEPS = 5
-
 
 def outcome_of(sets: WorkingSets, hierarchy: Hierarchy) -> Outcome:
     measured = sets.measure(hierarchy)
@@ -70,7 +68,6 @@ class WorkloadSizer(Sizer):
         }
         copies = max(self.server.storage.hbm_copies, self.server.storage.tier_copies)
         self.everything_bytes = round_up(math.ceil(sets.working_set_bytes * copies) + 1)
-        self._bar_share = 1.0
         self._figures = cache(lambda sizes: Figures.of(self.run(sizes)))
         self._at_concurrency = cache(sets.at_concurrency)
         self._under = {
@@ -90,27 +87,18 @@ class WorkloadSizer(Sizer):
     def simulated(self, sizes: Sizes) -> Figures | None:
         return self.workload and self._figures(sizes)
 
+    def _confirmed(self, sizes: Sizes, target: TierTarget) -> bool:
+        return not target.timed or (seen := self.simulated(sizes)) is None or target.met_by(seen)
+
     def _is_timely(self, sizes: Sizes, target: TierTarget) -> bool:
-        return (self.outcome(sizes).ttft_s or math.inf) <= self._bar_share * (target.ttft_s or math.inf)
+        in_closed_form = (self.outcome(sizes).ttft_s or math.inf) <= (target.ttft_s or math.inf)
+        return in_closed_form and (not self.simulates or self._confirmed(sizes, target))
 
     def ways(self, target: TierTarget) -> list[Sizes]:
-        """Each is confirmed by simulation. Where that misses, the closed form is held to a share of the target."""
-
-        def confirmed(sizes: Sizes) -> bool:
-            return not target.ttft_s or (seen := self.simulated(sizes)) is None or target.met_by(seen)
-
-        ways, most = super().ways(target), self.down_to(1, self.everything_bytes)
-        if ways and target.ttft_s and not confirmed(ways[0]):
-            low, high = (self.outcome(most).ttft_s or 0) / target.ttft_s * (1 + 1e-9), 1.0
-            low, ways = (low, [most]) if confirmed(most) else (0.0, [])
-            for _ in range(BAR_STEPS if ways else 0):
-                self._bar_share = middle = (low + high) / 2
-                found = super().ways(target)
-                low, high, ways = (
-                    (middle, high, found) if found and confirmed(found[0]) else (low, middle, ways)
-                )
-            self._bar_share = low
-        return list(filter(confirmed, ways))
+        """If a simulation does not bear the closed form out, every size must pass both from then on."""
+        ways = super().ways(target)
+        self.simulates = not all(self._confirmed(sizes, target) for sizes in ways)
+        return super().ways(target) if self.simulates else ways
 
     def reuse_at(self, cache_bytes: int) -> ReusePoint:
         flat = Hierarchy(float(cache_bytes * self.server.kv_copies), (), "copy")

@@ -109,7 +109,7 @@ def size_tiers(sizer: Sizer, default_tiers: bool) -> Sized:
 def grid_of(sized: Sized, sizer: Sizer) -> tuple[TierOption, ...]:
     """Every combination of a few sizes for each tier, in the order of `itertools.product`."""
     target = sized.target if sized.target.given or sized.worthwhile else replace(sized.target, reuse=None)
-    count = max(2, int(GRID_POINTS[sizer.is_log] ** (1 / len(sizer.deployment.tiers))))
+    count = max(2, int(GRID_POINTS[sizer.simulates] ** (1 / len(sizer.deployment.tiers))))
     steps, stops = round_steps(sizer.everything_bytes / 100, sizer.everything_bytes)[-2::-1], []
     for depth, shown in list(enumerate(sized.shown.sizes_bytes))[1:]:
         alone = max([0, *(way.sizes_bytes[depth] for way in sized.alternatives)])

@@ -30,7 +30,7 @@ class LogSizer(Sizer):
     """Unless it is `queued`, the workload sends one request at a time, and no TTFT target can be judged."""
 
     workload: Workload
-    is_log = True
+    is_log = simulates = True
 
     def __init__(self, scenario: Scenario, deployment: Deployment, trace: Trace, load: Load) -> None:
         super().__init__(scenario, deployment)

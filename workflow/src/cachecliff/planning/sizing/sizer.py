@@ -48,6 +48,8 @@ class Sizer(ABC):
     requests_per_s: float | None
     evidence: Evidence
     is_log = False
+    simulates = False
+    """Whether each size that is tried takes a simulation."""
 
     def __init__(self, scenario: Scenario, deployment: Deployment) -> None:
         assert deployment.server
@@ -142,12 +144,16 @@ class Sizer(ABC):
     def _is_timely(self, sizes: Sizes, target: TierTarget) -> bool: ...
 
     def search(self, target: TierTarget, above: Sizes = ()) -> SizeSearch:
-        """One that simulates each size stops within 2%, which is below the noise of a p99."""
+        """One that simulates each size stops within 2% for a log, and 5% for an assumed workload."""
 
         def enough(sizes: Sizes) -> bool:
             return self.meets((*above, *sizes), target)
 
-        return SizeSearch(enough, 0.04, 16) if self.is_log else SizeSearch(enough)
+        return (
+            SizeSearch(enough, *((0.04, 16) if self.is_log else (0.1, 4)))
+            if self.simulates
+            else SizeSearch(enough)
+        )
 
     def ways(self, target: TierTarget) -> list[Sizes]:
         """The cheapest sizes that meet the target, and then each other tier that would alone."""
