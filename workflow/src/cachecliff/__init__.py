@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 
 if TYPE_CHECKING:
+    from cachecliff.api.checking import Checked, check
+    from cachecliff.api.conversion import convert
     from cachecliff.api.diagnosis import Diagnosis, diagnose
     from cachecliff.api.headroom import Headroom, headroom
     from cachecliff.api.planning import Plan, plan
@@ -16,11 +18,12 @@ if TYPE_CHECKING:
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
     from cachecliff.api.timing import FirstToken, predict_ttft
     from cachecliff.simulator.scenario import Scenario, load_scenario
-    from cachecliff.traces import Conversion, Trace, convert, read_trace
+    from cachecliff.traces import Conversion, Trace, read_trace
 
 __version__ = "0.1.0"
 __all__ = [
     "CachecliffError",
+    "Checked",
     "Conversion",
     "Diagnosis",
     "FirstToken",
@@ -31,6 +34,7 @@ __all__ = [
     "Simulation",
     "Sizing",
     "Trace",
+    "check",
     "convert",
     "diagnose",
     "headroom",
@@ -45,12 +49,14 @@ __all__ = [
 _NAMES = {
     "api.diagnosis": ("Diagnosis", "diagnose"),
     "api.headroom": ("Headroom", "headroom"),
+    "api.checking": ("Checked", "check"),
+    "api.conversion": ("convert",),
     "api.planning": ("Plan", "plan"),
     "api.simulation": ("Simulation", "simulate"),
     "api.sizing": ("Sizing", "size", "sweep_ttft"),
     "api.timing": ("FirstToken", "predict_ttft"),
     "simulator.scenario": ("Scenario", "load_scenario"),
-    "traces": ("Conversion", "Trace", "convert", "read_trace"),
+    "traces": ("Conversion", "Trace", "read_trace"),
 }
 
 

@@ -17,7 +17,8 @@ from cachecliff.process import tune
 
 GROUPS = {
     "Understand a request log": ("headroom", "diagnose", "convert", "fetch"),
-    "Decide what to buy": ("ttft", "size", "simulate", "plan", "calibrate"),
+    "Decide what to buy": ("ttft", "size", "simulate", "plan"),
+    "Test a prediction on your own server": ("check", "calibrate"),
     "Run a study, or measure a device": ("run", "init", "probe", "status", "retry", "amend"),
     "Audit a study": ("verify", "explain", "sign", "bundle"),
 }

@@ -3,13 +3,22 @@ from typing import Annotated
 
 import typer
 
+from cachecliff.api import conversion
+from cachecliff.calibration.replay import Excerpt, Pacing
 from cachecliff.cli import _log_options as log
+from cachecliff.cli._flags import Flags
 from cachecliff.cli._run_options import Force
+from cachecliff.files import CONVERTED_TRACE, claim_output
+from cachecliff.settings import Keys
+from cachecliff.traces.options import ReadOptions
+from cachecliff.units import show_span
 
 
 def convert(
     logs: log.Logs,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The trace to write.")],
+    keys: Annotated[Keys, Flags(Excerpt, Pacing, ReadOptions)],
+    to: Annotated[str, typer.Option(metavar="cctrace|mooncake", help="What to write.")] = "cctrace",
     key_file: Annotated[
         Path | None,
         typer.Option(
@@ -18,34 +27,30 @@ def convert(
             "the key is random, and is not kept.",
         ),
     ] = None,
-    format: log.Format = None,
-    block_tokens: log.BlockTokens = None,
-    tokenizer: log.Tokenizer = None,
-    columns: log.Columns = None,
-    time_unit: log.TimeUnit = None,
-    day_first: log.DayFirst = None,
-    cache_generated: log.CacheGenerated = False,
-    ids: log.Ids = None,
     force: Force = False,
 ) -> None:
-    """Turn a log into a compact block trace with keyed hashes and no text.
+    """Turn a log into a trace with no text, to share or to replay on a server.
 
-    It gives the same answers as the log. It still shows times, lengths and which prompts share a prefix.
+    A cctrace is compact, and gives the same answers as the log. A mooncake trace is for aiperf, and may be a part of
+    the log: see --window to --turns. Both still show times, lengths and which prompts share a prefix.
 
     \b
     cachecliff convert resources/examples/chat.jsonl -o chat.cctrace
+    cachecliff convert resources/examples/chat.jsonl --to mooncake --window 10min -o replay.jsonl
     """
-    from cachecliff import traces
-    from cachecliff.files import CONVERTED_TRACE, claim_output
-
     key = None
     if key_file:
         claim_output(output, CONVERTED_TRACE, [key_file], force)
         key = key_file.read_bytes().rstrip(b"\r\n")
-    with log.reading_options(
-        format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids
-    ) as options:
-        done = traces.convert(logs, output, key=key, force=force, **options)
-    print(f"Wrote {output}: {done.requests:,} requests in {done.size_bytes:,} bytes, SHA-256 {done.sha256}")
+    with log.progress() as progress:
+        done = conversion.convert(logs, output, to=to, key=key, progress=progress, force=force, **keys)
+    replay = done if isinstance(done, conversion.Replayable) else None
+    over = f" over {show_span(replay.span_s)}" if replay and replay.span_s else ""
+    print(
+        f"Wrote {output}: {done.requests:,} requests{over} in {done.size_bytes:,} bytes, SHA-256 {done.sha256}"
+    )
     for assumption in done.assumptions:
         print(f"- {assumption}")
+    if replay:
+        print("\nSet MODEL, URL and GPU to the server's. Then replay the trace, and judge the prediction:")
+        print(f"\n  {replay.command}\n  {replay.check_command}")

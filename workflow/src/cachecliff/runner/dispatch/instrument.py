@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
-from cachecliff.records import Digest, Json
+from cachecliff.records import Json
 from cachecliff.runner.dispatch.job import Job
 
 # By the protocol's `kind`. Every other kind is an experiment of the L2 probe.
@@ -17,7 +17,7 @@ class Taken:
     """What a job's measurement says of itself. `attachments` are the raw files that it names by digest."""
 
     protocol: Json
-    seal: Digest | None
+    seal: str | None
     evidence: str
     attachments: tuple[Path, ...] = ()
 

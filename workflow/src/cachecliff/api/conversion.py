@@ -1,0 +1,89 @@
+"""`convert`: a log as a block trace to share, or as a trace that aiperf replays."""
+
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cachecliff import settings, traces
+from cachecliff.calibration.replay import Excerpt, Pacing, aiperf_arguments, excerpt_of, mooncake_lines
+from cachecliff.errors import InputError, unknown_name
+from cachecliff.files import EXPORTED_LOG, claim_output
+from cachecliff.report.checking import replay_notes
+from cachecliff.traces.read import Paths, Progress, as_paths, is_frame
+
+TARGETS = ("cctrace", "mooncake")
+UNTIMED_CLIENTS = 8
+
+
+@dataclass(frozen=True)
+class Replayable(traces.Conversion):
+    """`command` replays it, and `check_command` judges the result. The shell's MODEL and URL name the server."""
+
+    span_s: float | None
+    command: str
+    check_command: str
+
+
+def _to_mooncake(
+    paths: Paths, output: Path, progress: Progress | None, force: bool, keys: dict[str, Any]
+) -> Replayable:
+    wanted, turns = settings.build(Excerpt, keys), settings.build(Pacing, keys).turns
+    reading = {key: value for key, value in keys.items() if key not in settings.settings_of(Excerpt, Pacing)}
+    place = claim_output(
+        output, EXPORTED_LOG, [*([] if is_frame(paths) else as_paths(paths)), *keys.values()], force
+    )
+    log = traces.read_trace(paths, progress=progress, lengths_only=True, **reading)
+    if turns and log.conversations is None:
+        raise InputError(
+            "--turns needs conversations, and the log names none. Give --column conversation=NAME."
+        )
+    trace, digest, size_bytes, sessions = excerpt_of(log, wanted), hashlib.sha256(), 0, 0
+    with place.writing() as partial, partial.open("wb") as file:
+        for line in map(str.encode, mooncake_lines(trace, turns)):
+            digest.update(line)
+            size_bytes, sessions = size_bytes + file.write(line), sessions + (b'"delay"' not in line)
+    clients = UNTIMED_CLIENTS if trace.times_s is None else None
+    replay = aiperf_arguments(str(output), trace.block_tokens if trace.block_count else None, clients, turns)
+    replay += ["--conversation-num", str(sessions)] if clients else []
+    judge = ["run1", "--log", str(output), *["--ids", "turn"] * turns]
+    return Replayable(
+        output,
+        digest.hexdigest(),
+        size_bytes,
+        trace.requests,
+        trace.block_tokens,
+        replay_notes(log, trace, turns),
+        span_s=None if trace.times_s is None else float(trace.times_s.max()),
+        command=f'aiperf profile -m "$MODEL" --url "$URL" {shlex.join(replay)} --artifact-dir run1',
+        check_command=f'cachecliff check {shlex.join(judge)} --model "$MODEL" --gpu "$GPU"',
+    )
+
+
+def convert(
+    paths: Paths,
+    output: str | os.PathLike[str],
+    *,
+    to: str = "cctrace",
+    key: bytes | None = None,
+    progress: Progress | None = None,
+    force: bool = False,
+    **options: Any,
+) -> traces.Conversion:
+    """Write a trace with no text. `options` are those of `read_trace`.
+
+    A `cctrace` gives the same answers as the log. Without a `key`, a random one is used and forgotten, and traces made
+    with one key can be read together. `mooncake` is for aiperf, and takes the keywords `window`, `start`, `replicas`,
+    `users`, `rate_scale`, `output_tokens` and `turns`.
+    """
+    if (to := settings.word(to)) not in TARGETS:
+        raise unknown_name("--to", to, TARGETS)
+    if to == "mooncake":
+        if key is not None:
+            raise InputError("a mooncake trace numbers its blocks and has no hashes. Leave out --key-file.")
+        return _to_mooncake(paths, Path(output), progress, force, options)
+    for name in settings.given(options, Excerpt, Pacing):
+        raise InputError(f"{settings.settings_of(Excerpt, Pacing)[name].flag} needs --to mooncake.")
+    return traces.convert(paths, output, key=key, progress=progress, force=force, **options)

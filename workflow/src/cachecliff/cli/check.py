@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cachecliff.api import checking
+from cachecliff.cli import _log_options as log
+from cachecliff.cli._flags import Flags, Json
+from cachecliff.files import json_bytes
+from cachecliff.settings import Keys
+from cachecliff.simulator.spec import SERVERS, Load
+from cachecliff.traces.options import ReadOptions
+
+
+def check(
+    results: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RESULT...",
+            help="What aiperf, GuideLLM, `vllm bench serve` or SGLang's benchmark wrote, or aiperf's folder.",
+        ),
+    ],
+    keys: Annotated[Keys, Flags(*SERVERS, Load, ReadOptions)],
+    replayed: Annotated[
+        list[Path] | None,
+        typer.Option("--log", metavar="LOG", help="The trace that was replayed, to compare the hits too."),
+    ] = None,
+    metrics: Annotated[
+        tuple[Path, Path] | None,
+        typer.Option(metavar="BEFORE AFTER", help="The server's /metrics, saved before and after the run."),
+    ] = None,
+    json: Json = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every run in full.")] = False,
+) -> None:
+    """Set a benchmark of your server beside the prediction for the load that it sent.
+
+    The flags describe the server, as for `simulate`. The result sets the load. Exits 1 if the two disagree.
+
+    \b
+    cachecliff check run1 --log replay.jsonl --model llama-3.1-70b --gpu h100 --tp 4
+    """
+    with log.progress() as progress:
+        answer = checking.check(results, replayed or None, metrics=metrics, progress=progress, **keys)
+    print(json_bytes(answer.as_dict()).decode() if json else answer.in_words(verbose), end="")
+    raise typer.Exit(int(answer.verdict == "disagrees"))
