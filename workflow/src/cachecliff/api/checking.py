@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cachecliff import settings
+from cachecliff.api.logs import Log, read_log, without_reading
 from cachecliff.calibration.benchmarks import Benchmark, prometheus, read_benchmarks
 from cachecliff.calibration.ranges import untested
 from cachecliff.calibration.replay import as_trace
@@ -22,9 +23,7 @@ from cachecliff.report import checking as words
 from cachecliff.settings import Keys
 from cachecliff.simulator import Deployment, Load, workload_of
 from cachecliff.simulator.spec import SERVERS
-from cachecliff.traces import Trace, read_trace
-from cachecliff.traces.options import ReadOptions
-from cachecliff.traces.read import Paths, Progress
+from cachecliff.traces import Trace
 
 __all__ = ["Checked", "CheckedRun", "check"]
 File = str | os.PathLike[str]
@@ -104,9 +103,8 @@ class Checked:
         return "\n".join([*words.overview([run.found for run in self.runs], verbose), *details])
 
 
-def _replayed(log: "Paths | Trace", load: Load, progress: Progress | None, reading: Keys) -> Trace:
+def _replayed(read: Trace, load: Load) -> Trace:
     """The log's requests as a load generator sends them, with the flags that shaped them applied."""
-    read = log if isinstance(log, Trace) else read_trace(log, progress=progress, lengths_only=True, **reading)
     if read.times_ns is None or load.concurrency:
         return read
     lengths = load.output_tokens or (1 if read.output_tokens is None else None)
@@ -139,10 +137,9 @@ def _check_one(
 
 def check(
     results: File | Sequence[File],
-    log: "Paths | Trace | None" = None,
+    log: "Log | None" = None,
     *,
     metrics: tuple[File, File] | None = None,
-    progress: Progress | None = None,
     **keys: Any,
 ) -> Checked:
     """Simulate the load that a benchmark sent, and set what it measured beside the prediction and its range.
@@ -151,8 +148,7 @@ def check(
     replayed, and `metrics` are the server's Prometheus metrics from before and after the run. The other keywords are
     those of `simulate`: `check("run1", "replay.jsonl", model="llama-3.1-70b", gpu="h100", tp=4)`.
     """
-    reading = {key: keys.pop(key) for key in ReadOptions.__dataclass_fields__.keys() & keys.keys()}
-    settings.refuse_unknown(keys, *SERVERS, Load)
+    settings.refuse_unknown(without_reading(keys), *SERVERS, Load)
     load = settings.build(Load, keys)
     paths = [Path(one) for one in ([results] if isinstance(results, str | os.PathLike) else results)]
     if not (benchmarks := read_benchmarks(paths)):
@@ -163,7 +159,7 @@ def check(
             raise InputError(f"--metrics spans one run, and these results hold {len(benchmarks)}. Give one.")
         before, after = map(Path, metrics)
         scraped = prometheus.between(read_text(before), read_text(after), (str(before), str(after)))
-    replayed, runs = None if log is None else _replayed(log, load, progress, reading), []
+    replayed, runs = None if log is None else _replayed(read_log(log, keys), load), []
     for benchmark in benchmarks:
         try:
             runs.append(_check_one(benchmark, keys, load, replayed, scraped))
