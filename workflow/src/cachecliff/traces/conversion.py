@@ -14,7 +14,7 @@ from cachecliff.errors import InputError
 from cachecliff.files import CONVERTED_TRACE, claim_output, sha256_file
 from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
-from cachecliff.traces.converted import WAITS, write_converted
+from cachecliff.traces.converted import EXTRAS, write_converted
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import Ints, batches
 from cachecliff.traces.read import Paths, Progress, as_paths, is_frame, read_log
@@ -81,12 +81,15 @@ def convert(
         "partial_blocks": reading.partial_blocks,
         "generated": reading.options.cache_generated,
         "evidence": reading.evidence,
+        "rows": reading.rows,
+        "left_out": dict(+reading.left_out),
+        "time_unit_guessed": reading.time_unit_guessed,
         "log_format": log.format,
         "source_sha256": [source.sha256 for source in log.sources],
         "assumptions": reading.assumptions(),
         "warnings": reading.assumptions(only_warnings=True),
     }
-    arrays |= {name: requests.extras[name] for name in WAITS if name in requests.extras}
+    arrays |= {name: requests.extras[name] for name in EXTRAS if name in requests.extras}
     arrays |= {} if reading.times_ns is None else {"times_ns": reading.times_ns}
     with place.writing() as partial:
         write_converted(partial, header, arrays, (own for _, own in blocks()))

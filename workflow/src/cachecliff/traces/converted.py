@@ -18,14 +18,18 @@ from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import numbered
 from cachecliff.traces.formats.block_size import settle_block_size
 from cachecliff.traces.ragged import Ints, batches, gather, offsets_of
-from cachecliff.traces.requests import Reading, Requests
+from cachecliff.traces.requests import MAX_REPLIES, Reading, Requests
 from cachecliff.traces.times import Times
 from cachecliff.traces.trace import SourceFile
 from cachecliff.traces.tree import MAX_EXPANDED_BLOCKS, BlockIds
 
 NAME = "converted"
 FORMAT, VERSION = "cachecliff.trace", 1
-WAITS = ("think_s", "durations_s")
+# Arrays that a log may lack, by their names among a request's extras.
+EXTRAS = dict.fromkeys(("think_s", "durations_s"), "<f8") | dict.fromkeys(
+    ("row", "rejected", "retry", "replies", "max_tokens"), "<i8"
+)
+_UNITLESS = ("lengths", "turns", "tokens", "openai", "prompts")
 _STEPS = "block_steps.npy"
 _PER_REQUEST = ("prompt_tokens", "output_tokens", "counts", "generated_counts", "conversations")
 
@@ -56,7 +60,7 @@ def read_converted(stream: Stream, reading: Reading) -> Requests:
                 raise ValueError
             header = json.loads(archive["header"].tobytes())
             _adopt(header, stream.name, reading)
-            return _requests(archive, header["block_tokens"], stream.name, reading)
+            return _requests(archive, header, stream.name, reading)
     except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError):
         raise InputError(
             f"{stream.name}: is a zip archive but no whole converted trace. Convert the log again."
@@ -80,27 +84,39 @@ def _adopt(header: dict[str, Any], name: str, reading: Reading) -> None:
     reading.note(
         f"Converted from a {header['log_format']} log of SHA-256 {', '.join(header['source_sha256'])}."
     )
+    reading.left_out.update(
+        {str(what): int(count) for what, count in dict(header.get("left_out", {})).items()}
+    )
+    # A trace from release 0.1.0 says only in words that nothing settled the unit of its times.
+    is_usual = any("as is usual in this format" in assumption for assumption in header["assumptions"])
+    reading.time_unit_guessed |= bool(
+        header.get("time_unit_guessed", is_usual and header["log_format"] in _UNITLESS)
+    )
     for assumption in header["assumptions"]:
         say = reading.warn if assumption in header.get("warnings", ()) else reading.note
         say(f"On converting: {assumption}")
 
 
-def _requests(archive: Any, block_tokens: int, name: str, reading: Reading) -> Requests:
+def _requests(archive: Any, header: dict[str, Any], name: str, reading: Reading) -> Requests:
+    block_tokens = header["block_tokens"]
     columns = {key: archive[key].astype(np.int64, casting="safe") for key in _PER_REQUEST}
     counts, generated = columns["counts"], columns["generated_counts"]
     times = archive["times_ns"].astype(np.int64, casting="safe") if "times_ns" in archive else []
     hashes = archive["hashes"].astype(np.uint64, casting="safe", copy=False)
-    waits = {key: archive[key].astype(np.float64, casting="safe") for key in WAITS if key in archive}
+    extras = {key: archive[key].astype(EXTRAS[key], casting="safe") for key in EXTRAS if key in archive}
     # The compiled loops check no bounds, so the counts must be right before they get there.
     if (
-        {column.shape for column in (columns | waits).values()} != {(counts.size,)}
+        {column.shape for column in (columns | extras).values()} != {(counts.size,)}
         or np.shape(times) not in ((0,), counts.shape)
         or hashes.ndim != 1
         or not ((generated >= 0) & (generated <= counts) & (counts <= len(hashes))).all()
         or columns["prompt_tokens"].min() < 0
+        or not all(1 <= each <= MAX_REPLIES for each in np.unique(extras.get("replies", 1)))
         or block_tokens < 1
     ):
         raise ValueError
+    extras["row"] = extras.get("row", np.arange(len(counts))) + reading.rows
+    reading.rows += int(header.get("rows", len(counts)))
     if not reading.options.cache_generated:
         columns |= {"counts": counts - generated, "generated_counts": np.zeros_like(counts)}
     kept, tips = columns["counts"], np.empty(len(counts), np.int32)
@@ -114,7 +130,7 @@ def _requests(archive: Any, block_tokens: int, name: str, reading: Reading) -> R
         block_sizes=np.full_like(counts, block_tokens),
         scopes=np.zeros_like(counts),
         parents=np.zeros_like(counts),
-        extras=waits | {"tip": tips, "kept": kept},
+        extras=extras | {"tip": tips, "kept": kept},
         **columns,
     )
 
