@@ -194,7 +194,7 @@ def test_refusals(options, message):
 
 def test_a_path_is_read_and_a_fraction_is_refused():
     assert headroom(CHAT, block_tokens=512) == headroom(read_trace(CHAT, block_tokens=512))
-    with pytest.raises(InputError, match="read already"):
+    with pytest.raises(InputError, match="has been read"):
         headroom(read_trace(CHAT), block_tokens=512)
     with pytest.raises(InputError, match="not a whole number"):
         headroom(read_trace(CHAT), gpu_tokens=1.5)

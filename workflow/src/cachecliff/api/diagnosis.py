@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from cachecliff import settings
-from cachecliff.api.headroom import reading_keys
+from cachecliff.api.logs import Log, read_log
 from cachecliff.errors import InputError
 from cachecliff.report.diagnosis import text
 from cachecliff.report.headroom.replay import replay_warnings
@@ -13,7 +13,7 @@ from cachecliff.reuse.diagnosis.causes import Account, Causes, Tally, account_of
 from cachecliff.traces import Trace
 from cachecliff.traces.details import read_detailed
 from cachecliff.traces.options import ReadOptions
-from cachecliff.traces.read import Paths, Progress
+from cachecliff.traces.read import Progress
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -70,7 +70,7 @@ def _frame(rows: list[list[Any]], columns: list[str]) -> "DataFrame":
 
 
 def diagnose(
-    log: "Paths | Trace",
+    log: Log,
     *,
     by: str | None = None,
     show_text: bool = False,
@@ -83,13 +83,15 @@ def diagnose(
     has an `excerpt` of prompt text.
     """
     settings.refuse_unknown({key: keys[key] for key in keys.keys() - REPLAY_KEYS}, ReadOptions)
-    replay, reading = settings.build(Replay, keys), reading_keys(log, keys)
+    replay, reading = settings.build(Replay, keys), settings.given(keys, ReadOptions)
     if by and isinstance(log, Trace):
         raise InputError("a Trace keeps no fields to group by. Give diagnose the log's path.")
     if keys.get("cache_generated") or (isinstance(log, Trace) and log.tree.generated_counts is not None):
         raise InputError("diagnose replays prompts only. Leave out cache_generated.")
     whole, details = (
-        (log, None) if isinstance(log, Trace) else read_detailed(log, by=by, progress=progress, **reading)
+        (read_log(log, reading), None)
+        if isinstance(log, Trace)
+        else read_detailed(log, by=by, progress=progress, **reading)
     )
     trace = replay.of(whole)
     if not trace.prompt_tokens.any():

@@ -7,15 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cachecliff import settings
-from cachecliff.errors import InputError
+from cachecliff.api.logs import Log, read_log, without_reading
 from cachecliff.report.headroom.text import explained
 from cachecliff.reuse.controls import Replay
 from cachecliff.reuse.offload import Offload, offload_of
 from cachecliff.reuse.sweeps import ControlPoint, CurvePoint, control_points, curve_points
-from cachecliff.settings import Keys
-from cachecliff.traces import Trace, read_trace
-from cachecliff.traces.options import ReadOptions
-from cachecliff.traces.read import Paths, Progress
+from cachecliff.traces import Trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -59,18 +56,8 @@ class Headroom(Offload):
         return DataFrame({"capacity_tokens": blocks * self.block_tokens} | rates)
 
 
-def reading_keys(log: "Paths | Trace", keys: Keys) -> dict[str, Any]:
-    reading = settings.given(keys, ReadOptions)
-    if reading and isinstance(log, Trace):
-        raise InputError(
-            f"a Trace has been read already. Give {min(reading)} to read_trace, or the log's path."
-        )
-    return reading
-
-
-def headroom(trace: "Paths | Trace", *, progress: Progress | None = None, **keys: Any) -> Headroom:
+def headroom(trace: Log, **keys: Any) -> Headroom:
     """The most that offload could add to the hit rate of a log. Each keyword is the flag of its name."""
-    settings.refuse_unknown(keys, Replay, ReadOptions)
-    replay, reading = settings.build(Replay, keys), reading_keys(trace, keys)
-    trace = replay.of(trace if isinstance(trace, Trace) else read_trace(trace, progress=progress, **reading))
+    replay = settings.build(Replay, without_reading(keys))
+    trace = replay.of(read_log(trace, keys, Replay, lengths_only=False))
     return Headroom(**vars(explained(offload_of(trace, replay), trace)), trace=trace)

@@ -33,23 +33,11 @@ class IdTree:
     `parents[n]`. Equal sequences have one tip, and an empty one has -1.
     """
 
-    def __init__(self) -> None:
-        self._ids, self._firsts = np.empty(0, np.uint64), np.zeros(1, np.int64)
-        self._parents, self._depths = np.empty(0, np.int32), np.empty(0, np.int32)
-        self._slots, self._nodes = np.empty(0, np.int32), 0
-
-    @classmethod
-    def of(cls, ids: RawIds, lengths: Ints, parents: Ints, depths: Ints) -> "IdTree":
-        """From stored `arrays`. Compiled loops check no bounds, so ValueError says that they make no tree."""
-        if not (ids.ndim == 1 and lengths.shape == parents.shape == depths.shape == (lengths.size,)):
-            raise ValueError
-        tree = cls()
-        tree._ids, tree._firsts, tree._nodes = ids.copy(), offsets_of(lengths), len(lengths)
-        tree._parents, tree._depths = parents.astype(np.int32), depths.astype(np.int32)
-        is_ordered = (parents < np.arange(len(parents))) & (lengths > 0) & (lengths <= len(ids))
-        if not (is_ordered.all() and tree._firsts[-1] == len(ids) and tree.holds(parents, depths)):
-            raise ValueError
-        return tree
+    def __init__(self, *arrays: NDArray[Any]) -> None:
+        """Empty, or from the `arrays` of another."""
+        ids, lengths, parents, depths = arrays or [np.empty(0, np.int32)] * 4
+        self._ids, self._firsts, self._nodes = ids.astype(np.uint64), offsets_of(lengths), len(lengths)
+        self._parents, self._depths, self._slots = parents.copy(), depths.copy(), np.empty(0, np.int32)
 
     def arrays(self) -> tuple[RawIds, Ints, Int32s, Int32s]:
         """The ids, and each node's length, parent and depth. They are views, which `add` leaves dangling."""
@@ -59,13 +47,6 @@ class IdTree:
     @property
     def shape(self) -> tuple[Int32s, Int32s]:
         return self._parents[: self._nodes], self._depths[: self._nodes]
-
-    def holds(self, tips: Ints, counts: Ints) -> bool:
-        """Whether each sequence ends in its tip."""
-        if not ((tips >= -1) & (tips < self._nodes) & ((tips < 0) == (counts == 0))).all():
-            return False
-        tips, inside = tips[tips >= 0], counts[tips >= 0] - self._depths[tips[tips >= 0]]
-        return bool(((inside > 0) & (inside <= self._firsts[tips + 1] - self._firsts[tips])).all())
 
     def add(self, ids: RawIds, counts: Ints) -> Int32s:
         """The tips of these sequences, which lie one after another in `ids`."""
@@ -97,7 +78,9 @@ def _grow(array: NDArray[Any], size: int) -> None:
 
 @compiled
 def _home(parent: int, depth: int, first_id: np.uint64, slots: Int32s) -> int:
-    return int(np.int64(scramble(first_id ^ scramble(np.uint64(parent << 32 | depth)))) & (len(slots) - 1))
+    return int(
+        np.int64(scramble(first_id ^ scramble(np.uint64((parent + 1) << 32 | depth)))) & (len(slots) - 1)
+    )
 
 
 @compiled

@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,7 +55,7 @@ class Gathered:
     def add_frame(self, frame: "pandas.DataFrame") -> None:
         name, (table, sha256) = "the DataFrame", frame_table(frame)
         for format, part in read_tables([table] if table.rows else [], name, self._reading):
-            self._add(format, part, name)
+            self.add(format, part, name)
         if not self._rows:
             raise _empty(name)
         self.sources.append(SourceFile(name, sha256, self._rows))
@@ -71,9 +72,9 @@ class Gathered:
             counted, left_out = reading.rows, reading.left_out.copy()
             reading.file_number, reading.export = len(self.sources), ""
             try:
-                with open_stream(file) as stream:
-                    for format, part in self._read_stream(stream, names[file]):
-                        self._add(format, part, stream.name)
+                with self.open(file, names[file]) as stream:
+                    for format, part in self.read_stream(stream, names[file]):
+                        self.add(format, part, stream.name)
                         if progress:
                             done = max(stream.stored_bytes_read(), int(stream.share_read * sizes[file]))
                             progress(done_bytes + done, total_bytes, self._rows)
@@ -118,7 +119,7 @@ class Gathered:
             len(self.sources) - len({source.sha256 for source in self.sources}),
         )
 
-    def _add(self, format: str, part: Requests, name: str) -> None:
+    def add(self, format: str, part: Requests, name: str) -> None:
         self.format = self.format or format
         if format not in ("", self.format):
             raise InputError(
@@ -129,7 +130,10 @@ class Gathered:
         self.parts.append(part)
         self._rows += len(part.counts)
 
-    def _read_stream(self, stream: Stream, short_name: str) -> Iterable[tuple[str, Requests]]:
+    def open(self, file: Path, short_name: str) -> AbstractContextManager[Stream]:
+        return open_stream(file)
+
+    def read_stream(self, stream: Stream, short_name: str) -> Iterable[tuple[str, Requests]]:
         if stream.head.startswith(ZIP_MAGIC) and b".npy" in stream.head[:100]:
             return [(converted.NAME, converted.read_converted(stream, self._reading))]
         return read_tables(_tables(stream, self._reading), short_name, self._reading)

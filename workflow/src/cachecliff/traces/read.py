@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
@@ -117,11 +117,12 @@ def read_log(
     *,
     detail: bool = False,
     by: str | None = None,
+    gathering: Callable[[Reading], Gathered] = Gathered,
 ) -> Log:
     if options.format not in (None, *FORMATS):
         raise unknown_name("format", options.format or "", FORMATS)
     reading = Reading(options, detail, by)
-    gathered = Gathered(reading)
+    gathered = gathering(reading)
     if is_frame(paths):
         gathered.add_frame(paths)
     else:
