@@ -94,11 +94,11 @@ class Workload:
 
     @property
     def max_tokens(self) -> Ints:
-        """What each client asks for. One that states no limit has `MAX_TOKENS`, which an engine cuts to its context."""
+        """What each client asks for, which is never less than it gets. One that states no limit has `MAX_TOKENS`."""
         if self.ignore_eos:
             return self.output_tokens
         if self.load.max_tokens or self.trace.max_tokens is None:
-            return np.full(self.requests, self.load.max_tokens or MAX_TOKENS)
+            return np.maximum(self.load.max_tokens or MAX_TOKENS, self.output_tokens)
         logged = self.trace.max_tokens[self.rows]
         return np.where(logged > 0, np.maximum(logged, self.output_tokens), MAX_TOKENS)
 
@@ -135,12 +135,10 @@ def starts_together(trace: Trace) -> bool:
 
 
 def _output_tokens(trace: Trace, load: Load) -> Ints:
-    """For each request of the trace. A reply has at least one token, and no more than its client allows."""
+    """For each request of the trace. A reply has at least one token."""
     if load.output_tokens or trace.output_tokens is None:
-        tokens = np.full(trace.requests, load.output_tokens)
-    else:
-        tokens = np.maximum(trace.output_tokens, 1)
-    return np.minimum(tokens, load.max_tokens) if isinstance(load.max_tokens, int) else tokens
+        return np.full(trace.requests, load.output_tokens)
+    return np.maximum(trace.output_tokens, 1)
 
 
 def _refuse_above_limit(requests: float) -> None:
