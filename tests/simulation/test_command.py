@@ -87,7 +87,7 @@ def test_a_scenario_reaches_the_reuse_that_it_assumes():
 
 
 @pytest.mark.slow
-def test_the_page_has_four_figures_and_no_path(cli, tmp_path):
+def test_the_page_has_five_charts_and_no_path(cli, tmp_path):
     assert cli("simulate", CHATS, *LLAMA, "--report", tmp_path / "page.html").code == 0
     page = (tmp_path / "page.html").read_text()
-    assert page.count("<figure>") == 4 and str(REFERENCES) not in page
+    assert page.count("<figure>") == 5 and str(REFERENCES) not in page

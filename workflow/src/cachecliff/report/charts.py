@@ -44,6 +44,12 @@ def show_share(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
+def show_count(count: float) -> str:
+    """As a flag reads it, to three digits."""
+    scale, unit = next((one for one in ((1e6, "M"), (1e3, "k")) if count >= one[0]), (1, ""))
+    return f"{show_number(count / scale)}{unit}"
+
+
 @dataclass(frozen=True)
 class Axis:
     label: str

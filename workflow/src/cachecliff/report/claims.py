@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from markupsafe import Markup, escape
 
@@ -22,6 +23,15 @@ _TALLY = {
     Standing.OTHER_INPUTS: "not matched from rebuilt inputs",
     Standing.NOT_RUN: "not run",
 }
+HEADLINES = {
+    "headroom.mooncake.headroom": "Hit rate that offload can add, on the publication's slice of a chat log",
+    "headroom.mooncake.whole": "The same, on the whole log",
+    "residency.ratio_verdict": "The published law of L2 eviction, on a GPU that it had not seen",
+    "residency.test.cpu-lru.lru": "The law that a CPU's L2 evicts its least recently used line",
+    "tiers.load.hopper.tpot_error": "Our model's error in the time for each token, on runs that its fit left out",
+}
+_MOST_LEADING = 3
+_OTHER_UNITS = {"GB": (1e-3,), "MB": (1e-3,), "s": (1e3,), "ms": (1e-3,), "tokens": (1e-3, 1e-6), "": (100,)}
 # Not the digits of a name, such as H100 or llama-3.1.
 _NUMBER = re.compile(r"(?<![\w.\-])\d+(?:,\d{3})*(?:\.\d+)?(?![\w\-]|\.\d)")
 
@@ -51,9 +61,34 @@ def rounds_to(value: float | str | None, written: str) -> bool:
     return abs(value - float(written.replace(",", ""))) <= 0.5001 / 10.0**places
 
 
+def states(claim: Claim, value: float | str | None, written: str) -> bool:
+    """Whether a number on the page is this value, in the claim's unit or in one that the page puts in its place."""
+    scales = _OTHER_UNITS.get(claim.unit, ()) if isinstance(value, int | float) else ()
+    shown = [value * scale for scale in scales if isinstance(value, int | float) and value * scale >= 1]
+    return any(rounds_to(one, written) for one in (value, *shown))
+
+
+def numbers_in(text: str) -> list[str]:
+    return _NUMBER.findall(text)
+
+
 def prose(text: str) -> Markup:
     """Text whose `commands` are set as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def first_sentence(finding: Finding) -> tuple[Finding, Finding]:
+    """The finding's first sentence, and the rest, which the page folds away."""
+    first, *rest = re.split(r"(?<=[a-z0-9%)]\.) (?=[A-Z])", finding.text, maxsplit=1)
+    return replace(finding, text=first), replace(finding, text="".join(rest))
+
+
+def leading(finding: Finding, claims: Mapping[str, Claim]) -> list[Claim]:
+    """The figures with which a finding opens."""
+    known = [
+        claims[name] for name in finding.claims if name in claims and claims[name].reproduced is not None
+    ]
+    return known if all(isinstance(claim.reproduced, str) for claim in known) else known[:_MOST_LEADING]
 
 
 def linked(finding: Finding, claims: Sequence[Claim]) -> Markup:
@@ -62,7 +97,7 @@ def linked(finding: Finding, claims: Sequence[Claim]) -> Markup:
     parts, end = [], 0
     for number in _NUMBER.finditer(finding.text):
         values = [(claim, claim.reproduced) for claim in own] + [(claim, claim.published) for claim in own]
-        if claim := next((claim for claim, value in values if rounds_to(value, number[0])), None):
+        if claim := next((claim for claim, value in values if states(claim, value, number[0])), None):
             link = Markup('<a href="#{}">{}</a>').format(claim.id, number[0])
             parts += [prose(finding.text[end : number.start()]), link]
             end = number.end()

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ _STYLE: dict[Any, Any] = {
     "font.size": 12,
     "grid.color": "#e6e6e6",
     "legend.fontsize": 9.5,
+    "legend.frameon": False,
     "patch.edgecolor": "white",
     "patch.force_edgecolor": True,
     "svg.hashsalt": "cachecliff",
@@ -72,10 +74,28 @@ def point_style(evidence: str, colour: str) -> dict[str, Any]:
     }
 
 
+def draw_lines(plot: Axes, rows: Sequence[Mapping[str, Any]], x: str, y: str, by: str, **looks: Any) -> None:
+    """From tidy rows, one line for each value of `by`, whose markers show the rows' `evidence`."""
+    import pandas
+    import seaborn
+
+    frame = pandas.DataFrame(rows)
+    evidence = frame.groupby(by, sort=False)["evidence"].first()
+    palette = looks.pop("palette", None) or dict(zip(evidence.index, cycle(PALETTE)))
+    before = len(plot.lines)
+    seaborn.lineplot(
+        frame, x=x, y=y, hue=by, palette=palette, estimator=None, sort=False, legend=False, ax=plot, **looks
+    )
+    for line, (name, its_class) in zip(plot.lines[before:], evidence.items(), strict=True):
+        line.set(label=name, markeredgecolor=palette[name], **point_style(its_class, palette[name]))
+
+
 @contextmanager
 def axes(panels: int = 1, height_in: float = 4.2) -> Iterator[list[Axes]]:
     """Axes in the house style, one above the other so that they stay legible on a phone."""
-    with matplotlib.style.context(["seaborn-v0_8-whitegrid", _STYLE], after_reset=True):
+    import seaborn
+
+    with matplotlib.style.context([seaborn.axes_style("whitegrid"), _STYLE], after_reset=True):
         figure = Figure(figsize=(WIDTH_IN, height_in), layout="constrained")
         yield list(figure.subplots(panels, 1, squeeze=False)[:, 0])
 

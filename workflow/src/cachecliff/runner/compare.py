@@ -71,7 +71,8 @@ def compare(run: StudyRun, published: StudyRun) -> RunComparison:
     theirs = {claim.id: claim for claim in read_claims(published)}
     for claim in read_claims(run):
         other = theirs.get(claim.id)
-        if other is None or Status.NOT_RUN in (claim.status, other.status):
+        of_machine = claim.source in files and files[claim.source][1] == "machine"
+        if other is None or of_machine or Status.NOT_RUN in (claim.status, other.status):
             found.claims_set_apart += 1
         elif close(*([c.published, c.reproduced, c.evidence, c.status] for c in (claim, other))):
             found.agreeing_claims += 1

@@ -16,12 +16,15 @@ from cachecliff.receipts.history import History
 from cachecliff.receipts.ledger import select
 from cachecliff.receipts.steps import Mark, StepInput
 from cachecliff.records import Document, Json, decode
-from cachecliff.report.claims import MEANINGS, rounds_to
+from cachecliff.report.claims import MEANINGS, numbers_in, rounds_to, states
 from cachecliff.runner.home import HOME
 from cachecliff.runner.sources import read_pins
 from cachecliff.wording import counted
 
-_MOST_LOGS = 3
+_MOST_LOGS, _MOST_FILES = 3, 12
+_NUMBER = re.compile(r"(\d+(?:,\d{3})*(?:\.\d+)?)(\s*%|\s+[A-Za-z/ ]+|[KMGT]B|m?s)?")
+# Percent, milliseconds, KiB, MB, GB and TB.
+_PAGE_SCALES = (100, 1e3, 2**-10, 1e-6, 1e-9, 1e-12)
 _ORIGINS = {
     "project": "from the study's folder",
     "package": "shipped with cachecliff",
@@ -109,10 +112,18 @@ def _claim_named(history: History, subject: str) -> Claim | None:
     claims = _claims(history)
     if claim := claims.get(subject) or claims.get(subject.lower()):
         return claim
-    if not (number := re.fullmatch(r"(\d+(?:,\d{3})*(?:\.\d+)?)(?:\s*%|\s+[A-Za-z/ ]+)?", subject.strip())):
+    if not (number := _NUMBER.fullmatch(subject)):
         return None
-    found = [claim for claim in claims.values() if rounds_to(claim.reproduced, number[1])]
-    found = found or [claim for claim in claims.values() if rounds_to(claim.published, number[1])]
+    # An exact value comes before one in another unit.
+    tries = (
+        [claim for claim in claims.values() if rounds_to(claim.reproduced, number[1])],
+        [claim for claim in claims.values() if rounds_to(claim.published, number[1])],
+        [claim for claim in claims.values() if states(claim, claim.reproduced, number[1])],
+    )
+    found = next(filter(None, tries), [])
+    if unit := (number[2] or "").strip():
+        alike = ([claim for claim in one if claim.unit[-1:] == unit[-1]] for one in tries)
+        found = next(filter(None, alike), found)
     if len(found) > 1:
         listed = "".join(f"\n  {printable(f'{claim.id}: {claim.title}')}" for claim in found)
         raise InputError(
@@ -121,9 +132,46 @@ def _claim_named(history: History, subject: str) -> Claim | None:
     return next(iter(found), None)
 
 
+def _values(content: object) -> Iterator[float]:
+    if isinstance(content, dict | list):
+        for one in content.values() if isinstance(content, dict) else content:
+            yield from _values(one)
+    elif isinstance(content, int | float) and not isinstance(content, bool):
+        yield content
+
+
+def _result_holding(history: History, subject: str) -> str | None:
+    """For a number that is no claim: the summary whose findings print it, or else the result that holds it."""
+    if not (number := _NUMBER.fullmatch(subject)):
+        return None
+    results = {name: history.result(name) for name in history.manifest.makers if name.endswith(".json")}
+    for name, content in results.items():
+        findings = content.get("findings", ()) if name.endswith("/summary.json") else ()
+        if any(number[1] in numbers_in(finding["text"]) for finding in findings):
+            return name
+    for scales in ((1,), _PAGE_SCALES):
+        holding = [
+            name
+            for name, content in results.items()
+            if any(rounds_to(value * scale, number[1]) for value in _values(content) for scale in scales)
+        ]
+        if len(holding) > 1:
+            listed = "".join(f"\n  {printable(name)}" for name in holding[:_MOST_FILES])
+            raise InputError(
+                f"{number[1]} is no claim, and {len(holding)} results hold it. Name one:{listed}"
+            )
+        if holding:
+            return holding[0]
+    return None
+
+
 def explain(history: History, subject: str) -> Provenance:
     claim = _claim_named(history, subject.strip())
-    start = claim.source if claim else _result_named(history, subject)
+    try:
+        start = claim.source if claim else _result_named(history, subject)
+    except InputError:
+        if not (start := _result_holding(history, subject.strip()) or ""):
+            raise
     pins = read_pins(HOME / "resources" / "sources.yaml")
     urls = {pin.sha256: pin.url for files in pins.values() for pin in files}
 

@@ -1,4 +1,4 @@
-"""Hit curves, controls and headroom by trace. A series is a trace in the study, and a count on the page."""
+"""The study's figures: hit curves, controls and headroom by trace."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -10,22 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullLocator
 
 from cachecliff.evidence import Evidence
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
-
-_CONTROLS = {
-    "regroup": "Block size (tokens)",
-    "requests": "Requests replayed",
-    "interleave": "Conversations interleaved",
-}
+from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, picture
+from cachecliff.report.headroom.page import CONTROLS
 
 
 @dataclass(frozen=True)
-class Series:
-    """`count` is flat or engine. The rows are `CurvePoint`s and `ControlPoint`s as dicts."""
+class TraceCurves:
+    """The rows are `CurvePoint`s and `ControlPoint`s as dicts."""
 
     label: str
     evidence: str
-    count: str
     curve: Sequence[Mapping[str, Any]]
     controls: Sequence[Mapping[str, Any]]
 
@@ -35,7 +29,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Bar:
+class TraceBar:
     label: str
     evidence: str
     gpu_hit_rate: float
@@ -53,22 +47,21 @@ def _legend(panel: Axes, columns: int = 2) -> None:
     figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=columns)
 
 
-def curves(series: Sequence[Series], gpu_tokens: int) -> Picture:
-    rows = []
+def curves(series: Sequence[TraceCurves], gpu_tokens: int) -> Picture:
+    rows = [
+        {
+            "series": each.legend,
+            "evidence": each.evidence,
+            "capacity_tokens": point["capacity_tokens"],
+            "hit_rate_percent": 100 * point["flat_hit_rate"],
+        }
+        for each in series
+        for point in each.curve
+    ]
     with axes() as (panel,):
+        draw_lines(panel, rows, "capacity_tokens", "hit_rate_percent", "series", markevery=0.12, markersize=5)
         for each, colour in zip(series, cycle(PALETTE)):
-            tokens = [point["capacity_tokens"] for point in each.curve]
-            rates = [100 * point[f"{each.count}_hit_rate"] for point in each.curve]
-            style = point_style(each.evidence, colour)
-            dashes = "-" if each.evidence == Evidence.MEASURED else "--"
-            panel.plot(
-                tokens, rates, linestyle=dashes, markevery=0.12, markersize=5, label=each.legend, **style
-            )
-            panel.axhline(rates[-1], color=colour, linestyle=":", linewidth=1)
-            rows += [
-                {"series": each.label, "evidence": each.evidence, "capacity_tokens": x, "hit_rate_percent": y}
-                for x, y in zip(tokens, rates, strict=True)
-            ]
+            panel.axhline(100 * each.curve[-1]["flat_hit_rate"], color=colour, linestyle=":", linewidth=1)
         if gpu_tokens:
             panel.axvline(gpu_tokens, color=GREY, linewidth=1.2, label=f"GPU cache, {gpu_tokens:,} tokens")
         panel.set(xscale="log", xlabel="LRU capacity (tokens)", ylabel="Hit rate (%)", ylim=(0, None))
@@ -77,62 +70,64 @@ def curves(series: Sequence[Series], gpu_tokens: int) -> Picture:
         return picture(panel, rows)
 
 
-def controls(series: Sequence[Series]) -> Picture:
-    shown = [
-        name for name in _CONTROLS if any(row["control"] == name for each in series for row in each.controls)
+def controls(series: Sequence[TraceCurves]) -> Picture:
+    rows = [
+        {
+            "series": each.legend,
+            "evidence": each.evidence,
+            "control": row["control"],
+            "setting": row["setting"],
+        }
+        | {"headroom_pp": row["flat_pp"]}
+        for each in series
+        for row in each.controls
     ]
-    top = max(row[f"{each.count}_pp"] for each in series for row in each.controls) or 1
+    shown = {name: own for name in CONTROLS if (own := [row for row in rows if row["control"] == name])}
+    palette = dict(zip((each.legend for each in series), cycle(PALETTE)))
+    top = max(row["headroom_pp"] for row in rows) or 1
     with axes(len(shown), 0.6 + 2.3 * len(shown)) as panels:
-        for panel, control in zip(panels, shown, strict=True):
-            for each, colour in zip(series, cycle(PALETTE)):
-                own = [row for row in each.controls if row["control"] == control]
-                values = [row[f"{each.count}_pp"] for row in own]
-                style = point_style(each.evidence, colour)
-                panel.plot([row["setting"] for row in own], values, label=each.legend, **style)
-                for row in each.controls if control == "interleave" and own else ():
-                    if row["setting"] == "time":
-                        panel.axhline(row[f"{each.count}_pp"], color=colour, linestyle=":", linewidth=1.4)
-            panel.set(
-                xscale="log",
-                xlabel=_CONTROLS[control],
-                ylabel="Headroom (points)",
-                ylim=(-0.05 * top, 1.1 * top),
-            )
+        for panel, (control, own) in zip(panels, shown.items(), strict=True):
+            draw_lines(panel, own, "setting", "headroom_pp", "series", palette=palette)
+            for row in rows if control == "interleave" else ():
+                if row["setting"] == "time" and any(one["series"] == row["series"] for one in own):
+                    panel.axhline(
+                        row["headroom_pp"], color=palette[row["series"]], linestyle=":", linewidth=1.4
+                    )
+            panel.set(xscale="log", xlabel=CONTROLS[control], ylabel="Headroom (points)")
+            panel.set_ylim(-0.05 * top, 1.1 * top)
             panel.xaxis.set_major_locator(LogLocator(2, numticks=9))
             panel.xaxis.set_minor_locator(NullLocator())
             panel.xaxis.set_major_formatter(
                 FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else "")
             )
         _legend(panels[0])
-        rows = [
-            {
-                "series": each.label,
-                "evidence": each.evidence,
-                "control": row["control"],
-                "setting": row["setting"],
-            }
-            | {"headroom_pp": row[f"{each.count}_pp"]}
-            for each in series
-            for row in each.controls
-        ]
         return picture(panels[0], rows)
 
 
-def by_trace(bars: Sequence[Bar]) -> Picture:
+def by_trace(bars: Sequence[TraceBar]) -> Picture:
+    import pandas
+    import seaborn
+
     with axes(height_in=1.3 + 0.52 * len(bars)) as (panel,):
-        for at, bar in enumerate(bars):
-            hatch = "" if bar.evidence == Evidence.MEASURED else "///"
-            gpu = 100 * bar.gpu_hit_rate
-            panel.barh(at, gpu, color="#b8c2cc", hatch=hatch, height=0.7)
-            drawn = panel.barh(at, bar.headroom_pp, left=gpu, color=PALETTE[1], hatch=hatch, height=0.7)
-            panel.bar_label(drawn, [f"{bar.headroom_pp:.1f}"], padding=4, fontweight="bold", fontsize=10)
+        frame = (
+            pandas.DataFrame(map(vars, bars)).eval("gpu = 100 * gpu_hit_rate").eval("all = gpu + headroom_pp")
+        )
+        for column, colour in (("all", PALETTE[1]), ("gpu", "#b8c2cc")):
+            seaborn.barplot(
+                frame.reset_index(), x=column, y="index", orient="y", color=colour, saturation=1, ax=panel
+            )
+        for patch, bar in zip(panel.patches, cycle(bars)):
+            patch.set_hatch("" if bar.evidence == Evidence.MEASURED else "///")
+        for at, row in enumerate(frame.itertuples()):
+            panel.text(
+                row.all + 1.5, at, f"{row.headroom_pp:.1f}", va="center", fontweight="bold", fontsize=10
+            )
         panel.barh(0, 0, color="#b8c2cc", label="GPU hit rate")
         panel.barh(0, 0, color=PALETTE[1], label="Headroom (points)")
         panel.set_yticks(
             range(len(bars)), [f"{_short(bar.label)}\n({bar.evidence})" for bar in bars], fontsize=9.5
         )
-        panel.set(xlabel="Share of lookups (%)", xlim=(0, 112), xticks=range(0, 101, 20))
-        panel.invert_yaxis()
+        panel.set(xlabel="Share of lookups (%)", ylabel="", xlim=(0, 112), xticks=range(0, 101, 20))
         panel.grid(False, axis="y")
         _legend(panel)
         return picture(panel, list(map(vars, bars)))

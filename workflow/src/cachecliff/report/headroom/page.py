@@ -1,27 +1,29 @@
 """The page that `cachecliff headroom --report` writes."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cachecliff.report.headroom import figures
+from cachecliff.report.charts import Axis, Chart, Mark, Series, show_count, show_share
 from cachecliff.report.headroom import text as words
 from cachecliff.report.page import render
 from cachecliff.reuse import Curve
+from cachecliff.reuse.sweeps import ControlPoint
 
 if TYPE_CHECKING:
     from cachecliff.api.headroom import Headroom
 
+CONTROLS = {
+    "regroup": "Block size (tokens)",
+    "requests": "Requests replayed",
+    "interleave": "Conversations interleaved",
+}
 _MOST_CORNERS = 20_000
 
 
 def headroom_page(answer: "Headroom") -> bytes:
     gpu_tokens, controls = answer.gpu_blocks * answer.block_tokens, answer.controls
-    curve, rows = list(map(vars, answer.curve_points)), list(map(vars, controls))
-    series = [
-        figures.Series(f"{count.title()} count", answer.evidence, count, curve, rows)
-        for count in ("engine", "flat")
-    ]
     curves = {"engine": answer.engine_curve, "flat": answer.flat_curve}
     return render(
         "headroom.html.j2",
@@ -31,9 +33,40 @@ def headroom_page(answer: "Headroom") -> bytes:
         curves={"block_tokens": answer.block_tokens} | {name: _drawn(each) for name, each in curves.items()},
         is_exact=all(len(each.corners) <= _MOST_CORNERS for each in curves.values()),
         doublings=max(*(each.level_blocks + 1 for each in curves.values()), answer.gpu_blocks).bit_length(),
-        curve_svg=figures.curves(series, gpu_tokens).svg,
-        controls_svg=figures.controls(series).svg,
+        curve_chart=_curve_chart(answer, gpu_tokens),
+        control_charts=_control_charts(controls),
     )
+
+
+def _curve_chart(answer: "Headroom", gpu_tokens: int) -> Chart:
+    points = answer.curve_points
+    tokens = [point.capacity_tokens for point in points]
+    return Chart(
+        "Hit rate against capacity",
+        Axis("Capacity in tokens", show_count, log=True),
+        Axis("Hit rate", show_share),
+        [
+            Series("Engine count", tokens, [point.engine_hit_rate for point in points]),
+            Series("Flat count", tokens, [point.flat_hit_rate for point in points], "dashed"),
+        ],
+        [Mark("GPU cache", x=gpu_tokens)] * bool(gpu_tokens),
+    )
+
+
+def _control_charts(controls: Sequence[ControlPoint]) -> list[Chart]:
+    charts = []
+    for control, label in CONTROLS.items():
+        if own := [point for point in controls if point.control == control]:
+            settings = [float(point.setting) for point in own]
+            series = [
+                Series("Engine count", settings, [point.engine_pp for point in own]),
+                Series("Flat count", settings, [point.flat_pp for point in own], "dashed"),
+            ]
+            across = Axis(label, show_count, log=True)
+            charts.append(
+                Chart(f"With --{control}", across, Axis("Headroom in points"), series, height_px=200)
+            )
+    return charts
 
 
 def _drawn(curve: Curve) -> dict[str, Any]:

@@ -17,6 +17,13 @@ _EXPERIMENTS = {
     "step-times": "Step times",
     "byte-true": "Byte-true check",
 }
+QUESTIONS = {
+    "Survival": "How much other traffic does data in the L2 outlive, and does setting a part aside help?",
+    "Kinds of pollution": "Do writes, shared reads or reads marked evict-first evict it at another pace?",
+    "Set conflict": "Does a set-aside reserve a part of each cache set, or is it one quota?",
+    "Step times": "Do prefill, decode and loads from the host take as long as our model predicts?",
+    "Byte-true check": "Does a timed read agree with a profiler's count of the bytes that hit?",
+}
 
 
 @dataclass(frozen=True)

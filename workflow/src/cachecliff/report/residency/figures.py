@@ -14,7 +14,7 @@ from cachecliff.cliff.rule import ObservedHalf
 from cachecliff.cliff.seal import Estimator, Seal
 from cachecliff.probe.measurement import Measurement
 from cachecliff.records import Json
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
+from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, picture, point_style
 
 ARMS = {
     "unprotected": "Plain reads",
@@ -146,30 +146,26 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
     with axes(panels=2, height_in=7.6) as plots:
         for role, made, curve in curves:
             assert curve.sampled and made.l2_bytes
-            shares = np.array(curve.pollution_bytes) / made.l2_bytes
-            plain = curve.arm == "unprotected"
-            label = f"Blob {curve.blob:g} × L2, {role} ({made.evidence})" if plain else None
-            style: Json = point_style(made.evidence, colours[curve.blob]) | {
-                "linestyle": _ARM_DASHES[curve.arm],
-                "markersize": 4,
-            }
-            plots[0].plot(shares, curve.sampled.normalised, label=label, **style)
-            plots[1].plot(shares, curve.sampled.absolute, **style)
-            head = {"role": role, "device": made.name, "arm": curve.arm, "blob_bytes": curve.blob_bytes}
-            rows += [
-                head
-                | {
-                    "pollution_bytes": level,
-                    "normalised": normalised,
-                    "absolute": absolute,
-                    "evidence": made.evidence,
-                }
+            name = f"Blob {curve.blob:g} × L2, {role} ({made.evidence})"
+            own = [
+                {"series": name, "device": made.name, "arm": curve.arm, "blob_bytes": curve.blob_bytes}
+                | {"pollution_bytes": level, "pollution_share": level / made.l2_bytes}
+                | {"normalised": normalised, "absolute": absolute, "evidence": made.evidence}
                 for level, normalised, absolute in zip(
                     curve.pollution_bytes, curve.sampled.normalised, curve.sampled.absolute, strict=True
                 )
             ]
+            looks = {
+                "palette": {name: colours[curve.blob]},
+                "linestyle": _ARM_DASHES[curve.arm],
+                "markersize": 4,
+            }
+            for plot, column in zip(plots, ("normalised", "absolute"), strict=True):
+                draw_lines(plot, own, "pollution_share", column, "series", **looks)
+            plots[0].lines[-1].set_label(name if curve.arm == "unprotected" else "")
+            rows += own
         plots[0].axhline(0.5, color=GREY, linestyle=":")
-        plots[0].set(ylabel="Survival (1 at no pollution)")
+        plots[0].set(xlabel="", ylabel="Survival (1 at no pollution)")
         plots[1].set(xlabel="Pollution (share of the L2)", ylabel="Survival (absolute)")
         arms = dict.fromkeys(curve.arm for _, _, curve in curves)
         for arm in arms if len(arms) > 1 else ():

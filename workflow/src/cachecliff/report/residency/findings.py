@@ -8,7 +8,7 @@ from cachecliff.cliff.posthoc import Mechanisms, PostHoc, PublishedPoint
 from cachecliff.cliff.seal import Inconclusive
 from cachecliff.cliff.verdict import LawScore, ShownVerdict, Verdict
 from cachecliff.evidence import Claim, Evidence, Finding, Status, weakest
-from cachecliff.wording import listed
+from cachecliff.wording import listed, that_hold
 
 _FIXED_SHARE = "a blob is half evicted by a fixed share of the cache"
 _FIXED_BYTES = "a blob is half evicted by a fixed number of bytes"
@@ -196,6 +196,46 @@ def on_failure(failed: Inconclusive, run_name: str) -> str:
     return f"The test {failed.test} is sealed, but its job failed ({why}). {_retry(failed.test, run_name)}"
 
 
+def verdict_claims(verdict: ShownVerdict) -> list[Claim]:
+    """What was found on a device that was measured here: each law's outcome, and each judgement."""
+    if verdict.evidence != Evidence.MEASURED or verdict.inconclusive:
+        return []
+    found = [
+        (
+            law.law,
+            _LAWS.get(law.law, f"the law {law.law}"),
+            law.outcome,
+            law.evidence,
+            _is_narrow(law, verdict),
+        )
+        for law in verdict.laws
+    ]
+    names = {key: words for subjects, _ in _QUESTIONS for key, words in subjects.items()}
+    for question, outcome in verdict.judgements.items():
+        title = (
+            f"{names.get(question, question).rstrip(',')}{', against plain reads' * (question in _POLLUTERS)}"
+        )
+        found.append((question, title, outcome, _judged_evidence(verdict), False))
+    return [
+        Claim(
+            f"residency.test.{verdict.test}.{key}",
+            f"{title[0].upper()}{title[1:]}",
+            "",
+            None,
+            outcome,
+            weakest([verdict.evidence, evidence]),
+            Status.REPRODUCED,
+            f"residency/tests/{verdict.test}/verdict.json",
+            " ".join(that_hold({"It passed, but only just.": narrow, _why_exploratory(verdict): verdict.exploratory})),
+        )
+        for key, title, outcome, evidence, narrow in found
+    ]
+
+
+def _judged_evidence(verdict: ShownVerdict) -> Evidence:
+    return Evidence.MODELLED if verdict.protocol.kind == "step-times" else Evidence(verdict.evidence)
+
+
 def on_test(verdict: ShownVerdict | Inconclusive, run_name: str) -> Finding:
     if isinstance(verdict, Inconclusive):
         why = verdict.inconclusive.rstrip(".")
@@ -214,12 +254,8 @@ def on_test(verdict: ShownVerdict | Inconclusive, run_name: str) -> Finding:
         *outcomes_in_words(verdict, brief=True),
         *[_retry(verdict.test, run_name)] * bool(verdict.inconclusive),
     ]
-    predicted = (
-        [Evidence.MODELLED]
-        if verdict.protocol.kind == "step-times"
-        else [law.evidence for law in verdict.laws]
-    )
-    return Finding(" ".join(said), weakest([verdict.evidence, *predicted]))
+    evidence = weakest([_judged_evidence(verdict), verdict.evidence, *(law.evidence for law in verdict.laws)])
+    return Finding(" ".join(said), evidence, tuple(claim.id for claim in verdict_claims(verdict)))
 
 
 def on_earlier(verdict: Verdict, evidence: Evidence) -> Finding:

@@ -70,14 +70,14 @@ def _charts(simulation: "Simulation") -> tuple[list[tuple[Chart, str]], str]:
 
     samples = run.samples[(run.samples[:, 0] >= start_s) & (run.samples[:, 0] <= end_s)]
     parts = np.array_split(samples, min(MOST_SAMPLES, len(samples))) if len(samples) else []
-    peaks = np.array([part.max(axis=0) for part in parts]).reshape(-1, samples.shape[1])
-    sampled_s, waiting, running, pinned, *filled = peaks.T.tolist()
+    means = np.array([part.mean(axis=0) for part in parts]).reshape(-1, samples.shape[1])
+    sampled_s, waiting, running, pinned, *filled = means.T.tolist()
     hits = [run.cached_tokens[group].sum() / run.prompt_tokens[group].sum() for group in groups]
     charts = [
         (latency("Time to the first token", "TTFT", ttft_s), "By the time at which the requests arrived."),
         (
             chart("The queue", Axis("Requests"), sampled_s, {"running": running, "waiting": waiting}),
-            "The most at once, over all replicas. A request that is loading from a tier counts as waiting.",
+            "The mean over all replicas together. A request that is loading from a tier counts as waiting.",
         ),
         (
             chart("Cache hits", Axis("Prompt tokens that hit", show_share), grouped_s, {"hit rate": hits}),

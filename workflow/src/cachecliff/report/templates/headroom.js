@@ -8,22 +8,17 @@
     const slope = (hits[next] - hits[next - 1]) / (blocks[next] - blocks[next - 1]);
     return hits[next - 1] + slope * (capacity - blocks[next - 1]);
   };
-  const tokensIn = (text) => {
-    const [, digits, unit] = /^(\d+(?:\.\d+(?=[km]))?)([km]?)$/.exec(text.toLowerCase().replace(/[,_\s]/g, "")) ?? [];
-    return Math.round(digits * { "": 1, k: 1e3, m: 1e6 }[unit]);
-  };
   // A slider counts doublings of one block, and its left end is no cache at all.
-  const sizes = [...form.querySelectorAll(".slider")].map((box) => {
+  const sizes = [...form.querySelectorAll(".capacity")].map((box) => {
     const [typed, range] = box.querySelectorAll("input");
     range.addEventListener("input", () => {
       typed.value = (range.value < 0 ? 0 : Math.round(2 ** range.value) * blockTokens).toLocaleString("en");
     });
-    const follow = () => (range.value = Math.max(Math.log2(tokensIn(typed.value) / blockTokens || 0), -1));
+    const follow = () => (range.value = Math.max(Math.log2(typedValue(typed) / blockTokens || 0), -1));
     typed.addEventListener("input", follow);
     follow();
     return () => {
-      const tokens = tokensIn(typed.value);
-      typed.setAttribute("aria-invalid", Number.isNaN(tokens));
+      const tokens = typedValue(typed) ?? NaN;
       range.setAttribute("aria-valuetext", `${typed.value} tokens`);
       return Math.floor(tokens / blockTokens);
     };
@@ -36,6 +31,5 @@
     form.querySelectorAll("dd").forEach((cell, at) => (cell.textContent = Number.isNaN(gpu + tier) ? "–" : values[at]));
   };
   form.addEventListener("input", show);
-  form.addEventListener("submit", (event) => event.preventDefault());
   show();
 }

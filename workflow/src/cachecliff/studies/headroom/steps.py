@@ -83,7 +83,7 @@ def draw(*, traces: list[Path], by_trace: list[Path], curves: list[Path], contro
             if (label := _DRAWN_CASES.get((trace.source or "", case)))
         } | {f"all in {trace.answer['order']} order": trace.answer}
         bars += [
-            figures.Bar(
+            figures.TraceBar(
                 f"{trace.title}, {label}",
                 each["evidence"],
                 each["flat"]["gpu_hit_rate"],
@@ -92,10 +92,9 @@ def draw(*, traces: list[Path], by_trace: list[Path], curves: list[Path], contro
             for label, each in answers.items()
         ]
         series.append(
-            figures.Series(
+            figures.TraceCurves(
                 trace.title,
                 trace.answer["evidence"],
-                "flat",
                 list(map(asdict, trace.curve)),
                 list(map(asdict, trace.controls)),
             )

@@ -189,7 +189,11 @@ def summarise(
             *(findings.on_test(verdict, run_name) for verdict in others),
             *(findings.on_earlier(verdict, evidence) for verdict, evidence in dropped),
         ),
-        claims=(*claims, *(findings.mechanism_claims(forms) if forms else ())),
+        claims=(
+            *claims,
+            *(findings.mechanism_claims(forms) if forms else ()),
+            *(claim for verdict in measured for claim in findings.verdict_claims(verdict)),
+        ),
         tests=tests,
         not_run=(
             *(findings.on_failure(one, run_name) for one in failed),
