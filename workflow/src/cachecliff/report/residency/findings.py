@@ -226,7 +226,11 @@ def verdict_claims(verdict: ShownVerdict) -> list[Claim]:
             weakest([verdict.evidence, evidence]),
             Status.REPRODUCED,
             f"residency/tests/{verdict.test}/verdict.json",
-            " ".join(that_hold({"It passed, but only just.": narrow, _why_exploratory(verdict): verdict.exploratory})),
+            " ".join(
+                that_hold(
+                    {"It passed, but only just.": narrow, _why_exploratory(verdict): verdict.exploratory}
+                )
+            ),
         )
         for key, title, outcome, evidence, narrow in found
     ]
