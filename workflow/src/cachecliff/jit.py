@@ -43,11 +43,13 @@ def _teach(package: str) -> None:
     from numba import types
     from numba.extending import overload_method, register_jitable
 
-    methods = {}
+    from cachecliff.linking import PART
+
+    methods, options = {}, _BARE | {"pipeline_class": PART}
     for name, module in list(sys.modules.items()):
         for one in vars(module).values() if f"{name}.".startswith(f"{package}.") else ():
             if isfunction(one) and one.__module__ == name:
-                register_jitable(**_BARE)(one)
+                register_jitable(**options)(one)
             elif isinstance(one, type) and issubclass(one, tuple):
                 methods |= {
                     key: value for key, value in vars(one).items() if isfunction(value) and key[0] != "_"
@@ -58,7 +60,7 @@ def _teach(package: str) -> None:
         return wraps(like)(lambda owner, *_: getattr(owner.instance_class, like.__name__, None))
 
     for name, method in methods.items():
-        overload_method(types.BaseNamedTuple, name, jit_options=_BARE, strict=False)(finder(method))
+        overload_method(types.BaseNamedTuple, name, jit_options=options, strict=False)(finder(method))
 
 
 def _folders(source: Path) -> Iterator[Path]:
@@ -154,7 +156,12 @@ class _Kernel:
     def _dispatcher(self) -> Any:
         from numba import njit
 
-        dispatcher = njit(**(_BARE if self._whole_package else {"nogil": True}))(self._function)
+        options: dict[str, Any] = {"nogil": True}
+        if self._whole_package:
+            from cachecliff.linking import WHOLE
+
+            options = _BARE | {"pipeline_class": WHOLE}
+        dispatcher = njit(**options)(self._function)
         if dispatcher is not self._function:
             dispatcher._cache = _Shelf(self._function, self._whole_package)
         return dispatcher

@@ -1,0 +1,57 @@
+"""Has LLVM optimise a `jit.program` once, as a whole. Imported only when one has to be compiled.
+
+Left to itself, numba optimises each function and makes its machine code, and does so again inside every caller.
+It also exports each, so every call passes all of a tuple's arrays, used or not. The source is the same either way.
+"""
+
+from typing import Any
+
+from llvmlite import binding
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _Part(JITCodeLibrary):  # type: ignore[misc]
+    """A function that only compiled code calls. Its code waits for the program, and is never run alone."""
+
+    def finalize(self) -> None:
+        self.module = self._final_module
+        # numba still writes to the variable that points to the function's environment.
+        names = (one.name for one in self.module.global_variables if "NumbaEnv" in one.name)
+        self._final_module = binding.parse_assembly(
+            "".join(f'@"{name}" = common global ptr null\n' for name in names)
+        )
+        self._finalize_final_module()
+
+
+class _Whole(JITCodeLibrary):  # type: ignore[misc]
+    def finalize(self) -> None:
+        exported = {one.name for one in self._final_module.functions if not one.is_declaration}
+        pending, seen = list(self._linking_libraries), set()
+        while pending:
+            if (library := pending.pop()) in seen:
+                continue
+            seen.add(library)
+            if isinstance(library, _Part):
+                self._final_module.link_in(library.module, preserve=True)
+                pending += library._linking_libraries
+            else:
+                self._final_module.link_in(library._get_module_for_linking(), preserve=True)
+        for one in self._final_module.functions:
+            if not one.is_declaration and one.name not in exported:
+                one.linkage = "internal"
+        self._optimize_final_module()
+        self._finalize_final_module()
+
+
+def _pipeline(library: Any) -> Any:
+    class Pipeline(Compiler):  # type: ignore[misc]
+        def compile_extra(self, function: Any) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+    return Pipeline
+
+
+PART, WHOLE = _pipeline(_Part), _pipeline(_Whole)
