@@ -11,7 +11,7 @@ from cachecliff.traces import Trace
 
 def log_arguments(trace: Trace) -> tuple[str, ...]:
     """The files, and the flags that read them."""
-    return getattr(trace, "arguments", ()) or ("LOG",)
+    return trace.arguments or ("LOG",)
 
 
 def _shared(word: str) -> str:

@@ -1,114 +1,201 @@
 """Find the cheapest fleet that meets the target, with few simulations.
 
-Fleets that differ only in replicas and tier sizes form a line. A fleet that meets the target rules out every
-dearer one, and a clear miss rules out those on its line that have no more of anything. The others are
-simulated. All lines take one step in each round, so the answer does not depend on the number of cores.
+A fleet that meets it rules out every dearer one, and a clear miss rules out those of its kind that have no more of
+anything. The others are simulated, the most promising kinds first, until none is left or the effort is spent. Effort
+is counted and not timed, and the kinds step in rounds of a fixed width, so the answer is the same on any machine.
 """
 
 import math
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-from cachecliff.planning.fleet.candidates import Fleet, Trial
-from cachecliff.planning.fleet.space import Line, Space
+from cachecliff.planning.figures import in_parallel
+from cachecliff.planning.fleet.fleets import Fleet, Trial
+from cachecliff.planning.fleet.space import Kind, Space
 
-# A line can hover just past the target however large it grows. It is given up after this many near misses, or
-# after as many as simulate this many prompt tokens if that is more.
-NEAR_MISSES, NEAR_MISS_TOKENS = 8, 200_000_000
-
-Progress = Callable[[int, float], None]
-"""Takes the number of fleets simulated, and the least cost so far."""
-
-
-def cheapest(trials: Iterable[Trial]) -> Trial | None:
-    met = [trial for trial in trials if trial.meets]
-    return min(met, key=lambda trial: trial.fleet.cost_per_hour, default=None)
-
-
-def _least_cost(trials: Iterable[Trial]) -> float:
-    return best.fleet.cost_per_hour if (best := cheapest(trials)) else math.inf
+EFFORT_S = 12.0
+"""The work that tuning may take, for the fleets with no tier and again for those with one."""
+NOISE_S = 0.4
+"""A near miss may be chance, so it rules nothing out until near misses of its kind have taken this much work."""
+NEAR_TPOT_MISS = 1.05
+HEAVY_S = 1.0
 
 
 def _has_no_more(fleet: Fleet, other: Fleet) -> bool:
     sizes = zip(fleet.tiers, other.tiers, strict=True)
-    return fleet.replicas <= other.replicas and all(a.capacity_bytes <= b.capacity_bytes for a, b in sizes)
-
-
-def _next_fleet(line: Line, bound: float, tried: dict[Fleet, Trial], patience: int) -> Fleet | None:
-    """The replicas are settled first, with the largest tiers. Then the tiers shrink."""
-    if sum(not (trial.meets or trial.clear_miss) for trial in tried.values()) >= patience:
-        return None
-    misses = [fleet for fleet, trial in tried.items() if trial.clear_miss]
-    too_few = max([0, *(fleet.replicas for fleet in misses if fleet.tiers == line.largest)])
-    counts = [
-        replicas
-        for replicas in line.replicas
-        if replicas > too_few and line.fleet(replicas, line.smallest).cost_per_hour < bound
-    ]
-    if untried := [replicas for replicas in counts if line.fleet(replicas, line.largest) not in tried]:
-        if cheapest(tried.values()):
-            replicas = untried[len(untried) // 2]
-        elif math.isfinite(bound):
-            replicas = untried[-1]
-        else:
-            wanted = max([line.likely_replicas, *(math.ceil(1.6 * fleet.replicas) for fleet in tried)])
-            replicas = next((replicas for replicas in untried if replicas >= wanted), untried[-1])
-        return line.fleet(replicas, line.largest)
-    for replicas in counts:
-        fleets = [
-            fleet
-            for fleet in (line.fleet(replicas, tiers) for tiers in line.tier_choices)
-            if fleet.cost_per_hour < bound
-            and fleet not in tried
-            and not any(_has_no_more(fleet, miss) for miss in misses)
-        ]
-        if fleets:
-            return sorted(fleets, key=lambda fleet: fleet.cost_per_hour)[len(fleets) // 2]
-    return None
-
-
-def in_parallel(function: Callable[..., Trial], *arguments: Sequence[object]) -> list[Trial]:
-    """Threads are enough, because a simulation releases the interpreter's lock."""
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    try:
-        return list(pool.map(function, *arguments))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return fleet.servers <= other.servers and all(a.capacity_bytes <= b.capacity_bytes for a, b in sizes)
 
 
 class Search:
-    def __init__(self, space: Space, known: Iterable[Trial] = (), progress: Progress | None = None) -> None:
-        self.space, self._progress = space, progress
-        self.trials = list(known)
-        tokens = int(space.workload.prompt_tokens.sum())
-        self._patience = max(NEAR_MISSES, NEAR_MISS_TOKENS // max(tokens, 1))
+    """A fleet must meet the target on each of the `ends`. Only the cheapest so far is tried on any but the first."""
 
-    def explore(self, lines: Sequence[Line], rivals: Callable[[Line, Fleet], bool]) -> None:
-        """Go on until no fleet on these lines could be cheaper than the cheapest of the line's rivals."""
-        while lines:
-            steps = {}
-            # Whether a request fits in a replica does not depend on the rest of the fleet.
-            too_small = {trial.fleet.shape for trial in self.trials if trial.rejected}
-            for line in (line for line in lines if line.shape not in too_small):
-                bound = _least_cost(trial for trial in self.trials if rivals(line, trial.fleet))
-                tried = {trial.fleet: trial for trial in self.trials if line.holds(trial.fleet)}
-                if fleet := _next_fleet(line, bound, tried, self._patience):
-                    steps[line] = fleet
-            lines = list(steps)
-            self.trials += in_parallel(self.space.evaluate, list(steps.values()))
-            if self._progress:
-                self._progress(len(self.trials), _least_cost(self.trials))
+    def __init__(
+        self,
+        space: Space,
+        ends: Sequence[str] = (),
+        hints: Mapping[Kind, Fleet] | None = None,
+    ) -> None:
+        self.space, self.ends, self._hints = space, ends or space.ends, hints or {}
+        self.trials: dict[Kind, dict[Fleet, Trial]] = defaultdict(dict)
+        """A kind that is here was searched, even if it took no simulation."""
+        self._met: dict[Fleet, Kind] = {}
+        self._width = 2 if space.work_s() > HEAVY_S / 4 else 8
 
-    def run(self) -> list[Trial]:
-        """Settles the cheapest fleet, and the cheapest with no tier. The first router sets the bar for the rest."""
-        lines, first = self.space.lines(), self.space.routings[0]
-        bare, tiered = ([line for line in lines if bool(line.largest) is has] for has in (False, True))
-        self.explore(
-            [line for line in bare if line.routing == first],
-            lambda line, fleet: fleet.shape == line.shape and not fleet.tiers,
+    def cheapest(self, among: Callable[[Kind], object] = lambda _: True) -> tuple[Kind, Fleet] | None:
+        """Of two that cost the same, the one with no tier, and then the one that was found first."""
+        met = ((kind, fleet) for fleet, kind in self._met.items() if among(kind))
+        return min(met, key=lambda pair: (pair[1].cost_per_hour, bool(pair[1].tiers)), default=None)
+
+    @property
+    def every_trial(self) -> tuple[Trial, ...]:
+        return tuple(trial for trials in self.trials.values() for trial in trials.values())
+
+    def note(self, kind: Kind, trial: Trial) -> None:
+        self.trials[kind][trial.fleet] = trial
+        self._met.pop(trial.fleet, None)
+        if trial.meets:
+            self._met[trial.fleet] = kind
+
+    def _clear_misses(self, kind: Kind) -> list[Fleet]:
+        missed, limit_s = (
+            [trial for trial in self.trials[kind].values() if not trial.meets],
+            self.space.goal.tpot_limit_s,
         )
-        self.explore(bare, lambda _, fleet: not fleet.tiers)
-        self.explore([line for line in tiered if line.routing == first], lambda *_: True)
-        self.explore(tiered, lambda *_: True)
-        return self.trials
+        near = [t for t in missed if t.latency and (t.latency.worst_tpot_s or 0) <= NEAR_TPOT_MISS * limit_s]
+        patient = sum(trial.work_s for trial in near) < NOISE_S
+        return [trial.fleet for trial in missed if not (patient and trial in near)]
+
+    def _next(self, kind: Kind, bound: float) -> Fleet | None:
+        """The number of servers is settled first, with the largest tiers. Then the tiers shrink."""
+        space, tried, misses = self.space, self.trials[kind], self._clear_misses(kind)
+        # Whether a request fits in a replica does not depend on the rest of the fleet.
+        if any(trial.latency and trial.latency.rejected for trial in tried.values()):
+            return None
+        choices, hint = space.choices(kind.shape, kind.tiers), self._hints.get(kind)
+        fleet, largest = partial(space.fleet, kind), choices[-1]
+        too_few = max([0, *(miss.servers for miss in misses if miss.tiers == largest)])
+        counts = []
+        for servers in (servers for servers in space.counts(kind) if servers > too_few):
+            if fleet(servers, choices[0]).cost_per_hour >= bound:
+                break
+            counts.append(servers)
+        if hint and not tried and hint.servers in counts and hint.tiers in choices:
+            return fleet(hint.servers, hint.tiers)
+        met = [one.servers for one, trial in tried.items() if trial.meets]
+        settled = {one.servers for one, trial in tried.items() if trial.meets or one.tiers == largest}
+        if untried := [
+            servers for servers in counts if servers not in settled and servers < min(met, default=math.inf)
+        ]:
+            # A hint is near the answer, so the steps away from it start small.
+            if met:
+                step = 2 ** (len(met) - 1) if hint else len(untried)
+                return fleet(untried[max(len(untried) // 2, len(untried) - step)], largest)
+            most = max((one.servers for one in tried if one.tiers == largest), default=0)
+            if hint:
+                wanted = max(hint.servers, most + 2 ** max(0, len(settled) - 1))
+            else:
+                wanted = (
+                    max(space.likely_servers(kind.shape), 1.6 * most) if math.isinf(bound) else counts[-1]
+                )
+            return fleet(next((servers for servers in untried if servers >= wanted), untried[-1]), largest)
+        for servers in counts:
+            fleets = [
+                one
+                for one in (fleet(servers, tiers) for tiers in choices)
+                if one.cost_per_hour < bound and one not in tried
+                if not any(_has_no_more(one, miss) for miss in misses)
+            ]
+            if fleets:
+                return sorted(fleets, key=lambda one: one.cost_per_hour)[-1 if hint else len(fleets) // 2]
+        return None
+
+    def _confirm(self, among: Callable[[Kind], object]) -> bool:
+        """Whether the cheapest fleet meets the target on the other ends too. If not, it becomes a miss."""
+        if not (best := self.cheapest(among)):
+            return True
+        for trial in in_parallel(partial(self.space.trial, best[1]), self.ends[1:]):
+            if not trial.meets:
+                self.note(best[0], trial)
+                return False
+        return True
+
+    def settle(
+        self, kinds: Sequence[Kind], among: Callable[[Kind], object], effort_s: float = math.inf
+    ) -> float:
+        """Go on until none of these kinds could have a fleet that is cheaper than the cheapest `among` all.
+
+        A kind is begun only while effort is left. Returns what is left of it.
+        """
+        waiting, active = iter(kinds), list[Kind]()
+        while True:
+            best = self.cheapest(among)
+            bound = best[1].cost_per_hour if best else math.inf
+            # Until some fleet gives a bound, each kind would look for its own from far above.
+            steps = {kind: fleet for kind in active if (fleet := self._next(kind, bound))}
+            while len(steps) < (self._width if best else 2) and (kind := next(waiting, None)):
+                if effort_s > 0 or kind in self.trials:
+                    steps |= {kind: fleet} if (fleet := self._next(kind, bound)) else {}
+            if not (active := list(steps)):
+                if self._confirm(among):
+                    return effort_s
+                waiting = iter(kinds)
+            trials = in_parallel(partial(self.space.trial, end=self.ends[0]), steps.values())
+            for kind, trial in zip(steps, trials, strict=True):
+                self.note(kind, trial)
+                effort_s -= trial.work_s
+
+    def promise(self, kind: Kind) -> float:
+        """About what a fleet of this kind would cost that met the target."""
+        costs = (
+            trial.fleet.cost_per_hour * max(trial.excess, 1) for trial in self.trials.get(kind, {}).values()
+        )
+        return min(costs, default=math.inf)
+
+    def ordered(self, kinds: Iterable[Kind]) -> list[Kind]:
+        """By the best that was seen of the same shape and tiers, or else by the first guess."""
+        space, seen = self.space, defaultdict[object, float](lambda: math.inf)
+        for kind in self.trials:
+            for key in ((kind.shape, kind.tiers), kind.shape):
+                seen[key] = min(seen[key], self.promise(kind))
+
+        def rank(kind: Kind) -> tuple[float, ...]:
+            guess = (
+                space.likely_servers(kind.shape)
+                * space.fleet(replace(kind, prefill=None), 1, ()).cost_per_hour
+            )
+            return seen[kind.shape, kind.tiers], seen[kind.shape], len(kind.tiers), guess
+
+        return sorted(kinds, key=rank)
+
+    def run(self, effort: float = 1.0) -> None:
+        """Settles the cheapest fleet with no tier and then the cheapest of all, with the same effort for each."""
+        space = self.space
+        for tiered, among in ((False, has_no_tier), (True, any_kind)):
+            effort_s, done = EFFORT_S * space.market.effort * effort, list[Kind]()
+            for departures in range(3):
+                kinds = (kind for n, kind in space.kinds if n == departures and bool(kind.tiers) is tiered)
+                done += self.ordered(kinds)
+                # Every shape and tier is tried with the usual settings, whatever that takes.
+                left_s = self.settle(done, among, effort_s if departures else math.inf)
+                effort_s = left_s if departures else effort_s
+        self.cross()
+
+    def cross(self) -> None:
+        """Whatever helped the best fleet with tiers is tried without them, and the other way round."""
+        for source, among in ((any_kind, has_no_tier), (has_no_tier, any_kind)):
+            if best := self.cheapest(source):
+                self.settle([kind for kind in self.like(best[0]) if among(kind)], among)
+
+    def like(self, kind: Kind) -> list[Kind]:
+        """The kinds that differ from this one only in their tiers."""
+        return [other for _, other in self.space.kinds if replace(other, tiers=kind.tiers) == kind]
+
+
+def any_kind(kind: Kind) -> bool:
+    return True
+
+
+def has_no_tier(kind: Kind) -> bool:
+    return not kind.tiers

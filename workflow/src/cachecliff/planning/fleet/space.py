@@ -1,246 +1,404 @@
-"""The fleets worth simulating. The exact hit curve and the closed form rule out the rest."""
+"""The fleets worth simulating, and their simulation. The exact hit curve and an idle server rule out the rest."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 
+from cachecliff import settings
+from cachecliff.calibration.ranges import variations, varied
 from cachecliff.errors import InputError
-from cachecliff.models.catalog import find_model
-from cachecliff.planning.fleet.candidates import BoughtTier, Exclusion, Fleet, Latency, Limits, Shape, Trial
-from cachecliff.planning.fleet.offers import TierOffer, gpu_offer, tier_offer
-from cachecliff.planning.fleet.question import Question
-from cachecliff.reuse import NEVER, engine_distances
-from cachecliff.serving.accuracy import error_of
-from cachecliff.serving.server import Server, build_server, valid_tps
-from cachecliff.serving.step_time import step_time_of
+from cachecliff.planning.deploy import routers_for
+from cachecliff.planning.figures import Figures
+from cachecliff.planning.fleet.fleets import BoughtTier, Exclusion, Fleet, PrefillPool, Shape, Trial
+from cachecliff.planning.fleet.question import Question, TierOffer
+from cachecliff.reuse import engine_curve, hit_tokens
+from cachecliff.serving.server import Server, valid_tps
 from cachecliff.serving.storage import NODE_GPUS
-from cachecliff.simulator import Deployment, Workload, simulate
+from cachecliff.serving.variation import Variation
+from cachecliff.simulator import Deployment, Run, Workload, simulate
 from cachecliff.simulator.layout import layout_of
-from cachecliff.units import round_up
+from cachecliff.simulator.spec import Machine, deployment_of
+from cachecliff.units import round_up, typed_bytes
 
 Tiers = tuple[BoughtTier, ...]
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
+BUDGETS = (2048, 8192, 16_384)
+PREFILL_SHARES = (0.5, 0.25, 0.75)
+"""Of a split fleet's replicas."""
 TIER_SIZES = 6
 """Each is half of the one above."""
-# The closed form and the simulator differ a little, so a bound rules a fleet out only with this much to spare.
+# An idle server's sums and the simulator differ a little, so a bound rules a fleet out only with this to spare.
 IDLE_SLACK, BOUND_SLACK = 1.05, 1.15
+ENDS = ("slow", "kind", "unkind", "fast")
+"""The servers of the range, in the order of `variations`. Two are as kind and as unkind to a tier as can be."""
+SETUP_S, STEP_S, BLOCK_S = 3e-3, 4e-8, 1.5e-7
+"""What a simulation, each of its steps, and each block of its prompts in each cache take on one core."""
 
 
-@dataclass(frozen=True, eq=False)
-class Line:
-    """Fleets of one shape, router and set of tiers. `tier_choices` ends with the largest of every tier."""
+@dataclass(frozen=True)
+class Kind:
+    """Fleets that differ only in their number of servers and the sizes of their tiers."""
 
     shape: Shape
+    tiers: tuple[tuple[str, bool], ...]
+    """Each one's kind, and whether it is shared."""
     routing: str
-    tier_choices: tuple[Tiers, ...]
-    replicas: range
-    likely_replicas: int
-    replica_cost: float
-    byte_costs: tuple[float, ...]
-
-    @property
-    def smallest(self) -> Tiers:
-        return self.tier_choices[0]
-
-    @property
-    def largest(self) -> Tiers:
-        return self.tier_choices[-1]
-
-    def fleet(self, replicas: int, tiers: Tiers) -> Fleet:
-        bought = zip(tiers, self.byte_costs, strict=True)
-        cost = sum(tier.capacity_bytes * each * (1 if tier.shared else replicas) for tier, each in bought)
-        total = round(replicas * self.replica_cost + cost, 6)
-        return Fleet(self.shape.gpu, self.shape.tp, self.shape.dp, replicas, self.routing, tiers, total)
-
-    def holds(self, fleet: Fleet) -> bool:
-        same_servers = fleet.routing == self.routing and fleet.shape == self.shape
-        return same_servers and _kinds(fleet.tiers) == _kinds(self.largest)
-
-
-def _kinds(tiers: Tiers) -> list[tuple[str, bool]]:
-    return [(tier.kind, tier.shared) for tier in tiers]
+    budget: int
+    prefill: tuple[Shape, float] | None = None
+    """The prefill pool's shape, and its share of the servers."""
 
 
 class Space:
-    def __init__(self, question: Question, workload: Workload) -> None:
-        self.question, self.workload = question, workload
-        gpus = [gpu_offer(text, question.amortise) for text in question.gpus]
-        tiers = [tier_offer(text, question.amortise) for text in question.tiers]
-        self.gpus = {offer.name: offer for offer in gpus}
-        # Memory is never put below a disk, in whatever order the two were typed.
-        tiers.sort(key=lambda offer: offer.tier.kind == "storage")
-        self.tiers = {offer.tier.kind: offer for offer in tiers}
-        self.model = find_model(question.model)
-        self.servers = {shape: self._server(shape) for name in self.gpus for shape in self._shapes(name)}
+    def __init__(
+        self, question: Question, workload: Workload, tell: Callable[[Trial], None] | None = None
+    ) -> None:
+        """`tell` is called after each simulation."""
+        self.question, self.workload, self.goal, self.tell = question, workload, question.goal, tell
+        self.market = market = question.market
+        self._machine = settings.build(Machine, question.fixed)
+        self.servers = dict(pair for name in market.gpu_offers for pair in self._servers(name))
+        first = self._server(next(iter(market.gpu_offers)), 1, 1, None)
+        self.model = first.model
         if not self.servers:
             raise InputError(
                 f"no replica of {self.model.name} can be built from that --tp, --dp and --max-gpus. "
                 f"It takes a tp of {', '.join(map(str, valid_tps(self.model)))}."
             )
-        first = next(iter(self.servers.values()))
+        bare = settings.build(Deployment, question.fixed, server=first)
         self.routings = tuple(
-            dict.fromkeys(Deployment(first, routing=name).routing for name in question.routing)
+            replace(bare, routing=name).routing for name in market.routing or routers_for(bare)
         )
+        self.context_tokens = bare.context_tokens
         self._lengths = workload.prompt_tokens + workload.output_tokens
-        self._within_context = self._lengths <= (self.model.context_tokens or np.inf)
-        self.past_context = int(np.sum(~self._within_context))
-        if not self._within_context.any():
-            raise InputError(f"every request is past {self.model.name}'s context. Choose another model.")
+        self._served = self._lengths <= (self.context_tokens or np.inf)
+        self.longest_tokens = int(self._lengths.max())
+        self.past_context = len(np.unique(workload.rows[~self._served]))
+        """Of the log's own requests."""
+        self.can_plan = bool(self._served.all() or (market.drop_past_context and self._served.any()))
+        self._trials: dict[tuple[Fleet, str], Trial] = {}
+        self._runs: dict[Fleet, Run] = {}
+        self.started, self.choices, self.counts = (
+            cache(self._started),
+            cache(self._choices),
+            cache(self._counts),
+        )
+        self.likely_servers, self._variations = cache(self._likely_servers), cache(self._variations_of)
 
-    def _server(self, shape: Shape) -> Server:
-        keys = self.question
-        names = (keys.model, self.gpus[shape.gpu].gpu, shape.tp, keys.dtype, keys.kv_dtype, keys.calibration)
-        return build_server(*names, engine=keys.engine, dp=shape.dp)
+    def _server(self, gpu: str, tp: int, dp: int, kv_dtype: str | None) -> Server:
+        return replace(
+            self._machine, gpu=self.market.gpu_offers[gpu].gpu, tp=tp, dp=dp, kv_dtype=kv_dtype
+        ).server()
 
-    def _shapes(self, gpu: str) -> Iterator[Shape]:
-        """Up to a node, or up to twice the GPUs that the weights need. A size that was asked for is tried too."""
-        question = self.question
-        tps = question.tp or [tp for tp in SPLITS if tp in valid_tps(self.model)]
-        dps = question.dp or (SPLITS if self.model.experts else (1,))
-        weights = self._server(Shape(gpu, 1, 1)).weight_bytes / self.gpus[gpu].gpu.memory_bytes
-        most = max(NODE_GPUS, 4 * weights, max(question.tp, default=1) * max(question.dp, default=1))
-        return (Shape(gpu, tp, dp) for tp, dp in product(tps, dps) if tp * dp <= min(most, question.max_gpus))
+    def _servers(self, gpu: str) -> Iterator[tuple[Shape, Server]]:
+        """Up to a node, or up to four times the GPUs that the weights need. A size that was asked for is tried too."""
+        market, one = self.market, self._server(gpu, 1, 1, None)
+        tps = market.tp or [tp for tp in SPLITS if tp in valid_tps(one.model)]
+        dps = market.dp or (SPLITS if one.model.experts else (1,))
+        asked = max(market.tp, default=1) * max(market.dp, default=1)
+        most = min(max(NODE_GPUS, 4 * one.weight_bytes / one.gpu.memory_bytes, asked), market.max_gpus)
+        for tp, dp, kv_dtype in product(tps, dps, market.kv_dtype or (None,)):
+            if tp * dp <= most:
+                server = self._server(gpu, tp, dp, kv_dtype)
+                yield Shape(gpu, tp, dp, server.kv_dtype), server
+
+    def keys(self, fleet: Fleet) -> dict[str, Any]:
+        """The fleet as settings of `simulate`."""
+        fixed, pool = dict(self.question.fixed), fleet.prefill
+        keys = {
+            "model": fixed.pop("model"),
+            "gpu": fleet.gpu,
+            "tp": fleet.tp,
+            "dp": fleet.dp if fleet.dp > 1 else None,
+        }
+        keys |= {"kv_dtype": fleet.kv_dtype if self.market.kv_dtype else None, "replicas": fleet.replicas}
+        keys |= {"routing": fleet.routing, "max_num_batched_tokens": fleet.max_num_batched_tokens}
+        keys["tiers"] = [
+            ",".join([f"{one.kind}={typed_bytes(one.capacity_bytes)}", *figures, *["shared"] * one.shared])
+            for one in fleet.tiers
+            for figures in [self.market.tier_offers[one.kind].figures]
+        ]
+        if pool:
+            keys |= {"prefill_replicas": pool.replicas, "prefill_tp": pool.tp, "prefill_dp": pool.dp}
+        return {
+            key: value
+            for key, value in (keys | fixed).items()
+            if value is not None and value != [] and (pool or key != "kv_link")
+        }
+
+    def _started(
+        self, shape: Shape, budget: int | None = None, prefill: Shape | None = None
+    ) -> Deployment | Exclusion:
+        """One replica, or why there can be none."""
+        pool = prefill and PrefillPool(prefill.tp, prefill.dp, 1)
+        keys = self.keys(Fleet(*vars(shape).values(), 1, self.routings[0], budget or 1, pool, (), 0, 0))
+        trace, longest = self.workload.trace, int(self._lengths[self._served].max(initial=1))
+        try:
+            deployment = deployment_of(keys | {"max_num_batched_tokens": budget})
+            layout = layout_of(deployment, trace.block_tokens if trace.block_count else None)
+            if self.servers[shape].storage.running_bytes(longest) > layout.depths[0].capacity_bytes:
+                return Exclusion(shape, "memory", prompt_tokens=longest)
+        except InputError as error:
+            return Exclusion(shape, "start", reason=str(error))
+        return deployment
+
+    def deployment(self, fleet: Fleet) -> Deployment:
+        pool, offers = fleet.prefill, self.market.tier_offers
+        prefill = pool and replace(fleet.shape, tp=pool.tp, dp=pool.dp)
+        one = self.started(fleet.shape, fleet.max_num_batched_tokens, prefill)
+        assert isinstance(one, Deployment)
+        tiers = tuple(
+            offers[tier.kind].tier.model_copy(
+                update={"capacity_bytes": tier.capacity_bytes, "shared": tier.shared}
+            )
+            for tier in fleet.tiers
+        )
+        prefills = pool.replicas if pool else 0
+        return replace(
+            one, replicas=fleet.replicas, prefill_replicas=prefills, routing=fleet.routing, tiers=tiers
+        )
 
     @cached_property
-    def _reuse(self) -> tuple[np.ndarray, int]:
-        """The tokens that each request could find cached, and the tokens of cache with which all of them do."""
-        trace = self.workload.trace
+    def _cached_tokens(self) -> np.ndarray:
+        """The most that each request that is served could find cached."""
+        workload, trace = self.workload, self.workload.trace
         if not trace.block_count:
-            return np.zeros(int(self._within_context.sum())), 0
-        distances = engine_distances(trace)
-        hits = np.flatnonzero(distances != NEVER)
-        cached = np.diff(np.searchsorted(hits, trace.offsets)) * trace.block_tokens
-        # A closed load reorders the log, so only a cache of every block is sure to be enough.
-        enough = (
-            trace.block_count * self.workload.load.repeat
-            if self.workload.clients
-            else distances[hits].max(initial=0)
-        )
-        return cached[self.workload.rows][self._within_context], int(enough) * trace.block_tokens
-
-    def limits(self, shape: Shape) -> Limits:
-        question, error = self.question, error_of(self.servers[shape])
-        ttft, tpot = (error.ttft, error.tpot) if question.margin is None else (question.margin,) * 2
-        tpot_s = question.target_tpot and question.target_tpot / (1 + tpot)
-        return Limits(question.target_p99 / (1 + ttft), tpot_s, ttft, tpot)
+            return np.zeros(int(self._served.sum()))
+        found = np.maximum(hit_tokens(trace, trace.block_count), workload.common_blocks * trace.block_tokens)
+        return found[workload.rows][self._served].astype(float)
 
     def _idle_prefills_s(self, server: Server) -> np.ndarray:
-        prompts = np.maximum(self.workload.prompt_tokens[self._within_context], 1)
-        return np.asarray(server.prefill(prompts * 1.0, self._reuse[0] * 1.0).total_s)
+        prompts = np.maximum(self.workload.prompt_tokens[self._served], 1.0)
+        return np.asarray(server.prefill(prompts, np.minimum(self._cached_tokens, prompts - 1)).total_s)
 
-    def _exclusion(self, shape: Shape) -> Exclusion | None:
-        server, limits, trace = self.servers[shape], self.limits(shape), self.workload.trace
-        prompts, longest = (
-            self.workload.prompt_tokens[self._within_context],
-            self._lengths[self._within_context],
+    def _at(self, shape: Shape, end: str) -> Deployment:
+        one = self.started(shape)
+        assert isinstance(one, Deployment)
+        return (
+            one
+            if end == "predicted"
+            else varied(one, variations(self.workload, one, crossed=True)[ENDS.index(end)])
         )
-        for binds, tokens in (("weights", 1), ("memory", int(longest.max()))):
-            try:
-                server.kv_room_bytes(tokens, Deployment(server).pools[0].gpu_memory_share)
-                # The simulator also sets HBM aside for the engine's buffers, and these may leave no block.
-                layout_of(Deployment(server), trace.block_tokens if trace.block_count else None)
-            except InputError:
-                return Exclusion(shape, binds, prompt_tokens=tokens)
-        step = step_time_of(server)
-        idle_s = self._idle_prefills_s(server) + step.request_delay_s + step.prompt_token_delay_s * prompts
-        slow = np.argsort(idle_s)[math.floor(0.99 * (len(idle_s) - 1))]
-        if idle_s[slow] > IDLE_SLACK * limits.ttft_p99_s:
-            return Exclusion(shape, "ttft", float(idle_s[slow]), int(prompts[slow]))
-        step_s = float(server.decode(1, float(prompts.min())).total_s)
-        if step_s > IDLE_SLACK * (limits.tpot_s or math.inf):
-            return Exclusion(shape, "tpot", step_s)
-        return None
+
+    @property
+    def ends(self) -> tuple[str, ...]:
+        """Those on which a fleet must meet the target. The search goes by the first."""
+        return ("slow", "predicted", "fast") if self.goal.margin is None else ("predicted",)
+
+    def _exclusions(self, shape: Shape) -> Iterator[Exclusion]:
+        if isinstance(refused := self.started(shape), Exclusion):
+            yield refused
+            return
+        pool, load = self._at(shape, self.ends[0]).pools[0], self.workload.load
+        assert pool.server
+        prompts, step = self.workload.prompt_tokens[self._served], pool.step_time
+        idle_s = (
+            self._idle_prefills_s(pool.server) + step.request_delay_s + step.prompt_token_delay_s * prompts
+        )
+        # Any other load counts a somewhat different mix of the log's requests, in another order.
+        share = 0.97 if load.clients or load.warmup or load.users != 1 else 0.99
+        slow = np.argsort(idle_s)[math.floor(share * (len(idle_s) - 1))]
+        if idle_s[slow] > IDLE_SLACK * self.goal.ttft_limit_s:
+            yield Exclusion(shape, "ttft", float(idle_s[slow]), int(prompts[slow]))
+        step_s = float(pool.server.decode(1, float(prompts.min())).total_s) / (refused.draft_tokens + 1)
+        if step_s > IDLE_SLACK * self.goal.tpot_limit_s:
+            yield Exclusion(shape, "tpot", step_s)
 
     @cached_property
-    def excluded(self) -> dict[Shape, Exclusion]:
-        return {shape: found for shape in self.servers if (found := self._exclusion(shape))}
+    def excluded(self) -> dict[Shape, list[Exclusion]]:
+        return {shape: list(self._exclusions(shape)) for shape in self.servers}
+
+    @cached_property
+    def _enough_tokens(self) -> float:
+        """A cache this large gives every hit. A closed load reorders the log, so there only all of it is sure to."""
+        workload, trace = self.workload, self.workload.trace
+        if not trace.block_count:
+            return 0
+        curve = engine_curve(trace)
+        in_order = not workload.clients and workload.load.users == 1
+        blocks = (
+            curve.capacity_for(curve.reachable)
+            if in_order
+            else trace.block_count * (workload.copies.max() + 1)
+        )
+        return float(blocks) * trace.block_tokens
 
     def _sizes(self, offer: TierOffer, server: Server) -> list[int]:
         """Halves of the most on offer, from the first that holds everything that is ever reused."""
-        enough = BOUND_SLACK * self._reuse[1] * server.storage.tier_bytes_per_token * server.dp
-        most = offer.tier.capacity_bytes
-        if not (enough and most):
+        enough = BOUND_SLACK * self._enough_tokens * server.storage.tier_bytes_per_token * server.dp
+        if not (enough and (most := offer.tier.capacity_bytes)):
             return []
         skipped = max(0, math.floor(math.log2(most / enough)))
         return [min(most, round_up(most >> halved)) for halved in range(skipped, skipped + TIER_SIZES)][::-1]
 
-    def _tier_choices(self, server: Server) -> Iterator[tuple[Tiers, ...]]:
-        """For each set of tiers. A tier copies those above it, so it is of use only if it is the larger."""
-        for sharings in product(*((None, *offer.sharings) for offer in self.tiers.values())):
-            ladders = [
-                [BoughtTier(kind, size, shared) for size in self._sizes(offer, server)]
-                for (kind, offer), shared in zip(self.tiers.items(), sharings, strict=True)
-                if shared is not None
+    def _choices(self, shape: Shape, tiers: tuple[tuple[str, bool], ...]) -> list[Tiers]:
+        """The smallest first and the largest last. A tier copies those above it, so it must be the larger."""
+        ladders = [
+            [
+                BoughtTier(kind, size, shared)
+                for size in self._sizes(self.market.tier_offers[kind], self.servers[shape])
             ]
-            useful = [
-                tiers
-                for tiers in product(*ladders)
-                if all(
-                    a.capacity_bytes < b.capacity_bytes or b.shared != a.shared for a, b in pairwise(tiers)
-                )
-            ]
-            if useful:
-                yield tuple(useful)
+            for kind, shared in tiers
+        ]
+        return [
+            sizes
+            for sizes in product(*ladders)
+            if all(a.capacity_bytes < b.capacity_bytes or b.shared != a.shared for a, b in pairwise(sizes))
+        ]
 
-    def _replicas_for_prefill(self, shape: Shape) -> float:
-        """What prefill alone would keep busy, with every reusable token cached. A closed load sets no rate."""
-        if self.workload.clients:
+    def _prefill_servers(self, shape: Shape) -> float:
+        """What prefill alone would keep busy, at best. A closed load sets no rate."""
+        workload = self.workload
+        if workload.clients or workload.warmup:
             return 0.0
-        server = self.servers[shape]
+        server = self._at(shape, "fast").server
+        assert server
         # A step that serves many short prompts pays its fixed time only once.
         work_s = np.maximum(self._idle_prefills_s(server) - server.prefill(1.0).total_s, 0)
         timely_s = np.sort(work_s)[: math.floor(0.99 * len(work_s))].sum()
-        return float(timely_s / (self.workload.starts_s.max() + self.question.target_p99) / shape.dp)
+        return float(timely_s / (workload.starts_s.max() + self.goal.ttft_limit_s) / shape.dp)
 
-    def lines(self) -> list[Line]:
-        lines = []
-        for shape, server in self.servers.items():
-            if shape in self.excluded:
-                continue
-            busy = self._replicas_for_prefill(shape)
-            for choices, routing in product(self._tier_choices(server), self.routings):
-                # With one scheduler there is nothing to route or to share.
-                alone = routing == self.routings[0] or shape.dp > 1
-                alone &= not any(t.shared and False in self.tiers[t.kind].sharings for t in choices[0])
-                least = max(1 if alone else 2, math.ceil(busy / BOUND_SLACK))
-                costs = tuple(self.tiers[tier.kind].cost_per_byte_hour for tier in choices[0])
-                replicas = range(least, self.question.max_gpus // server.gpus + 1)
-                replica_cost = server.gpus * self.gpus[shape.gpu].cost_per_hour
-                lines.append(
-                    Line(shape, routing, choices, replicas, math.ceil(2 * busy), replica_cost, costs)
-                )
-        return lines
+    @cached_property
+    def _busy(self) -> dict[Shape, float]:
+        starting = (shape for shape in self.servers if isinstance(self.started(shape), Deployment))
+        return {shape: self._prefill_servers(shape) for shape in starting}
 
-    def deployment(self, fleet: Fleet) -> Deployment:
-        tiers = tuple(
-            self.tiers[one.kind].tier.model_copy(
-                update={"capacity_bytes": one.capacity_bytes, "shared": one.shared}
+    def _likely_servers(self, shape: Shape) -> int:
+        """A first guess, from the time to prefill with every hit and to decode in the largest batch that is allowed."""
+        workload, server, pool = self.workload, self.servers[shape], self._at(shape, "predicted").pools[0]
+        context, outputs = float(self._lengths.mean()), float(workload.output_tokens.mean())
+        fits = layout_of(self._at(shape, "predicted"), None).depths[0].capacity_bytes / float(
+            server.storage.running_bytes(context)
+        )
+        batches = np.geomspace(1, max(1, min(fits, pool.max_num_seqs)), 24)
+        steps_s = np.asarray(server.decode(batches, context).total_s)
+        best = max(0, int(np.searchsorted(steps_s, self.goal.tpot_limit_s / 2)) - 1)
+        prefill_s = float(self._idle_prefills_s(server).mean())
+        if workload.clients:
+            rate = workload.clients / (workload.think_s.mean() + prefill_s + outputs * steps_s[best])
+        else:
+            rate = workload.requests / (workload.starts_s.max() + self.goal.ttft_limit_s)
+        return math.ceil(2 * rate * (prefill_s + outputs * steps_s[best] / batches[best]) / shape.dp)
+
+    def fleet(self, kind: Kind, servers: int, tiers: Tiers) -> Fleet:
+        shape, pool, gpus = kind.shape, None, servers * kind.shape.gpus
+        if kind.prefill:
+            first, share = kind.prefill
+            pool = PrefillPool(
+                first.tp, first.dp, min(max(1, math.floor(share * servers + 0.5)), servers - 1)
             )
-            for one in fleet.tiers
-        )
-        return Deployment(
-            self.servers[fleet.shape], replicas=fleet.replicas, routing=fleet.routing, tiers=tiers
+            gpus += pool.replicas * (first.gpus - shape.gpus)
+        offers, cost = self.market.tier_offers, gpus * self.market.gpu_offers[shape.gpu].cost_per_hour
+        for tier in tiers:
+            copies = 1 if tier.shared else pool.replicas if pool else servers
+            cost += tier.capacity_bytes * offers[tier.kind].cost_per_byte_hour * copies
+        replicas = servers - (pool.replicas if pool else 0)
+        return Fleet(
+            *vars(shape).values(), replicas, kind.routing, kind.budget, pool, tiers, gpus, round(cost, 6)
         )
 
-    def evaluate(self, fleet: Fleet, traffic: float = 1.0, to_the_end: bool = False) -> Trial:
-        """The simulation stops once the late requests pass 1% by three standard deviations and a few more."""
-        limits, workload = (
-            self.limits(fleet.shape),
-            self.workload if traffic == 1 else self.workload.scaled(traffic),
+    def _counts(self, kind: Kind) -> list[int]:
+        """The numbers of servers that could do. With one scheduler there is nothing to route or to share."""
+        alone = not kind.prefill and (kind.routing == self.routings[0] or kind.shape.dp > 1)
+        alone &= not any(
+            shared and False in self.market.tier_offers[name].sharings for name, shared in kind.tiers
         )
-        late = workload.requests / 100
-        allowed = workload.requests if to_the_end else math.ceil(late + 3 * math.sqrt(late)) + 8
+        least = math.ceil(self._busy[kind.prefill[0] if kind.prefill else kind.shape] / BOUND_SLACK)
+        smallest = min(kind.shape.gpus, kind.prefill[0].gpus) if kind.prefill else kind.shape.gpus
+        counts = range(max(1 if alone else 2, least), self.market.max_gpus // smallest + 1)
+        if not kind.prefill:
+            return list(counts)
+        if isinstance(self.started(kind.shape, kind.budget, kind.prefill[0]), Exclusion):
+            return []
+        fleets = (self.fleet(kind, servers, ()) for servers in counts)
+        return [
+            f.servers for f in fleets if f.gpus <= self.market.max_gpus and f.servers - f.replicas >= least
+        ]
+
+    def _budgets(self, shape: Shape) -> list[int]:
+        """The engine's own first."""
+        wanted = self.market.max_num_batched_tokens
+        own = self._at(shape, "predicted").pools[0].max_num_batched_tokens
+        budgets = dict.fromkeys(wanted or (own, *BUDGETS))
+        return [budget for budget in budgets if isinstance(self.started(shape, budget, None), Deployment)]
+
+    @cached_property
+    def kinds(self) -> list[tuple[int, Kind]]:
+        """Each after the number of ways in which it departs from the first router, the first budget and one pool."""
+        offers, found = self.market.tier_offers, []
+        sharings = product(*((None, *offer.sharings) for offer in offers.values()))
+        tier_sets = [
+            tuple((k, s) for k, s in zip(offers, one, strict=True) if s is not None) for one in sharings
+        ]
+        unfit = {shape: {one.binds for one in why} for shape, why in self.excluded.items()}
+        for shape, tiers in product(self.servers, tier_sets):
+            if unfit[shape] - {"ttft"} or not self.choices(shape, tiers):
+                continue
+            tunings = product(enumerate(self.routings), enumerate(self._budgets(shape)))
+            found += [
+                (bool(r) + bool(b), Kind(shape, tiers, routing, budget))
+                for (r, routing), (b, budget) in tunings
+                if not unfit[shape]
+            ]
+            found += [
+                (1 + bool(n), Kind(shape, tiers, self.routings[0], budget, (first, share)))
+                for first in self.servers
+                if self.market.split_prefill and not unfit[first] - {"tpot"}
+                if (first.gpu, first.kv_dtype) == (shape.gpu, shape.kv_dtype)
+                for budget in self._budgets(shape)[:1]
+                for n, share in enumerate(PREFILL_SHARES)
+            ]
+        return found
+
+    def work_s(self, share: float = 1.0, steps: int = 0, tiers: int = 0) -> float:
+        """For this share of the load."""
+        return SETUP_S + STEP_S * steps + BLOCK_S * share * self._blocks * (1 + tiers)
+
+    @cached_property
+    def _sent(self) -> int:
+        return self.workload.counted.stop if self.workload.counted else self.workload.requests
+
+    @cached_property
+    def _blocks(self) -> float:
+        block_tokens = int(self.question.fixed.get("block_size") or max(self.workload.trace.block_tokens, 64))
+        return self._sent * (10 + float(self._lengths.mean()) / block_tokens)
+
+    def _variations_of(self, fleet: Fleet) -> dict[str, Variation]:
+        return dict(zip(ENDS, variations(self.workload, self.deployment(fleet), crossed=True), strict=True))
+
+    def recall(self, trials: Iterable[Trial]) -> None:
+        self._trials |= {(trial.fleet, trial.end): trial for trial in trials}
+
+    def run_of(self, fleet: Fleet) -> Run:
+        """The prediction."""
+        plain = Fleet(**{one.name: getattr(fleet, one.name) for one in fields(Fleet)})
+        return self._runs.get(plain) or simulate(self.deployment(plain), self.workload)
+
+    def trial(self, fleet: Fleet, end: str, to_the_end: bool = False) -> Trial:
+        """The simulation stops once it has clearly missed, unless it is to run `to_the_end`."""
+        if not (fleet.tiers or fleet.prefill):
+            end = {"kind": "slow", "unkind": "fast"}.get(end, end)
+        if (known := self._trials.get((fleet, end))) and (known.latency or not to_the_end):
+            return known
+        deployment, workload, counted = self.deployment(fleet), self.workload, self.workload.counted_requests
+        if end != "predicted":
+            deployment = varied(deployment, self._variations(fleet)[end])
         run = simulate(
-            self.deployment(fleet), workload, ttft_bound_s=limits.ttft_p99_s, allowed_misses=allowed
+            deployment, workload, **({} if to_the_end else self.goal.stops(workload, self.context_tokens))
         )
+        work_s = self.work_s(1 - (counted - run.requests) / self._sent, run.step_count, len(fleet.tiers))
         if run.stopped_early or not run.served.any():
-            return Trial(fleet, None, run.rejected, meets=False, clear_miss=True)
-        tpot_s = run.tpot_s.mean if math.isfinite(run.tpot_s.mean) else None
-        tpot_share = (tpot_s or 0) / (limits.tpot_s or math.inf)
-        latency = Latency(run.ttft_s.mean, run.ttft_s.p99, tpot_s, run.hit_rate, run.overloaded)
-        meets = latency.ttft_p99_s <= limits.ttft_p99_s and tpot_share <= 1 and not run.rejected
-        return Trial(fleet, latency, run.rejected, meets, clear_miss=bool(run.rejected) or tpot_share > 1.05)
+            trial = Trial(fleet, end, None, False, 1.1 * counted / max(run.requests, 1), work_s)
+        else:
+            seen = Figures.of(run)
+            trial = Trial(fleet, end, seen, not self.goal.misses([seen]), self.goal.excess(seen), work_s)
+            if end == "predicted" and (trial.meets or to_the_end):
+                self._runs[fleet] = run
+        self._trials[fleet, end] = trial
+        if self.tell:
+            self.tell(trial)
+        return trial

@@ -1,63 +1,57 @@
 """The figure of cost against latency, and the page that `cachecliff plan --report` writes."""
 
 import shlex
-from pathlib import PurePath
+from typing import TYPE_CHECKING
 
+from cachecliff.planning.commands import shared_line, shared_words
 from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture
 from cachecliff.report.page import render
-from cachecliff.report.plan.result import Plan, candidate_row
-from cachecliff.report.plan.text import gpu_name
+from cachecliff.report.plan.text import short_name, verdict_in_words
 from cachecliff.report.sizing.figures import plain_log_axis
 
-
-def cost_figure(plan: Plan) -> Picture:
-    """A simulation that was stopped has no p99, so its fleet is drawn along the top edge."""
-    ended = [(trial, trial.latency.ttft_p99_s) for trial in plan.candidates if trial.latency]
-    limit_s = plan.limits.ttft_p99_s
-    top_s = 1.12 * max([limit_s, *(p99_s for _, p99_s in ended)])
-    with axes(height_in=4.8) as (plot,):
-        if stopped := [trial.fleet.cost_per_hour for trial in plan.candidates if not trial.latency]:
-            plot.plot(
-                stopped, [top_s] * len(stopped), "^", color=GREY, alpha=0.4, label="too slow; stopped early"
-            )
-        for index, gpu in enumerate(dict.fromkeys(trial.fleet.gpu for trial, _ in ended)):
-            colour, name = PALETTE[index % len(PALETTE)], gpu_name(gpu)
-            for tiered, marker, label in (
-                (False, "o", f"{name}, no tier"),
-                (True, "s", f"{name} with a tier"),
-            ):
-                kind = [(t, s) for t, s in ended if t.fleet.gpu == gpu and bool(t.fleet.tiers) is tiered]
-                if kind:
-                    plot.scatter(
-                        [trial.fleet.cost_per_hour for trial, _ in kind],
-                        [p99_s for _, p99_s in kind],
-                        marker=marker,
-                        edgecolors=colour,
-                        facecolors=[colour if trial.meets else "white" for trial, _ in kind],
-                        alpha=0.7,
-                        label=label,
-                    )
-        plot.axhline(limit_s, color=GREY, linestyle="--", label="target, less the margin")
-        if best := plan.plan:
-            plot.plot(best.cost_per_hour, best.latency.ttft_p99_s, "k*", markersize=16, label="the plan")
-        costs = [trial.fleet.cost_per_hour for trial in plan.candidates]
-        if costs and max(costs) > 20 * min(costs):
-            plain_log_axis(plot, "x")
-        plot.set(xlabel="Cost an hour", ylabel="p99 TTFT (s)", ylim=(0, 1.05 * top_s))
-        plot.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16))
-        return picture(plot, [candidate_row(trial) for trial in plan.candidates])
+if TYPE_CHECKING:
+    from cachecliff.api.planning import Plan
 
 
-def _without_folders(words: list[str]) -> list[str]:
-    """A page is shared, so it names each file but not where the file was."""
-    return [PurePath(word).name if word.startswith(("/", "~", "../")) else word for word in words]
+def cost_figure(plan: "Plan") -> Picture:
+    """Each fleet of the frontier at the p99 that it really gives, with its range."""
+    import pandas as pd
+    import seaborn as sns
 
-
-def plan_page(plan: Plan, model: str) -> bytes:
-    commands = [
-        shlex.join(_without_folders(shlex.split(line))) if line.startswith("vllm") else line
-        for line in plan.settings
+    rows = [
+        {
+            "fleet": short_name(fleet),
+            "target": "the plan" if fleet.role == "plan" else "missed" if fleet.misses else "met",
+            "verdict": verdict_in_words(fleet.misses, fleet.only_range),
+            "cost_per_hour": fleet.cost_per_hour,
+            "ttft_p99_s": fleet.latency.worst_ttft_p99_s,
+            **fleet.range["worst_ttft_p99_s"]._asdict(),
+        }
+        for fleet in plan.frontier
     ]
-    check = plan.plan and shlex.join(["cachecliff", *_without_folders(plan.plan.simulate)])
-    svg = cost_figure(plan).svg if plan.candidates else None
-    return render("plan.html.j2", plan=plan, model=model, settings=commands, check=check, svg=svg)
+    frame, colours = pd.DataFrame(rows), {"the plan": PALETTE[0], "met": PALETTE[2], "missed": PALETTE[3]}
+    with axes() as (plot,):
+        plot.vlines(frame["cost_per_hour"], frame["low"], frame["high"], color=frame["target"].map(colours))
+        marks = {"the plan": "D", "met": "o", "missed": "X"}
+        style = {
+            "hue": "target",
+            "style": "target",
+            "palette": colours,
+            "markers": marks,
+            "s": 70,
+            "zorder": 3,
+        }
+        sns.scatterplot(frame, x="cost_per_hour", y="ttft_p99_s", ax=plot, **style)
+        plot.axhline(plan.limits.ttft_p99_s, color=GREY, linestyle="--", label="the limit")
+        if frame["high"].max() > 20 * frame["low"].min():
+            plain_log_axis(plot, "y")
+        plot.set(xlabel="Cost an hour", ylabel="p99 TTFT in the worst window (s)")
+        plot.legend()
+        return picture(plot, rows)
+
+
+def plan_page(plan: "Plan") -> bytes:
+    check = plan.plan and shlex.join(["cachecliff", *shared_words(plan.plan.simulate)])
+    svg = cost_figure(plan).svg if plan.frontier else None
+    settings = list(map(shared_line, plan.settings))
+    return render("plan.html.j2", plan=plan, model=plan.model, settings=settings, check=check, svg=svg)

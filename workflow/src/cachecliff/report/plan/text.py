@@ -1,19 +1,33 @@
-"""A decision in plain words: what to buy, what it saves, how sure that is, and what binds if nothing will do."""
+"""A decision in plain words: what to buy, what is next to it, how sure that is, and what binds if nothing will do."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
-from cachecliff.planning.fleet.candidates import Exclusion, Fleet, Trial
-from cachecliff.planning.fleet.plan import GROWTH, Decision, is_one_burst
+from cachecliff.calibration.ranges import Interval
+from cachecliff.planning.fleet.decision import GROWTH, Decision, JudgedFleet
+from cachecliff.planning.fleet.fleets import Exclusion, Fleet
 from cachecliff.planning.fleet.space import Space
-from cachecliff.report.load import block_warnings, log_warnings
+from cachecliff.planning.goal import Goal
+from cachecliff.report.load import block_warnings, load_assumptions, load_warnings
 from cachecliff.report.servers import caveats_of
-from cachecliff.report.terminal import Table
-from cachecliff.simulator.layout import layout_of
-from cachecliff.units import show_bytes, show_seconds
-from cachecliff.wording import counted, that_hold
+from cachecliff.report.terminal import Table, blocks, columns, paragraphs
+from cachecliff.simulator import Run
+from cachecliff.units import show_bytes, show_number, show_seconds
+from cachecliff.wording import counted, listed, that_hold
+
+if TYPE_CHECKING:
+    from cachecliff.api.planning import Plan
 
 _FOR_SPEED = "Try a looser target, a faster GPU, FP8 weights, or more GPUs in a replica with --tp."
 _FOR_MEMORY = "Try a GPU with more memory, an FP8 --dtype or --kv-dtype, or more GPUs in a replica with --tp."
+_MISSES = {
+    "memory": "rejects requests",
+    "overloaded": "overloaded",
+    "ttft": "misses TTFT",
+    "tpot": "misses TPOT",
+}
 
 
 def gpu_name(typed: str) -> str:
@@ -25,178 +39,264 @@ def _split(tp: int, dp: int) -> str:
     return f"TP {tp}" + (f", DP {dp}" if dp > 1 else "")
 
 
-def _tiers(fleet: Fleet) -> str:
-    return " and ".join(
-        f"{show_bytes(tier.capacity_bytes)} of {tier.kind}"
-        + ("" if fleet.replicas == 1 else " shared by all" if tier.shared else " for each")
-        for tier in fleet.tiers
-    )
-
-
 def fleet_in_words(fleet: Fleet) -> str:
-    replicas = f"{counted(fleet.replicas, 'replica')} at {_split(fleet.tp, fleet.dp)}"
-    routing = f" and {fleet.routing} routing" if fleet.replicas * fleet.dp > 1 else ""
-    return f"{fleet.gpus} × {gpu_name(fleet.gpu)} as {replicas}, with {_tiers(fleet) or 'no tier'}{routing}"
+    noun = "decode replica" if fleet.prefill else "replica"
+    replicas = f"{counted(fleet.replicas, noun)} at {_split(fleet.tp, fleet.dp)}"
+    if pool := fleet.prefill:
+        replicas = f"{counted(pool.replicas, 'prefill replica')} at {_split(pool.tp, pool.dp)} and {replicas}"
+    each = " for each prefill replica" if pool else " for each" * (fleet.replicas > 1)
+    tiers = [
+        f"{show_bytes(t.capacity_bytes)} of {t.kind}{' shared by all' if t.shared else each}"
+        for t in fleet.tiers
+    ]
+    parts = [*(tiers or ["no tier"]), *["FP8 KV"] * (fleet.kv_dtype == "fp8")]
+    parts += [f"{fleet.routing} routing"] * (fleet.servers * fleet.dp > 1)
+    parts += [f"{fleet.max_num_batched_tokens:,} tokens a step"]
+    return f"{fleet.gpus} × {gpu_name(fleet.gpu)} as {replicas}, with {listed(parts)}"
 
 
-def _latency(trial: Trial) -> str:
-    assert trial.latency
-    tpot = f" and a mean TPOT of {show_seconds(trial.latency.tpot_s)}" if trial.latency.tpot_s else ""
-    return f"a p99 TTFT of {show_seconds(trial.latency.ttft_p99_s)}{tpot}"
+def _tiers(fleet: Fleet) -> str:
+    return ", ".join(f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers)
 
 
-def _target(space: Space) -> str:
-    keys = space.question
-    tpot = f" and a mean TPOT of {show_seconds(keys.target_tpot)}" if keys.target_tpot else ""
-    return f"a p99 TTFT of {show_seconds(keys.target_p99)}{tpot}"
+def short_name(fleet: Fleet) -> str:
+    pool = fleet.prefill
+    first = f"{pool.replicas} prefill at {_split(pool.tp, pool.dp)} + {fleet.replicas} at " if pool else ""
+    return f"{fleet.gpus} × {gpu_name(fleet.gpu)}, {first}{_split(fleet.tp, fleet.dp)}"
 
 
-def saving_per_hour(decision: Decision) -> float | None:
-    if not (decision.best and decision.without_tier):
-        return None
-    return round(decision.without_tier.fleet.cost_per_hour - decision.best.fleet.cost_per_hour, 6)
+def with_range(seconds: float | None, ends: Interval) -> str:
+    if seconds is None:
+        return "–"
+    shown, low, high = map(show_seconds, (seconds, *ends))
+    unit = " " + shown.partition(" ")[2]
+    return f"{shown} ({low.removesuffix(unit)}–{high.removesuffix(unit)})"
 
 
-def tier_verdict(decision: Decision, space: Space) -> str:
-    """Whether a tier pays. Empty if none was on offer, or if there is no plan."""
-    if not (space.tiers and decision.best):
-        return ""
-    if not space.workload.trace.block_count:
-        return "Whether a tier would pay cannot be said from this log."
-    if not decision.best.fleet.tiers:
-        return "No tier pays: none of those on offer makes the fleet cheaper."
-    if not decision.without_tier:
-        return f"The tier is needed: no fleet of up to {space.question.max_gpus} GPUs meets the target without one."
-    other, saving = decision.without_tier.fleet, saving_per_hour(decision) or 0
-    return (
-        f"The tier pays: it saves {saving:,.2f} an hour ({saving / other.cost_per_hour:.0%}) against the best fleet "
-        f"with no tier, which is {other.gpus} × {gpu_name(other.gpu)} at {_split(other.tp, other.dp)}."
+def _latency(fleet: JudgedFleet) -> str:
+    seen = fleet.latency
+    tpot = f" and a mean TPOT of {with_range(seen.worst_tpot_s, fleet.range['worst_tpot_s'])}" * bool(
+        seen.tpot_s
+    )
+    whole = f" Over the whole load the p99 is {show_seconds(seen.ttft_p99_s)}." * (
+        seen.ttft_p99_s != seen.worst_ttft_p99_s
+    )
+    where = "In its worst window it" if whole else "It"
+    ttft = with_range(seen.worst_ttft_p99_s, fleet.range["worst_ttft_p99_s"])
+    return f"{where} gives a p99 TTFT of {ttft}{tpot}.{whole}"
+
+
+def goal_in_words(goal: Goal) -> str:
+    times = [
+        f"a {name} of {show_seconds(s)}"
+        for name, s in (("p99 TTFT", goal.target_p99), ("mean TPOT", goal.target_tpot))
+        if s
+    ]
+    return f"{listed(times)} " + (
+        "across the range" if goal.margin is None else f"with a margin of {goal.margin:.0%}"
     )
 
 
-def _excluded(one: Exclusion, space: Space) -> str:
+def verdict_in_words(misses: Sequence[str], only_range: bool) -> str:
+    return f"{_MISSES[misses[0]]}{' (range)' * only_range}" if misses else "met"
+
+
+def _tier_verdict(decision: Decision, space: Space) -> str:
+    """Empty if no tier was on offer."""
+    bare, saving, ends = decision.without_tier, decision.saving_per_hour, decision.saving_range_per_hour
+    if decision.tier_verdict is None:
+        unknown = space.market.tiers and not space.workload.trace.block_count
+        return "Whether a tier would pay cannot be said from this log." * bool(unknown)
+    if decision.tier_verdict == "does not pay":
+        return "No tier pays: none of those on offer makes the fleet cheaper, anywhere in the range."
+    none = f"no fleet of up to {space.market.max_gpus} GPUs meets the target without one"
+    if decision.tier_verdict == "needed":
+        return f"The tier is needed: {none}."
+    spread = f" Across the range it saves {ends.low:,.2f} to {ends.high:,.2f}." if ends else ""
+    if bare and saving:
+        fact = f"it saves {saving:,.2f} an hour ({saving / bare.cost_per_hour:.0%}) against the best fleet with no tier"
+    else:
+        fact = (
+            "the plan needs none, but on some servers of the range one is cheaper"
+            if bare
+            else f"at the slow end, {none}"
+        )
+    verdict = (
+        "The tier pays" if decision.tier_verdict == "pays" else "Whether a tier pays is too close to call"
+    )
+    return f"{verdict}: {fact}.{spread}"
+
+
+def _only_range(decision: Decision) -> str:
+    assert decision.plan
+    cheaper = (
+        one for one in decision.frontier if one.only_range and one.cost_per_hour < decision.plan.cost_per_hour
+    )
+    if not (fleet := next(cheaper, None)):
+        return ""
+    return (
+        f"Only the range fails {short_name(fleet)} with {_tiers(fleet) or 'no tier'}, at {fleet.cost_per_hour:,.2f} an "
+        "hour. `cachecliff calibrate` narrows the range."
+    )
+
+
+def _fp8(decision: Decision, space: Space) -> str:
+    if any(shape.kv_dtype == "fp8" for shape in space.servers):
+        return ""
+    plan, other = decision.plan, decision.with_fp8_kv
+    if not other or (plan and other.cost_per_hour >= plan.cost_per_hour):
+        return "FP8 KV would save nothing." if plan else ""
+    gain = f"save {plan.cost_per_hour - other.cost_per_hour:,.2f} an hour" if plan else "meet the target"
+    return f"FP8 KV would {gain}, on {short_name(other)}. It changes the output: ask with --kv-dtype fp8."
+
+
+def _excluded(one: Exclusion) -> str:
     where = f"{gpu_name(one.shape.gpu)} at {_split(one.shape.tp, one.shape.dp)}"
     idle = show_seconds(one.idle_s or 0)
     return {
-        "weights": f"The weights of {space.model.name} do not fit on {where}.",
-        "memory": f"The longest request, of {one.prompt_tokens or 0:,} tokens, does not fit beside the weights "
-        f"on {where}.",
-        "ttft": f"A prompt of {one.prompt_tokens or 0:,} tokens takes {idle} on an idle {where}, with all that it can "
-        "reuse already cached, and 1% of the prompts are slower still. More replicas cannot help.",
-        "tpot": f"Each output token takes {idle} on an idle {where}. More replicas cannot help.",
+        "start": one.reason,
+        "memory": f"The longest request, of {one.prompt_tokens or 0:,} tokens, does not fit in the cache of {where}.",
+        "ttft": f"A prompt of {one.prompt_tokens or 0:,} tokens can take {idle} on an idle {where}, with "
+        "all that it can reuse already cached, and 1% of the prompts are slower still. More replicas cannot help.",
+        "tpot": f"Each output token can take {idle} on an idle {where}. More replicas cannot help.",
     }[one.binds]
 
 
 def _what_binds(decision: Decision, space: Space) -> list[str]:
     """The cause, and then the way out."""
-    if closest := decision.closest:
-        rejects = f" It rejects {closest.rejected:,} requests for lack of memory." if closest.rejected else ""
+    for closest in decision.frontier:
+        why = verdict_in_words(closest.misses, closest.only_range)
         return [
-            f"The closest within --max-gpus {space.question.max_gpus} is {fleet_in_words(closest.fleet)}. "
-            f"It gives {_latency(closest)}.{rejects}",
-            _FOR_MEMORY if closest.rejected else f"{_FOR_SPEED} If requests queue, raise --max-gpus.",
+            f"The closest within --max-gpus {space.market.max_gpus} is {fleet_in_words(closest)} ({why}). "
+            f"{_latency(closest)}",
+            "Only the range fails it. Narrow that with `cachecliff calibrate`, or set your own --margin."
+            if closest.only_range
+            else _FOR_MEMORY
+            if closest.latency.rejected
+            else f"{_FOR_SPEED} If requests queue, raise --max-gpus.",
         ]
     if len(decision.excluded) < len(space.servers):
-        return ["No replica that was tried has room for a single one of the requests.", _FOR_MEMORY]
-    # The shape that came nearest says most: it passed the tests that the others failed.
-    order = ("tpot", "ttft", "memory", "weights")
-    nearest = min(decision.excluded, key=lambda one: (order.index(one.binds), one.idle_s or 0, -one.shape.tp))
-    return [_excluded(nearest, space), _FOR_SPEED if nearest.idle_s else _FOR_MEMORY]
-
-
-def _margin(decision: Decision, space: Space) -> str:
-    limits, keys = decision.limits, space.question
-    tpot = f" and {limits.tpot_margin:.0%} on TPOT" if keys.target_tpot else ""
-    why = ", which is the model's validated error" if keys.margin is None else ""
-    return f"a margin of {limits.ttft_margin:.0%} on TTFT{tpot}{why}"
-
-
-def answer_in_words(decision: Decision, space: Space) -> list[str]:
-    if not (best := decision.best):
         return [
-            f"No fleet meets {_target(space)} with {_margin(decision, space)}.",
-            *_what_binds(decision, space),
+            f"{counted(space.market.max_gpus, 'GPU')} cannot even compute the prompts in time.",
+            "Raise --max-gpus.",
         ]
-    return [
-        f"Buy {fleet_in_words(best.fleet)}. It costs {best.fleet.cost_per_hour:,.2f} an hour.",
-        f"Simulated on the log, it gives {_latency(best)} [{decision.evidence}]. "
-        f"That meets {_target(space)} with {_margin(decision, space)}.",
-        *filter(None, [tier_verdict(decision, space)]),
-    ]
+    # The shape that came nearest says most: it passed the tests that the others failed.
+    order = ("tpot", "ttft", "memory", "start")
+    nearest = min(
+        decision.excluded, key=lambda one: (order.index(one.binds), one.idle_s or 0, -one.shape.gpus)
+    )
+    way_out = _FOR_SPEED if nearest.idle_s else _FOR_MEMORY
+    if nearest.idle_s and space.goal.margin is None:
+        way_out += " That time is at the slow end of the range, and --margin sets your own."
+    return [_excluded(nearest), *[way_out] * (nearest.binds != "start")]
+
+
+def answer_in_words(decision: Decision, space: Space) -> tuple[str, ...]:
+    if not space.can_plan:
+        return (
+            f"{decision.past_context:,} of the log's {space.workload.trace.requests:,} requests are past the context "
+            f"of {space.context_tokens:,} tokens. A server refuses them, so there is no plan.",
+            f"If you will extend the context, give --max-model-len {space.longest_tokens}. To plan without those "
+            "requests, give --drop-past-context.",
+        )
+    if not (plan := decision.plan):
+        lines = [f"No fleet meets {goal_in_words(space.goal)}.", *_what_binds(decision, space)]
+    else:
+        lines = [
+            f"Buy {fleet_in_words(plan)}. It costs {plan.cost_per_hour:,.2f} an hour, which is "
+            f"{show_number(plan.cost_per_million_tokens)} for a million tokens in and out.",
+            f"{_latency(plan)} That meets {goal_in_words(space.goal)} [{decision.evidence}].",
+            _tier_verdict(decision, space),
+            _only_range(decision),
+        ]
+    return tuple(filter(None, [*lines, _fp8(decision, space)]))
 
 
 def growth_in_words(decision: Decision) -> str:
     if (holds := decision.holds_traffic) is None:
         return ""
     room = (
-        f"It holds less than {GROWTH[0] - 1:.0%} more traffic."
+        f"It holds less than {GROWTH[0] - 1:.0%} more users."
         if holds == 1
-        else f"It holds {'at least ' * (holds == GROWTH[-1])}{holds - 1:.0%} more traffic."
+        else f"It holds {'at least ' * (holds == GROWTH[-1])}{holds - 1:.0%} more users."
     )
-    if not decision.for_twice:
-        return f"{room} No fleet of this kind within --max-gpus holds twice the traffic."
-    twice = decision.for_twice.fleet
-    if decision.best and twice == decision.best.fleet:
-        return room if holds >= 2 else f"{room} The same fleet serves twice the traffic."
-    return f"{room} Twice the traffic takes {fleet_in_words(twice)}, for {twice.cost_per_hour:,.2f} an hour."
+    if holds >= 2:
+        return room
+    if not (twice := decision.for_twice):
+        return f"{room} No fleet of this kind within --max-gpus holds twice as many."
+    return f"{room} Twice as many take {fleet_in_words(twice)}, for {twice.cost_per_hour:,.2f} an hour."
 
 
-def warnings_of(decision: Decision, space: Space) -> tuple[str, ...]:
-    keys, workload, error = space.question, space.workload, decision.error
+def offers_in_words(space: Space) -> str:
+    gpus = (
+        f"{gpu_name(name)} at {offer.cost_per_hour:,.2f}" for name, offer in space.market.gpu_offers.items()
+    )
+    tiers = (
+        f"up to {show_bytes(offer.tier.capacity_bytes)} of {kind} at {offer.cost_per_byte_hour * 1e12:.3g} a TB"
+        for kind, offer in space.market.tier_offers.items()
+    )
+    return f"On offer, by the hour: {listed([*gpus, *tiers, *['no tier'] * (not space.market.tiers)])}."
+
+
+def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str, ...]:
+    """`run` is the plan's, or the closest fleet's."""
     notes: dict[str, object] = {
-        "The log's conversations all start at once, so this sizes for one burst and not for a steady load. Give "
-        f"{'--concurrency' if workload.trace.conversations is None else '--sessions'} N to keep N of them "
-        "running.": is_one_burst(workload),
-        **log_warnings(workload.trace, spread=not workload.clients and workload.load.ties == "spread"),
-        f"{decision.past_context:,} of the {decision.requests:,} requests are past {space.model.name}'s context of "
-        f"{space.model.context_tokens:,} tokens. A server refuses them, so no fleet here serves them.": (
-            decision.past_context
+        f"{decision.past_context:,} of the log's requests are past the context, and no fleet here serves them.": (
+            decision.past_context and run
         ),
-        f"The log has fewer than {workload.clients:,} clients' worth of work, so the load is lighter than asked. "
-        "Add copies with --repeat N.": workload.clients > len(workload.openers),
+        **load_warnings(space.workload),
     }
-    if decision.best and (seen := decision.best.latency):
-        ttft_spare = keys.target_p99 / seen.ttft_p99_s - 1
-        tpot_spare = keys.target_tpot / seen.tpot_s - 1 if keys.target_tpot and seen.tpot_s else error.tpot
-        deployment, trace = space.deployment(decision.best.fleet), workload.trace
-        if trace.block_count:
-            notes |= block_warnings(trace, deployment.server, layout_of(deployment, trace.block_tokens))
-        notes |= {
-            f"The margin is thin: the TTFT has {ttft_spare:.0%} to spare, and the model's error is {error.ttft:.0%}.": (
-                ttft_spare < error.ttft
-            ),
-            f"The margin is thin: the TPOT has {tpot_spare:.0%} to spare, and the model's error is {error.tpot:.0%}.": (
-                tpot_spare < error.tpot
-            ),
-            f"The room for traffic is thin: a server that is {error.tpot:.0%} slower than modelled, which is the "
-            "model's error, could miss the target.": (decision.holds_traffic or GROWTH[-1]) - 1 < error.tpot,
-            "The queue grows through the log, so a longer one would miss the target.": seen.overloaded,
+    if decision.plan and run:
+        notes |= block_warnings(space.workload.trace, run.deployment.server, run.layout) | {
+            f"No measurement covers {listed(decision.untested)}, so the range is wider.": decision.untested,
             "No reply in the log has a second token, so there is no TPOT and decoding takes no "
-            "time. Give a typical length with --output-tokens N.": seen.tpot_s is None,
-            "No --target-tpot was given, so the fleet may stream its replies slowly.": not keys.target_tpot,
+            "time. Give a typical length with --output-tokens N.": decision.plan.latency.tpot_s is None,
         }
     return that_hold(notes)
 
 
-def notes_of(decision: Decision, space: Space) -> list[str]:
-    """What was ruled out, and what the plan assumes of its server and of the log."""
-    trace = space.workload.trace
-    return [
-        *(_excluded(one, space) for one in decision.excluded),
-        *(caveats_of(space.servers[decision.best.fleet.shape]) if decision.best else ()),
-        *(note for note in trace.assumptions if note not in trace.warnings),
-    ]
+def notes_of(decision: Decision, space: Space) -> tuple[str, ...]:
+    """How much was searched, what was ruled out, and what the plan assumes of its server and of the load."""
+    search = {
+        f"{len(decision.candidates):,} fleets were simulated, from {decision.kinds_searched:,} of the "
+        f"{decision.kinds:,} kinds. A kind is a GPU, a split, a router, a token budget and a set of tiers.": True,
+        "The rest looked the least promising, and --effort 10 tries more.": decision.kinds_searched
+        < decision.kinds,
+        f"Kinds were compared with blocks of {decision.coarse_block_tokens or 0:,} tokens, and so were FP8 KV, more "
+        "users and the tier's range. The table's fleets have the true blocks.": decision.coarse_block_tokens,
+    }
+    return (
+        " ".join(that_hold(search)),
+        *dict.fromkeys(map(_excluded, decision.excluded)),
+        *(caveats_of(space.servers[decision.plan.shape]) if decision.plan else ()),
+        *load_assumptions(space.workload),
+    )
 
 
-def fleet_table(trials: list[Trial]) -> Table:
-    """The columns that decide come first, so that a phone shows them."""
-    rows = [["Fleet", "Cost/h", "p99 TTFT", "TPOT", "Tiers", "Hit rate", "Routing"]]
-    for trial in trials:
-        fleet, seen = trial.fleet, trial.latency
-        assert seen
-        tiers = [f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers]
-        name = f"{fleet.gpus} × {gpu_name(fleet.gpu)}, {_split(fleet.tp, fleet.dp)}"
-        times = [show_seconds(seen.ttft_p99_s), show_seconds(seen.tpot_s) if seen.tpot_s else "–"]
-        rows.append([name, f"{fleet.cost_per_hour:,.2f}", *times, ", ".join(tiers) or "none"])
-        rows[-1] += [f"{seen.hit_rate:.1%}", fleet.routing]
+def fleet_table(fleets: Sequence[JudgedFleet]) -> Table:
+    """The columns that decide come first, so that a phone shows them. The times are the worst window's."""
+    rows = [["Fleet", "Cost/h", "p99 TTFT", "TPOT", "Target", "Tiers"]]
+    for fleet in fleets:
+        seen = fleet.latency
+        rows.append(
+            [
+                short_name(fleet),
+                f"{fleet.cost_per_hour:,.2f}",
+                with_range(seen.worst_ttft_p99_s, fleet.range["worst_ttft_p99_s"]),
+                with_range(seen.worst_tpot_s, fleet.range["worst_tpot_s"]),
+                "met: the plan" if fleet.role == "plan" else verdict_in_words(fleet.misses, fleet.only_range),
+                _tiers(fleet) or "none",
+            ]
+        )
     return rows
+
+
+def plan_in_words(plan: "Plan", verbose: bool = False) -> str:
+    check = plan.plan and f"# To check it:\n{shlex.join(['cachecliff', *plan.plan.simulate])}"
+    return blocks(
+        paragraphs([*plan.answer, plan.growth]),
+        columns(plan.table) if plan.plan else "",
+        paragraphs([plan.load_line, plan.on_offer, *plan.warnings]),
+        "\n".join([*plan.settings, check or ""]).strip(),
+        paragraphs(plan.notes) if verbose else "",
+    )

@@ -5,20 +5,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from cachecliff.api.planning import Plan
 from cachecliff.errors import InputError
 from cachecliff.evidence import Summary
 from cachecliff.files import read_as, rounded_json_bytes
-from cachecliff.planning.fleet.candidates import Trial
-from cachecliff.planning.fleet.plan import decide, space_of
+from cachecliff.planning.fleet.decision import coarse_copy, decide
+from cachecliff.planning.fleet.fleets import Trial
 from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Search
 from cachecliff.planning.fleet.space import Space
 from cachecliff.records import Document, Json, encode
-from cachecliff.report.plan.findings import Planned, claims_of, finding_of
-from cachecliff.report.plan.result import plan_of
 from cachecliff.runner.sources import how_to_supply, read_pins
+from cachecliff.simulator import workload_of
 from cachecliff.studies.headroom.logs import read_logs
+from cachecliff.studies.plans.claims import Planned, claims_of, finding_of
 from cachecliff.traces import SourceFile
+
+FAMILY_EFFORT = 0.25
+"""A family's job simulates ahead what the whole search is likely to ask for. It changes no answer."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class PlansSummary(Summary):
 @contextmanager
 def _space(name: str, keys: Json, read: Json, logs: list[Path]) -> Iterator[Space]:
     try:
-        yield space_of(Question.parse(keys, ""), read_logs(logs, read | {"lengths_only": True}))
+        question = Question.of(keys)
+        yield Space(question, workload_of(read_logs(logs, read | {"lengths_only": True}), question.load))
     except InputError as error:
         raise InputError(f"tiers.plans.{name}: {error}") from None
 
@@ -48,7 +53,10 @@ def search_family(
     found = Family((), ())
     if logs:
         with _space(name, keys, read, logs) as space:
-            found = Family(space.workload.trace.sources, tuple(Search(space).run()))
+            search = Search(coarse_copy(space), space.ends[:1])
+            if space.can_plan:
+                search.run(FAMILY_EFFORT)
+            found = Family(space.workload.trace.sources, search.every_trial)
     family.write_bytes(rounded_json_bytes(encode(found)))
 
 
@@ -72,8 +80,10 @@ def decide_plan(
     if logs:
         known = [trial for path in families for trial in read_as(Family, path).trials]
         with _space(name, entry["with"], entry["read"], logs) as space:
-            found = plan_of(decide(space, known), space, ["LOG"])
-        planned, picture = planned.answered(found, space.workload.trace.sources), cost_figure(found)
+            (coarse := coarse_copy(space)).recall(known)
+            found = Plan.of(decide(space, coarse), space)
+        planned = planned.answered(found, space.workload.trace.sources)
+        picture = cost_figure(found) if found.frontier else None
     plan.write_bytes(rounded_json_bytes(encode(planned)))
     (picture or not_run_figure()).write(figure)
 

@@ -1,19 +1,14 @@
-"""The commands that reproduce a fleet and that deploy it.
+"""The commands that deploy a fleet.
 
 The settings were checked against vLLM's source and offloading guide, and LMCache's source, at the versions below.
 """
 
 import json
 import shlex
-from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
 
-from cachecliff.planning.fleet.candidates import Fleet
-from cachecliff.planning.fleet.offers import HOST_MEMORY
-from cachecliff.planning.fleet.space import Space
-from cachecliff.simulator import Workload
-from cachecliff.units import typed_bytes
+from cachecliff.planning.fleet.question import HOST_MEMORY
+from cachecliff.simulator import Deployment, Workload
 
 VLLM_VERSION, LMCACHE_VERSION = "0.35.0", "0.5.7"
 STAGING_GIB = 32
@@ -32,47 +27,11 @@ def _flags(**values: object) -> list[str]:
     ]
 
 
-def log_arguments(files: Sequence[object], **options: Any) -> list[str]:
-    """The files, and the flags for these options of `read_trace`."""
-    words = [f"./{file}" if str(file).startswith("-") and str(file) != "-" else str(file) for file in files]
-    for role, name in options.get("columns", {}).items():
-        words += ["--column", f"{role}={name}"]
-    if (day_first := options.get("day_first")) is not None:
-        words.append("--day-first" if day_first else "--month-first")
-    valued = ("format", "block_tokens", "tokenizer", "time_unit", "ids", "requests")
-    words += _flags(**{key: options.get(key) for key in valued})
-    return words + ["--cache-generated"] * bool(options.get("cache_generated"))
-
-
-def simulate_arguments(space: Space, fleet: Fleet, log: Sequence[str], workload: Workload) -> list[str]:
-    """`log` is the files, and the flags that read them."""
-    keys = space.question
-    words = [
-        "simulate",
-        *log,
-        *_flags(model=keys.model, gpu=fleet.gpu, tp=fleet.tp, dp=fleet.dp > 1 and fleet.dp),
-    ]
-    words += _flags(dtype=keys.dtype, kv_dtype=keys.kv_dtype, engine=keys.engine != "vllm" and keys.engine)
-    words += _flags(calibration=keys.calibration, replicas=fleet.replicas, routing=fleet.routing)
-    for tier in fleet.tiers:
-        size = f"{tier.kind}={typed_bytes(tier.capacity_bytes)}"
-        words += ["--tier", ",".join([size, *space.tiers[tier.kind].figures, *["shared"] * tier.shared])]
-    return words + _flags(
-        rate_scale=workload.load.rate_scale != 1 and workload.load.rate_scale,
-        users=workload.load.users != 1 and workload.load.users,
-        concurrency=workload.load.concurrency,
-        sessions=workload.load.sessions,
-        repeat=workload.load.repeat > 1 and workload.load.repeat,
-        ties=workload.load.ties != "spread" and workload.load.ties,
-        output_tokens=keys.output_tokens,
-    )
-
-
 def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _offloading(fleet: Fleet) -> tuple[list[str], list[str]]:
+def _offloading(fleet: Deployment) -> tuple[list[str], list[str]]:
     """The lines that come before `vllm serve`, and its flags. vLLM's own file tier never evicts, so LMCache has it."""
     in_memory = [tier for tier in fleet.tiers if tier.kind != "storage"]
     memory_bytes = max((tier.capacity_bytes for tier in in_memory), default=0)
@@ -87,7 +46,7 @@ def _offloading(fleet: Fleet) -> tuple[list[str], list[str]]:
         ], []
     if not (disk := next((tier for tier in fleet.tiers if tier.kind == "storage"), None)):
         # vLLM gives this many GiB to each data-parallel rank.
-        return lines, _flags(kv_offloading_size=memory_bytes and f"{memory_bytes / fleet.dp / GIB:.4g}")
+        return lines, _flags(kv_offloading_size=memory_bytes and f"{memory_bytes / fleet.ranks / GIB:.4g}")
     adapter = {
         "type": "fs_native",
         "base_path": "/mnt/kv",
@@ -108,17 +67,22 @@ def _offloading(fleet: Fleet) -> tuple[list[str], list[str]]:
     ]
 
 
-def settings(space: Space, fleet: Fleet) -> list[str]:
+def routers_for(deployment: Deployment) -> tuple[str, ...]:
+    return tuple(_ROUTERS)
+
+
+def settings(fleet: Deployment, workload: Workload, model: str) -> list[str]:
     """Shell lines for one replica. Only the commands hold text that a user typed, and there it is quoted."""
-    deployment, server = space.deployment(fleet), space.servers[fleet.shape]
+    deployment, server = fleet, fleet.server
+    assert server
     if server.engine != "vllm":
         return [f"# Settings are given for vLLM only, and this plan is for --engine {server.engine}."]
     before, offloading = _offloading(fleet)
-    model = server.model.repository or space.question.model
+    model = server.model.repository or model
     checkpoint = str(PurePath(model).parent) if PurePath(model).name == "config.json" else model
     words = ["vllm", "serve", f"./{checkpoint}" if checkpoint.startswith("-") else checkpoint]
-    words += _flags(tensor_parallel_size=fleet.tp, data_parallel_size=fleet.dp > 1 and fleet.dp)
-    words += ["--enable-expert-parallel"] * (fleet.dp > 1) + ["--enable-prefix-caching"]
+    words += _flags(tensor_parallel_size=server.tp, data_parallel_size=server.dp > 1 and server.dp)
+    words += ["--enable-expert-parallel"] * (server.dp > 1) + ["--enable-prefix-caching"]
     words += _flags(
         kv_cache_dtype=server.kv_dtype == "fp8" and "fp8",
         gpu_memory_utilization=deployment.pools[-1].gpu_memory_share,

@@ -1,0 +1,316 @@
+"""From a search to a decision: the plan, the fleets around it, whether a tier pays, and the room to grow."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+from cachecliff.calibration.ranges import Interval, untested, variations, varied
+from cachecliff.evidence import Evidence, weakest
+from cachecliff.planning import deploy
+from cachecliff.planning.figures import Figures, in_parallel, range_of
+from cachecliff.planning.fleet.fleets import Exclusion, Fleet, Trial
+from cachecliff.planning.fleet.search import HEAVY_S, Search, any_kind, has_no_tier
+from cachecliff.planning.fleet.space import Kind, Space
+from cachecliff.planning.goal import users_held, with_users
+from cachecliff.settings import as_flags
+from cachecliff.simulator import Load, Workload, starts_together
+from cachecliff.simulator.spec import SERVERS
+
+GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
+RUNNERS_UP = 2
+SIDE_EFFORT_S = 1.5
+"""For each further question, beyond the kinds of fleet that answered the first."""
+COARSE_BLOCKS = 64
+"""A coarse copy of the search has about this many blocks in a mean request."""
+
+
+@dataclass(frozen=True)
+class JudgedFleet(Fleet):
+    """A fleet that was simulated to the end on each server of the range. `latency` is the prediction."""
+
+    role: str
+    """`plan`, `one more`, `cheaper`, `no tier`, `runner-up`, `closest`, `fp8 kv` or `twice the users`."""
+    latency: Figures
+    range: dict[str, Interval]
+    misses: tuple[str, ...]
+    """Of `memory`, `overloaded`, `ttft` and `tpot`. It is empty if the fleet meets the target."""
+    only_range: bool
+    """Whether the prediction meets the target, and only an end of the range does not."""
+    cost_per_million_tokens: float
+    cost_per_million_output_tokens: float
+    flags: list[str]
+    simulate: list[str]
+    """The arguments of `cachecliff` that give these figures again: the log, the `flags` and the load."""
+    settings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a prediction must not pass: each target, less the margin if one was given."""
+
+    ttft_p99_s: float
+    tpot_s: float | None
+    margin: float | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    plan: JudgedFleet | None
+    frontier: tuple[JudgedFleet, ...]
+    """The plan and the fleets around it, cheapest first."""
+    limits: Allowance
+    requests: int
+    past_context: int
+    evidence: Evidence
+    offers: dict[str, tuple[str, ...]]
+    """The `gpus` and `tiers` with their prices, as they were typed."""
+    alternatives: tuple[JudgedFleet, ...] = ()
+    without_tier: JudgedFleet | None = None
+    saving_per_hour: float | None = None
+    tier_verdict: str | None = None
+    """`pays`, `needed`, `does not pay` or `too close to call`. None if no tier could be tried."""
+    saving_range_per_hour: Interval | None = None
+    with_fp8_kv: JudgedFleet | None = None
+    """The cheapest that was found with FP8 KV, unless that was on offer."""
+    holds_traffic: float | None = None
+    """The largest of `GROWTH` times the users that the plan holds, or 1. None if the load is one burst."""
+    for_twice: JudgedFleet | None = None
+    untested: tuple[str, ...] = ()
+    excluded: tuple[Exclusion, ...] = ()
+    kinds: int = 0
+    kinds_searched: int = 0
+    coarse_block_tokens: int | None = None
+    """Set if the kinds of fleet were compared with blocks this large, and only the best with the true ones."""
+    candidates: tuple[Trial, ...] = ()
+
+
+def is_one_burst(workload: Workload) -> bool:
+    return not workload.clients and (starts_together(workload.trace) or not workload.starts_s.max())
+
+
+def _judged(space: Space, fleet: Fleet, role: str) -> JudgedFleet:
+    trials = in_parallel(partial(space.trial, fleet, to_the_end=True), ("predicted", "slow", "fast"))
+    runs = [trial.latency for trial in trials if trial.latency]
+    misses, keys = space.goal.misses(runs[: len(space.ends)]), space.keys(fleet)
+    flags, model = as_flags(keys, *SERVERS), str(keys["model"])
+    return JudgedFleet(
+        **vars(fleet),
+        role=role,
+        latency=runs[0],
+        range=range_of(runs),
+        misses=misses,
+        only_range=bool(misses) and trials[0].meets,
+        cost_per_million_tokens=fleet.cost_per_hour / runs[0].tokens_per_s / 3600 * 1e6,
+        cost_per_million_output_tokens=fleet.cost_per_hour / runs[0].output_tokens_per_s / 3600 * 1e6,
+        flags=flags,
+        simulate=["simulate", *space.question.log, *flags, *as_flags(keys, Load)],
+        settings=tuple(deploy.settings(space.deployment(fleet), space.workload, model)),
+    )
+
+
+def _changed(space: Space, workload: Workload | None = None, **keys: object) -> Space:
+    question = replace(space.question, fixed={**space.question.fixed, **keys})
+    return Space(question, workload or space.workload, space.tell)
+
+
+def coarse_copy(space: Space) -> Space:
+    """Long prompts in small blocks are slow to simulate, and larger blocks change little but for the worse."""
+    trace, lengths = space.workload.trace, space.workload.prompt_tokens
+    own = max(trace.block_tokens, *(server.storage.block_tokens for server in space.servers.values()))
+    factor = 2 ** math.floor(math.log2(max(1, lengths.mean() / COARSE_BLOCKS / own)))
+    if space.work_s() < HEAVY_S or factor < 4 or "block_size" in space.question.fixed:
+        return space
+    return _changed(space, block_size=own * factor)
+
+
+def _refined(space: Space, guide: Search) -> Search:
+    """The best kind with no tier and the best with one, searched again from where the guide ended."""
+    hints = {kind: best[1] for kind in guide.trials if (best := guide.cheapest(kind.__eq__))}
+    search = Search(space, hints=hints)
+    for tiered, among in ((False, has_no_tier), (True, any_kind)):
+        found = sorted(
+            (kind for kind in hints if bool(kind.tiers) is tiered), key=lambda k: hints[k].cost_per_hour
+        )
+        for kind in found:
+            search.settle([kind], among)
+            if search.cheapest(among):
+                break
+    return search
+
+
+def _with_less(space: Space, kind: Kind, fleet: Fleet) -> Iterator[tuple[Kind, Fleet]]:
+    """One server fewer, and the next smaller tiers."""
+    if fleet.servers > 1 + bool(fleet.prefill):
+        yield kind, space.fleet(kind, fleet.servers - 1, fleet.tiers)
+    others = (space.fleet(kind, fleet.servers, tiers) for tiers in space.choices(kind.shape, kind.tiers))
+    if cheaper := [other for other in others if other.cost_per_hour < fleet.cost_per_hour]:
+        yield kind, max(cheaper, key=lambda other: other.cost_per_hour)
+    elif fleet.tiers:
+        yield (bare := replace(kind, tiers=())), space.fleet(bare, fleet.servers, ())
+
+
+def _neighbours(search: Search, most: int) -> list[Fleet]:
+    """Those that have a little less than the plan or the best with no tier. One that passes takes its place."""
+    space, best = search.space, filter(None, (search.cheapest(), search.cheapest(has_no_tier)))
+    near = list(dict.fromkeys(less for one in best for less in _with_less(space, *one)))[:most]
+    in_parallel(
+        lambda job: space.trial(job[0][1], job[1], to_the_end=True),
+        product(near, ("slow", "predicted", "fast")),
+    )
+    for kind, fleet in near:
+        if all(space.trial(fleet, end).meets for end in space.ends):
+            search.note(kind, space.trial(fleet, space.ends[0]))
+            return _neighbours(search, most)
+    return [fleet for _, fleet in near]
+
+
+def _again(search: Search, guide: Search, end: str, tiers: bool) -> Search:
+    """The same question on another server of the range, from the kinds that answered it."""
+    hints = dict(filter(None, (search.cheapest(has_no_tier), search.cheapest())))
+    again = Search(guide.space, (end,), hints)
+    alike = [other for kind in hints for other in search.like(kind)]
+    for tiered, among in ((False, has_no_tier), (True, any_kind))[: 1 + tiers]:
+        again.settle([kind for kind in hints if bool(kind.tiers) is tiered], among)
+        others = guide.ordered(
+            kind for kind in dict.fromkeys((*alike, *guide.trials)) if bool(kind.tiers) is tiered
+        )
+        again.settle(others, among, SIDE_EFFORT_S)
+    return again
+
+
+def _saving(search: Search) -> float:
+    best, bare = search.cheapest(), search.cheapest(has_no_tier)
+    return round((bare[1].cost_per_hour if bare else math.inf) - best[1].cost_per_hour, 6) if best else 0.0
+
+
+def _verdict(savings: list[float]) -> str:
+    if min(savings) > 0:
+        return "needed" if math.isinf(min(savings)) else "pays"
+    return "too close to call" if max(savings) > 0 else "does not pay"
+
+
+def _side_plan(space: Space, first: dict[Kind, Fleet], others: list[Kind], role: str) -> JudgedFleet | None:
+    """The cheapest in another space, beginning with a guess."""
+    search, known = Search(space, hints=first), {kind for _, kind in space.kinds}
+    search.settle([kind for kind in first if kind in known], any_kind)
+    search.settle([kind for kind in others if kind in known], any_kind, SIDE_EFFORT_S)
+    return (best := search.cheapest()) and _judged(space, best[1], role)
+
+
+def _with_fp8_kv(guide: Search, best: tuple[Kind, Fleet] | None) -> JudgedFleet | None:
+    space = guide.space
+    if any(shape.kv_dtype == "fp8" for shape in space.servers):
+        return None
+    question = replace(space.question, market=replace(space.market, kv_dtype=("fp8",)))
+    smaller = Space(question, space.workload, space.tell)
+
+    def in_fp8(kind: Kind) -> Kind:
+        prefill = kind.prefill and (replace(kind.prefill[0], kv_dtype="fp8"), kind.prefill[1])
+        return replace(kind, shape=replace(kind.shape, kv_dtype="fp8"), prefill=prefill)
+
+    usual = [in_fp8(kind) for kind in guide.ordered(kind for n, kind in space.kinds if not n)]
+    others = [*usual, *(kind for n, kind in smaller.kinds if not n and kind not in usual)]
+    return _side_plan(smaller, {in_fp8(best[0]): best[1]} if best else {}, others, "fp8 kv")
+
+
+def _growth(guide: Search, kind: Kind, fleet: Fleet) -> tuple[float | None, JudgedFleet | None]:
+    space, workload = guide.space, guide.space.workload
+    if is_one_burst(workload):
+        return None, None
+    deployment = space.deployment(fleet)
+    if space.goal.margin is None:
+        deployment = varied(deployment, variations(workload, deployment)[0])
+    twice = workload.scaled(2)
+    larger = _changed(
+        space, twice, users=twice.load.users, repeat=twice.load.repeat if twice.load.repeat > 1 else None
+    )
+    guess = {kind: space.fleet(kind, 2 * fleet.servers, fleet.tiers)}
+    held = users_held(deployment, partial(with_users, workload), space.goal, GROWTH)
+    return max(1.0, held), _side_plan(larger, guess, guide.like(kind), "twice the users")
+
+
+def _runners_up(search: Search, best: Fleet) -> list[Fleet]:
+    """For each of the next most promising shapes, its own cheapest fleet with the usual settings."""
+    tiers = tuple((tier.kind, tier.shared) for tier in best.tiers)
+    usual = [
+        kind
+        for n, kind in search.space.kinds
+        if not n and kind.shape != best.shape and kind.tiers in (tiers, ())
+    ]
+    found = []
+    for shape in list(dict.fromkeys(kind.shape for kind in search.ordered(usual)))[:RUNNERS_UP]:
+
+        def among(kind: Kind, shape: object = shape) -> bool:
+            return kind.shape == shape
+
+        search.settle(list(filter(among, usual)), among)
+        found += [own[1]] if (own := search.cheapest(among)) else []
+    return found
+
+
+def decide(space: Space, coarse: Space | None = None) -> Decision:
+    """`coarse` is the `coarse_copy`, if the caller has made it."""
+    goal, market, workload = space.goal, space.market, space.workload
+    nothing = Decision(
+        plan=None,
+        frontier=(),
+        limits=Allowance(goal.ttft_limit_s, goal.target_tpot and goal.tpot_limit_s, goal.margin),
+        requests=workload.counted_requests,
+        past_context=space.past_context,
+        evidence=weakest([workload.trace.evidence, Evidence.MODELLED]),
+        offers={"gpus": market.gpus, "tiers": market.tiers},
+    )
+    if not space.can_plan:
+        return nothing
+    coarse = coarse or coarse_copy(space)
+    guide = Search(coarse, space.ends if coarse is space else space.ends[:1])
+    guide.run()
+    search = guide if coarse is space else _refined(space, guide)
+    runners_up = _runners_up(search, best[1]) if coarse is space and (best := search.cheapest()) else []
+    cheaper = _neighbours(search, 4 if coarse is space else 1)
+    searched = replace(
+        nothing,
+        with_fp8_kv=_with_fp8_kv(guide, search.cheapest()),
+        excluded=tuple(why[0] for why in space.excluded.values() if why),
+        kinds=len(coarse.kinds),
+        kinds_searched=sum(kind in guide.trials for _, kind in coarse.kinds),
+        coarse_block_tokens=None if coarse is space else coarse.question.fixed["block_size"],
+        candidates=search.every_trial,
+    )
+    if not (best := search.cheapest()):
+        closest = min(guide.every_trial, key=lambda trial: (trial.excess, -trial.fleet.gpus), default=None)
+        return replace(searched, frontier=(_judged(space, closest.fleet, "closest"),) if closest else ())
+    (kind, fleet), bare = best, search.cheapest(has_no_tier)
+    tiers = any(kind.tiers for _, kind in space.kinds)
+    predicted = _again(search, guide, "predicted", tiers) if goal.margin is None else search
+    if (
+        coarse is space
+        and (hopeful := predicted.cheapest())
+        and hopeful[1].cost_per_hour < fleet.cost_per_hour
+    ):
+        cheaper.append(hopeful[1])
+    roles = dict.fromkeys(cheaper, "cheaper") | dict.fromkeys(runners_up, "runner-up")
+    roles |= {space.fleet(kind, fleet.servers + 1, fleet.tiers): "one more"} | (
+        {bare[1]: "no tier"} if bare else {}
+    )
+    judged = {one: _judged(space, one, role) for one, role in (roles | {fleet: "plan"}).items()}
+    frontier = tuple(sorted(judged.values(), key=lambda one: one.cost_per_hour))
+    savings = [_saving(search), _saving(predicted)]
+    if tiers and _verdict(savings) != "too close to call":
+        savings.append(_saving(_again(search, guide, "unkind" if fleet.tiers else "kind", tiers)))
+    holds_traffic, for_twice = _growth(guide, kind, fleet)
+    return replace(
+        searched,
+        plan=judged[fleet],
+        frontier=frontier,
+        alternatives=tuple(one for one in frontier if one.role in ("runner-up", "no tier")),
+        without_tier=bare and judged[bare[1]],
+        saving_per_hour=bare and savings[0],
+        tier_verdict=_verdict(savings) if tiers else None,
+        saving_range_per_hour=Interval.around(savings) if tiers and math.isfinite(max(savings)) else None,
+        holds_traffic=holds_traffic,
+        for_twice=for_twice,
+        untested=untested(space.deployment(fleet), workload),
+    )
