@@ -17,7 +17,7 @@ from cachecliff import __version__
 from cachecliff.files import json_bytes
 from cachecliff.receipts import manifest, store
 from cachecliff.receipts.layout import PUBLISHED, StudyRun
-from cachecliff.receipts.signature import write_own_sums
+from cachecliff.receipts.signature import own_sums
 from cachecliff.receipts.steps import StepOutput, StepRecord
 from cachecliff.records import encode
 from cachecliff.runner.home import HOME, code_digest
@@ -63,7 +63,7 @@ def write_large_run(run):
     made = manifest.Manifest.of(manifest.Predicate(run.name, config, where, head, (config,), (step,)))
     run.manifest.write_bytes(json_bytes(encode(made)))
     (run.receipts / manifest.RESULT_SUMS).write_bytes(manifest.checksum_list(made.subjects))
-    write_own_sums(run, run.manifest.read_bytes(), None)
+    (run.receipts / "manifest.sha256").write_bytes(own_sums(run, run.manifest.read_bytes(), None))
 
 
 def commands(name):

@@ -100,8 +100,7 @@ class SmallStudy:
     def publish(self):
         results = sorted(path for path in self.run.staged.results.rglob("*") if path.is_file())
         receipt.write_receipt(run=self.run, results=results, config={"name": "local"})
-        receipts = [self.run.staged.receipts / name for name in receipt.RECEIPT_FILES]
-        receipt.publish(run=self.run, results=results, receipts=receipts)
+        receipt.publish(run=self.run, results=results, receipt=self.run.staged.manifest)
 
     def make(self):
         self.fit("anchors", [self.anchors])

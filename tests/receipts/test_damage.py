@@ -299,7 +299,7 @@ def test_one_result_in_anothers_place(small, verify):
 
 
 def test_no_such_run_is_bad_input_and_names_the_runs_that_there_are(small, cli):
-    done = cli("verify", "--dir", small.run.root)
+    done = cli("verify", "--dir", small.run.root, "--name", "published")
     assert (done.code, "no run named 'published'. Give --name local" in done.err) == (2, True)
 
 

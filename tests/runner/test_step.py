@@ -40,7 +40,7 @@ def count_and_publish(run, monkeypatch, before=lambda: None, after=lambda: None)
     inputs = {"logs": [str(run.root / "live.jsonl")], "publication": str(run.root / "headroom.yaml")}
     step.run_step(run, call, inputs, {"counts": str(counts := run.staged.results / "x.json")})
     receipt.write_receipt(run=run, results=[counts], config={})
-    receipt.publish(run=run, results=[counts], receipts=list(run.staged.receipts.iterdir()))
+    receipt.publish(run=run, results=[counts], receipt=run.staged.manifest)
 
 
 def test_a_growing_log_gets_a_receipt_for_the_bytes_that_were_parsed(run, monkeypatch):

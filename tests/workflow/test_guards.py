@@ -50,7 +50,8 @@ def test_snakemake_cannot_rewrite_or_delete_a_seal(cli, root):
     assert cli("run", "--dir", root, "--", f"work/local/{VERDICT}", "--forceall").code == 0
     assert (root / "work/local" / VERDICT).read_bytes() == results[Path(VERDICT)]
     assert cli("run", "--dir", root, "--", "--delete-all-output").code == 0
-    assert not (root / VERDICT).exists()
+    assert not (root / "work/local" / VERDICT).exists()
+    assert contents(root, "results") == results
     assert contents(root, "receipts/local/ledger", "receipts/local/objects") == evidence
 
     # All that a fresh clone of a run has is its receipts.
@@ -121,3 +122,34 @@ def test_a_config_under_another_suffix_is_not_passed_over(cli, root):
     (root / "config" / "config.yaml").rename(root / "config" / "config.yml")
     refused = cli("run", "--dir", root)
     assert (refused.code, "config.yml would not be read" in refused.err) == (2, True)
+
+
+def test_a_deleted_result_is_put_back_and_can_be_a_target(cli, root):
+    before = contents(root, "results", "receipts")
+    (root / VERDICT).unlink()
+    assert re.search(r"^publish +1$", cli("run", "--dir", root, "--dry-run").out, re.M)
+    assert cli("run", "--dir", root, "--", VERDICT).code == 0
+    assert contents(root, "results", "receipts") == before
+    assert cli("verify", "--dir", root).code == 0
+
+
+def test_another_workflows_lock_outlives_a_dry_run_and_a_real_one(cli, root):
+    locks = root / ".snakemake" / "locks"
+    theirs = {"0.input.lock": "reads.fastq\n", "0.output.lock": "work/aligned/reads.bam\n"}
+    for name, text in (theirs | {"1.output.lock": f"work/local/{VERDICT}\n"}).items():
+        (locks / name).write_text(text)
+    command = [sys.executable, "-m", "snakemake", "--snakefile", HOME / "Snakefile", "--dry-run"]
+    subprocess.run(command, cwd=root, capture_output=True, check=True)
+    assert len(list(locks.iterdir())) == 3
+    assert cli("run", "--dir", root).code == 0
+    assert {path.name: path.read_text() for path in locks.iterdir()} == theirs
+
+
+@pytest.mark.parametrize("folder", ["results", "results/local", "receipts/local", "work"])
+def test_a_folder_that_cannot_be_written_is_named_in_one_line(cli, root, monkeypatch, folder):
+    # Root may write anywhere, whatever the mode.
+    shutil.rmtree(root / "work" / "local")
+    monkeypatch.setattr(os, "access", lambda path, _: path != root / folder)
+    refused = cli("run", "--dir", root)
+    assert (refused.code, refused.err.count("\n")) == (2, 1)
+    assert f"{root / folder}: the run must write here" in refused.err

@@ -26,7 +26,9 @@ ANALYSIS_ENV = str(HOME / "envs" / "analysis.yaml")
 GPU_ENV = str(HOME / "envs" / "gpu.yaml")
 USE_CONDA = "CONDA" in {method.name for method in workflow.deployment_settings.deployment_method}
 PYTHON = "python" if USE_CONDA else sys.executable
-LAUNCHER = shlex.join([PYTHON, "-P", str(HOME / "workflow" / "scripts" / "step.py"), str(PACKAGE.parent)])
+LAUNCHER = shlex.join(
+    [PYTHON, "-P", "-X", "utf8", str(HOME / "workflow" / "scripts" / "step.py"), str(PACKAGE.parent)]
+)
 # The call goes in on standard input, where a list of thousands of files fits.
 STEP = "printf '%s\\n' {params.call:q} {params.files:q} | LAUNCHER > {log:q} 2>&1".replace(
     "LAUNCHER", LAUNCHER.replace("{", "{{").replace("}", "}}")

@@ -1,6 +1,6 @@
 # Needs every part's results. Makes the claims table, the report and the receipt, and puts the run in place.
 
-from cachecliff.runner.receipt import RECEIPT_FILES
+from cachecliff.runner.receipt import placed_list
 
 
 rule claims:
@@ -48,7 +48,7 @@ rule receipt:
     input:
         results=RESULTS,
     output:
-        receipts=[str(RUN.staged.receipts / name) for name in RECEIPT_FILES],
+        receipt=str(RUN.staged.manifest),
     log:
         log_file("receipt"),
     localrule: True
@@ -64,9 +64,9 @@ rule receipt:
 rule publish:
     input:
         results=RESULTS,
-        receipts=rules.receipt.output,
+        receipt=rules.receipt.output.receipt,
     output:
-        placed=[str(Path(path).relative_to(RUN.work)) for path in [*RESULTS, *rules.receipt.output]],
+        str(placed_list(RUN)),
     log:
         log_file("publish"),
     localrule: True
@@ -77,3 +77,18 @@ rule publish:
         files=named_files,
     shell:
         STEP
+
+
+# So that a result can be named as a target. `update` keeps Snakemake from deleting it first.
+rule placed:
+    input:
+        rules.publish.output,
+    output:
+        update(str(RUN.results / "{name}")),
+    log:
+        log_file("placed/{name}"),
+    localrule: True
+    conda:
+        ANALYSIS_ENV
+    shell:
+        "ls {output:q} > {log:q} 2>&1"

@@ -37,7 +37,9 @@ def six_digits(value: float) -> float:
 
 def json_bytes(value: Any) -> bytes:
     """Equal values give equal bytes. Dataclasses become objects; NaN and infinity are refused."""
-    return (json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False, default=asdict) + "\n").encode()
+    text = json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False, default=asdict)
+    # A file name that is no UTF-8 holds lone surrogates, whose escapes are valid JSON.
+    return f"{text}\n".encode(errors="backslashreplace")
 
 
 def rounded_json_bytes(value: Any) -> bytes:

@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 
 from cachecliff import CachecliffError, __version__
 from cachecliff.errors import print_failure, unknown_name
-from cachecliff.process import tune
+from cachecliff.process import tune, use_utf8
 
 GROUPS = {
     "Understand a request log": ("headroom", "diagnose", "convert", "fetch"),
@@ -82,6 +82,7 @@ def _parser() -> Callable[..., None]:
 
 
 def main() -> None:
+    use_utf8()
     tune()
     try:
         _parser()(prog_name="cachecliff")

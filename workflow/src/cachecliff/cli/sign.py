@@ -25,12 +25,14 @@ def sign(
     from cachecliff import CachecliffError, InputError
     from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts import signature
-    from cachecliff.receipts.layout import StudyRun
+    from cachecliff.receipts.layout import StudyRun, default_run
     from cachecliff.receipts.manifest import MANIFEST
     from cachecliff.receipts.verify import verified
+    from cachecliff.runner.receipt import finish_swap
 
     if folder.is_file():
         raise InputError(f"{folder} is not a folder. Sign the run in its study's folder, then bundle it.")
+    finish_swap(StudyRun(folder, name or default_run(folder)))
     with verified(folder, name, CHECKS) as history:
         files, run = history.files, StudyRun(folder, history.files.run)
         if history.entries != history.covered:

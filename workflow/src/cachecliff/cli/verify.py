@@ -4,7 +4,10 @@ from typing import Annotated
 import typer
 
 Place = Annotated[Path, typer.Option("--dir", help="The study's folder, or a bundle.")]
-PublishedName = Annotated[str | None, typer.Option("--name", help="The run's name.  [default: published]")]
+PublishedName = Annotated[
+    str | None,
+    typer.Option("--name", help="The run.  [default: published, local or the only one]"),
+]
 
 
 def verify(

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from cachecliff.errors import CachecliffError, print_failure
 from cachecliff.probe.command import probe_command
+from cachecliff.process import use_utf8
 
 
 def main() -> int:
+    use_utf8()
     parser = argparse.ArgumentParser(
         prog="python -m cachecliff.probe",
         description="Measure how much of a blob survives in this device's L2 as other traffic pushes it out.",

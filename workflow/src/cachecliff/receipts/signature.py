@@ -55,10 +55,10 @@ def read_trusted_keys(paths: Sequence[Path]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_own_sums(run: StudyRun, manifest: bytes, signature: bytes | None) -> None:
+def own_sums(run: StudyRun, manifest: bytes, signature: bytes | None) -> bytes:
     covered = {MANIFEST: manifest} | ({SIGNATURE: signature} if signature else {})
     digests = {f"receipts/{run.name}/{name}": sha256_bytes(data) for name, data in covered.items()}
-    write_whole(run.receipts / OWN_SUMS, checksum_list(digests))
+    return checksum_list(digests)
 
 
 def sign(run: StudyRun, manifest: bytes, key: Path) -> str:
@@ -71,17 +71,15 @@ def sign(run: StudyRun, manifest: bytes, key: Path) -> str:
         raise InputError(f"{key}: ssh-keygen could not sign with it ({said}). Give an OpenSSH private key.")
     with replacing(run.receipts / SIGNATURE) as partial:
         partial.write_bytes(done.stdout)
-        write_own_sums(run, manifest, done.stdout)
+        write_whole(run.receipts / OWN_SUMS, own_sums(run, manifest, done.stdout))
     return fingerprint
 
 
-def keep_if_current(run: StudyRun) -> None:
-    """After a run: a signature on an earlier manifest goes, and one on this manifest stays listed."""
-    path, manifest = run.receipts / SIGNATURE, run.manifest.read_bytes()
-    if path.exists() and shutil.which("ssh-keygen") and signer(manifest, path.read_bytes()):
-        write_own_sums(run, manifest, path.read_bytes())
-    else:
-        path.unlink(missing_ok=True)
+def still_valid(run: StudyRun, manifest: bytes) -> bytes | None:
+    """The run's signature, if it is on this manifest."""
+    path = run.receipts / SIGNATURE
+    is_valid = path.exists() and shutil.which("ssh-keygen") and signer(manifest, path.read_bytes())
+    return path.read_bytes() if is_valid else None
 
 
 def check_signature(check: Check, files: Snapshot, allowed_signers: str | None, later_entries: int) -> None:

@@ -15,7 +15,7 @@ from typing import IO, Any, NoReturn
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import sha256_bytes
-from cachecliff.receipts.layout import NAME_PATTERN, PUBLISHED, StudyRun
+from cachecliff.receipts.layout import NAME_PATTERN, StudyRun, default_run, runs_in
 
 MAX_FILES = 100_000
 MAX_TOTAL_BYTES = 16 * 2**30
@@ -117,20 +117,25 @@ def _refuse_past_limits(place: Path, files: int, total_bytes: int) -> None:
 
 
 def _in_folder(run: StudyRun) -> Snapshot:
-    found = Snapshot(run.name, run.root, lambda name: (run.root / name).open("rb"))
-    waiting = [
-        name for name in (f"results/{run.name}", f"receipts/{run.name}") if os.path.lexists(run.root / name)
-    ]
-    if not waiting:
-        others = sorted(path.parent.name for path in run.root.glob("receipts/*/manifest.json"))
+    paths: dict[str, Path] = {}
+    found = Snapshot(run.name, run.root, lambda name: paths[name].open("rb"))
+    results, receipts = f"results/{run.name}", f"receipts/{run.name}"
+    places = {results: run.results, receipts: run.receipts}
+    if run.incoming_receipts.is_dir() and not run.incoming_receipts.is_symlink():
+        # A kill came while a finished run was being swapped in. It is whole, though not all in its place.
+        tops = [*filter(Path.is_dir, run.receipts.glob("*")), *run.incoming_receipts.iterdir()]
+        places = {f"{receipts}/{path.name}": path for path in tops}
+        places[results] = run.incoming_results if run.incoming_results.exists() else run.results
+    if not (waiting := [(name, path) for name, path in places.items() if os.path.lexists(path)]):
+        others = runs_in(run.root)
         way_out = f"Give --name {' or --name '.join(others)}." if others else "Check --dir and --name."
         raise InputError(f"{run.root.resolve()} holds no run named {run.name!r}. {way_out}")
     while waiting:
-        status = (run.root / (name := waiting.pop())).lstat()
-        if stat.S_ISDIR(status.st_mode):
-            waiting += [f"{name}/{child.name}" for child in (run.root / name).iterdir()]
+        name, path = waiting.pop()
+        if stat.S_ISDIR((status := path.lstat()).st_mode):
+            waiting += [(f"{name}/{child.name}", child) for child in path.iterdir()]
         elif stat.S_ISREG(status.st_mode):
-            found.sizes[name] = status.st_size
+            found.sizes[name], paths[name] = status.st_size, path
         else:
             found.links.append(name)
         _refuse_past_limits(run.root, len(found.sizes) + len(waiting), 0)
@@ -167,9 +172,9 @@ def _in_bundle(path: Path, archive: zipfile.ZipFile, name: str | None) -> Snapsh
 
 @contextmanager
 def opened(place: Path, name: str | None = None) -> Iterator[Snapshot]:
-    """`place` is a study's folder, where the name defaults to `published`, or a bundle."""
+    """`place` is a study's folder or a bundle."""
     if not place.is_file():
-        yield _in_folder(StudyRun(place, name or PUBLISHED))
+        yield _in_folder(StudyRun(place, name or default_run(place)))
         return
     try:
         archive = zipfile.ZipFile(place)

@@ -15,8 +15,8 @@ from cachecliff.runner.closing import closing_summary
 from cachecliff.runner.dispatch import checks, rule_jobs, slurm
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
 from cachecliff.runner.dispatch.status import still_running, wait_for_local_jobs
-from cachecliff.runner.launch import folder_lock, stop_planning
-from cachecliff.runner.receipt import stale_receipt
+from cachecliff.runner.launch import folder_lock, require_writable, stop_planning
+from cachecliff.runner.receipt import finish_swap, placed_list, stale_receipt
 from cachecliff.runner.step import DRIVEN, read_record, stale_results
 
 # The config's `cluster` keys, as the resources that Snakemake's Slurm plugin reads.
@@ -32,8 +32,8 @@ _stale_steps: list[tuple[str, set[str]]] = []
 def on_parse(run: StudyRun, dry_run: bool) -> None:
     if DRIVEN in os.environ:
         _locked_folders.append(run)
-    else:
-        # If the folder is busy, Snakemake's own lock refuses a real run and lets a dry one through.
+    elif not dry_run:
+        # If the folder is busy, Snakemake's own lock refuses the run.
         with suppress(BlockingIOError):
             _until_exit.enter_context(folder_lock(run.root, wait=False))
             _locked_folders.append(run)
@@ -41,8 +41,12 @@ def on_parse(run: StudyRun, dry_run: bool) -> None:
         stale = stale_results(run) if run.ledger.exists() else run.staged.results.rglob("*.json")
         for name in (path.relative_to(run.staged.results) for path in stale):
             _stale_steps.append((read_record(run, name.as_posix())[0].function, {*name.parts, name.stem}))
-        _stale_steps.extend(("receipt:write_receipt", set()) for _ in stale_receipt(run))
+        for path in stale_receipt(run):
+            _stale_steps.append(
+                ("receipt:publish" if path == placed_list(run) else "receipt:write_receipt", set())
+            )
     elif _locked_folders:
+        finish_swap(run)
         # With its receipts deleted a run starts afresh: staged copies of seals would outlive their ledger.
         if run.staged.results.exists() and not run.ledger.exists():
             shutil.rmtree(run.staged.results)
@@ -62,6 +66,7 @@ def on_start(
     executor: Executor = "slurm" if executor_name == "slurm" else "local"
     os.environ[EXECUTOR_VARIABLE] = executor
     try:
+        require_writable(run)
         if executor == "slurm":
             # The plugin must submit its jobs where `rule_jobs` looks for them.
             for key in slurm.OTHER_CLUSTER:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -20,13 +21,14 @@ from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.dispatch.checks import require_tools
 from cachecliff.runner.dispatch.status import wait_for_local_jobs
 from cachecliff.runner.home import HOME
-from cachecliff.runner.step import DRIVEN, PROGRESS_FD, leave_error
+from cachecliff.runner.step import DRIVEN, ERRORS, PROGRESS_FD, leave_error
 from cachecliff.runner.supervision import Snakemake, Supervisor
 
 # Keys that say where this machine finds things and sends jobs. They do not change a result.
 _MACHINE_KEYS = ("mirrors", "download", "cluster")
 # With these the user has told Snakemake to go on past a failed job.
 _GO_ON = ("-k", "--keep-going", "-T", "--retries", "--restart-times")
+_STAGED_FILE = re.compile(rb"^work/([^/\n]+)/((results|receipts)/\1/|shards/|placed$)", re.MULTILINE)
 
 
 def recorded_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def recorded_config(config: dict[str, Any]) -> dict[str, Any]:
 
 def stop_planning(run: StudyRun, error: CachecliffError) -> NoReturn:
     """Snakemake wraps an exception from an input function in a traceback; an exit passes through."""
-    leave_error(run, error)
+    leave_error(error)
     if DRIVEN not in os.environ:
         print(f"error: {error}", file=sys.stderr)
     sys.exit(error.exit_code)
@@ -56,10 +58,34 @@ def folder_lock(root: Path, wait: bool = True) -> Iterator[FileIO]:
             fcntl.flock(file, fcntl.LOCK_EX)
         file.truncate(0)
         file.write(f"on {platform.node()}, process {os.getpid()}".encode())
-        # Whoever left Snakemake's own lock is dead, or we would not hold ours.
-        for stale in (root / ".snakemake" / "locks").glob("*"):
-            stale.unlink()
+        _clear_own_locks(root / ".snakemake" / "locks")
         yield file
+
+
+def _clear_own_locks(folder: Path) -> None:
+    """A study that left one is dead, or we would not hold the folder. Any other workflow's lock stays."""
+    locks = []
+    for path in folder.glob("*.lock"):
+        with suppress(FileNotFoundError):
+            locks += [path] if _STAGED_FILE.search(path.read_bytes()) else []
+    # Another workflow may read a study's files, but only a study writes them.
+    if any(path.name.endswith(".output.lock") for path in locks):
+        for path in locks:
+            path.unlink(missing_ok=True)
+
+
+def require_writable(run: StudyRun) -> None:
+    """Before the first job, so that hours of work do not end at a folder that cannot take them."""
+    if run.results.is_symlink() or run.results.is_mount():
+        raise InputError(
+            f"{run.results}: each run replaces this folder. Link or mount {run.results.parent} instead."
+        )
+    for place in (run.work, run.logs, run.results, run.results.parent, run.receipts, run.receipts.parent):
+        folder = next(path for path in (place, *place.absolute().parents) if path.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise InputError(
+                f"{folder}: the run must write here, and cannot. Allow that, or run in another folder with --dir."
+            )
 
 
 def _profile_folder(root: Path, profile: str) -> Path:
@@ -98,14 +124,19 @@ def launch(
         *(["--quiet", "rules"] if dry_run and not extra else []),
         *extra,
     ]
+    if not dry_run:
+        require_writable(run)
     with ExitStack() as stack:
         if lock := None if dry_run else stack.enter_context(folder_lock(run.root)):
             wait_for_local_jobs(run)
-        shutil.rmtree(run.work / "errors", ignore_errors=True)
+        # A dry run takes no lock, so it must not touch the files of a run that is under way.
+        errors = run.work / ("dry-run-errors" if dry_run else "errors")
+        shutil.rmtree(errors, ignore_errors=True)
         write_whole(config_file, json_bytes(overrides))
-        environment, handed = os.environ | {DRIVEN: run.name}, [lock.fileno()] if lock else []
+        environment = os.environ | {DRIVEN: run.name, ERRORS: str(errors.absolute())}
+        handed = [lock.fileno()] if lock else []
         log, output = None if dry_run or extra else run.logs / "snakemake.log", None
-        supervisor = Supervisor(run, log, on_slurm, stop_at_failure=on_slurm and not go_on)
+        supervisor = Supervisor(run, errors, log, on_slurm, stop_at_failure=on_slurm and not go_on)
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
             output, terminal = (

@@ -4,14 +4,12 @@ import logging
 import os
 import re
 from contextlib import suppress
-from pathlib import Path
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from cachecliff.errors import InputError
-from cachecliff.receipts.layout import StudyRun
-from cachecliff.runner.step import DRIVEN, PROGRESS_FD, leave_error
+from cachecliff.runner.step import PROGRESS_FD, leave_error
 
 _NO_SUCH_TARGET = ("MissingRuleException", "UnknownRuleException", "InputFunctionException")
 
@@ -39,7 +37,7 @@ class LogHandler(LogHandlerBase):
                 cause = (
                     "Snakemake has no rule for a target. Check what follows `--`: `-- --list-rules` helps."
                 )
-                leave_error(StudyRun(Path(), os.environ[DRIVEN]), InputError(cause))
+                leave_error(InputError(cause))
             # The last three have no event of their own.
             elif job := re.match(r"Job (\d+) has been submitted with SLURM jobid (\d+)", text):
                 _say(f"Slurm job {job[2]}: {self._rules.get(int(job[1]), 'a rule')}")

@@ -19,9 +19,10 @@ from cachecliff.receipts.steps import StepRecord
 from cachecliff.receipts.verify import STUDY_CONFIG
 from cachecliff.records import Json, encode
 from cachecliff.runner.home import HOME, code_digest
+from cachecliff.runner.places import without_places
 from cachecliff.runner.step import read_record
 
-RECEIPT_FILES = (manifest.RESULT_SUMS, manifest.MANIFEST, manifest.OWN_SUMS)
+_RECEIPT_FILES = (manifest.RESULT_SUMS, manifest.MANIFEST, manifest.OWN_SUMS)
 _RERUN = "Run again with `-- --forceall`."
 _PACKAGES = ("lmfit", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "snakemake")
 
@@ -80,48 +81,90 @@ def _partial_files(run: StudyRun) -> list[Path]:
     return [path for folder in (run.results, run.receipts) for path in folder.rglob(f".*{PARTIAL_SUFFIX}")]
 
 
+def placed_list(run: StudyRun) -> Path:
+    """The last rule's only output. Snakemake deletes a job's outputs first, so the results cannot be those."""
+    return run.work / "placed"
+
+
 def stale_receipt(run: StudyRun) -> list[Path]:
     """A failed or killed run can leave entries, objects and partial files, yet nothing for Snakemake to redo."""
-    if run.staged.manifest.exists():
-        listed = read_manifest(run.staged).predicate
-        now = len(ledger.read(run)), store.digests(run)
-        if now != (listed.ledger.entries, listed.objects) or _partial_files(run):
-            return [run.staged.manifest]
-    return []
-
-
-def _note_placed(run: StudyRun, names: Iterable[str]) -> set[str]:
-    """Every result that this run name is known to have put in place. Only those are ever deleted."""
-    path = run.work / "placed.json"
-    known = {*(read_json(path) if path.exists() else []), *names}
-    write_whole(path, json_bytes(sorted(known)))
-    return known
+    if not run.staged.manifest.exists():
+        return []
+    made = read_manifest(run.staged)
+    now = len(ledger.read(run)), store.digests(run)
+    if now != (made.ledger_entries, made.predicate.objects) or _partial_files(run):
+        return [run.staged.manifest]
+    placed = [*(run.root / name for name in made.subjects), *(run.receipts / name for name in _RECEIPT_FILES)]
+    in_place = all(map(Path.exists, placed)) and run.manifest.read_bytes() == run.staged.manifest.read_bytes()
+    return [] if in_place or not placed_list(run).exists() else [placed_list(run)]
 
 
 def write_receipt(*, run: StudyRun, results: list[Path], config: Json) -> None:
     steps = _checked_steps(run, results)
     with ledger.writing(run) as book:
-        stored, head = store.put(run, json_bytes(config)), LedgerHead(len(book.entries), book.head)
+        stored = store.put(run, json_bytes(without_places(config, run.root)))
+        head = LedgerHead(len(book.entries), book.head)
         made = Manifest.of(Predicate(run.name, stored, _environment(run), head, store.digests(run), steps))
-    # Snakemake deletes the earlier manifest before `publish` starts.
-    if run.manifest.exists():
-        _note_placed(run, read_manifest(run).subjects)
-    data = json_bytes(encode(made))
-    write_whole(run.staged.receipts / manifest.RESULT_SUMS, manifest.checksum_list(made.subjects))
-    signature.write_own_sums(run.staged, data, None)
-    write_whole(run.staged.manifest, data)
+    write_whole(run.staged.manifest, json_bytes(encode(made)))
 
 
-def publish(*, run: StudyRun, results: list[Path], receipts: list[Path]) -> None:
-    """Copy the finished run into place. Until this step, a failure leaves the earlier results as they were."""
-    listed = read_manifest(run.staged).subjects
-    # An earlier config's results go; a file that someone else put here stays, for `verify` to name.
-    earlier = _note_placed(run, listed) - listed.keys()
-    for path in list(run.results.rglob("*")):
-        if path.is_file() and path.relative_to(run.root).as_posix() in earlier:
-            path.unlink()
+def publish(*, run: StudyRun, results: list[Path], receipt: Path) -> None:
+    """Lay the finished run beside the earlier one, and make it the run with one rename."""
+    finish_swap(run)
+    made, data = read_manifest(run.staged), receipt.read_bytes()
+    _own_results(run, [*made.subjects, *(read_manifest(run).subjects if run.manifest.exists() else ())])
+    for staged in results:
+        write_whole(run.incoming_results / staged.relative_to(run.staged.results), staged.read_bytes())
+    if run.results.exists():
+        shutil.copymode(run.results, run.incoming_results)
+    signed = signature.still_valid(run, data)
+    files = (manifest.checksum_list(made.subjects), data, signature.own_sums(run, data, signed), signed)
+    for name, held in zip((*_RECEIPT_FILES, manifest.SIGNATURE), files, strict=True):
+        if held:
+            write_whole(_aside(run.receipts) / name, held)
     for partial in _partial_files(run):
         partial.unlink(missing_ok=True)
-    for staged in [*results, *receipts]:
-        write_whole(run.root / staged.relative_to(run.work), staged.read_bytes())
-    signature.keep_if_current(run)
+    _aside(run.receipts).rename(run.incoming_receipts)
+    finish_swap(run)
+    write_whole(placed_list(run), manifest.checksum_list(made.subjects))
+
+
+def finish_swap(run: StudyRun) -> None:
+    """Move an incoming run into place, or clear away one that was never finished. A kill may come at any line."""
+    earlier = _aside(run.results)
+    if run.incoming_receipts.exists():
+        if run.incoming_results.exists():
+            if run.results.exists():
+                run.results.rename(earlier)
+            run.incoming_results.rename(run.results)
+        for name in (*_RECEIPT_FILES, manifest.SIGNATURE):
+            if (incoming := run.incoming_receipts / name).exists():
+                write_whole(run.receipts / name, incoming.read_bytes())
+            else:
+                (run.receipts / name).unlink(missing_ok=True)
+        for partial in run.receipts.glob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink()
+        run.incoming_receipts.rename(_aside(run.receipts))
+    if earlier.exists():
+        # An earlier config's results go. A file that someone else put there stays, for `verify` to name.
+        own = _own_results(run, ())
+        for path in [path for path in earlier.rglob("*") if path.is_symlink() or not path.is_dir()]:
+            kept = run.results / path.relative_to(earlier)
+            if kept.relative_to(run.root).as_posix() not in own and not kept.exists():
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(kept)
+    for folder in (earlier, run.incoming_results, _aside(run.receipts)):
+        if folder.exists():
+            shutil.rmtree(folder)
+
+
+def _aside(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.aside")
+
+
+def _own_results(run: StudyRun, more: Iterable[str]) -> set[str]:
+    """Every result that this run name is known to have put in place. Only those are ever deleted."""
+    path = run.work / "placed.json"
+    known = {*(read_json(path) if path.exists() else []), *more}
+    write_whole(path, json_bytes(sorted(known)))
+    return known

@@ -21,6 +21,7 @@ from cachecliff.receipts.history import History
 from cachecliff.receipts.steps import StepInput, StepOutput, StepRecord
 from cachecliff.runner.compare import RELATIVE_TOLERANCE, close, numbers_in
 from cachecliff.runner.home import HOME, PACKAGE, code_digest
+from cachecliff.runner.places import OUTSIDE
 from cachecliff.runner.sources import Pin, mirror_folders
 from cachecliff.runner.step_ids import STEPS
 from cachecliff.wording import counted
@@ -63,7 +64,7 @@ def _require_self_contained(value: Any, inputs: set[str], key: str = "") -> None
     if key == "tokenizer" and value:
         raise _CannotRerun(f"it needs the tokenizer {value!r:.80}, which receipts do not hold")
     if isinstance(value, str) and (key in _FILE_KEYS or PurePosixPath(value).name in inputs):
-        if value.startswith(("/", "~")) or ".." in value.split("/"):
+        if value.startswith(("/", "~", OUTSIDE)) or ".." in value.split("/"):
             raise _CannotRerun(f"its parameter {key} points outside the study, to {value:.80}")
     elif isinstance(value, dict) and key != "columns":
         for name, child in value.items():

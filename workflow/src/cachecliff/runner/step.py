@@ -16,6 +16,7 @@ from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.steps import MARKS, Mark, Origin, StepInput, StepOutput, StepRecord, parsed_logs
 from cachecliff.records import Json, encode
 from cachecliff.runner.home import HOME, code_digest
+from cachecliff.runner.places import remove_places, without_places
 from cachecliff.runner.step_ids import resolve
 
 Files = Mapping[str, str | list[str]]
@@ -23,6 +24,8 @@ Files = Mapping[str, str | list[str]]
 TRACES_ARGUMENT = "logs"
 # Holds the run's name while `cachecliff run` drives Snakemake, and so prints the errors and the summary itself.
 DRIVEN = "CACHECLIFF_DRIVEN"
+# The folder in which steps leave their errors for it.
+ERRORS = "CACHECLIFF_ERRORS"
 # The descriptor that takes the progress lines. It is not set when the user sees Snakemake's own output.
 PROGRESS_FD = "CACHECLIFF_PROGRESS_FD"
 
@@ -147,6 +150,10 @@ def run_step(run: StudyRun, call: Call, inputs: Files, outputs: Files) -> None:
         partial = {path: stack.enter_context(replacing(path)) for _, path in _each(outputs)}
         arguments = as_arguments(inputs, Path) | as_arguments(outputs, partial.__getitem__)
         function(**arguments, **call.parameters, **({"run": run} if stateful else {}))
+        tables = [partial[path] for path in partial if path.suffix == ".json"]
+        # A stateful step's results are copies from the ledger, which must keep their bytes.
+        for table in () if stateful else tables:
+            remove_places(table, [call.parameters, dict(inputs)], run.root)
         written = tuple(
             StepOutput(
                 argument,
@@ -158,21 +165,22 @@ def run_step(run: StudyRun, call: Call, inputs: Files, outputs: Files) -> None:
             for argument, path in _each(outputs)
         )
         lists = tuple(key for key, names in {**inputs, **outputs}.items() if not isinstance(names, str))
-        files = _as_read(read, [partial[path] for path in partial if path.suffix == ".json"])
-        record = StepRecord(call.function, call.parameters, code_digest(), stateful, lists, files, written)
+        files, parameters = _as_read(read, tables), without_places(call.parameters, run.root)
+        record = StepRecord(call.function, parameters, code_digest(), stateful, lists, files, written)
         saved = json_bytes(encode(_Kept(record, tuple(str(path) for _, path in read))))
         for output in written:
             write_whole(record_path(run, output.name), saved)
 
 
-def leave_error(run: StudyRun, error: CachecliffError) -> None:
+def leave_error(error: CachecliffError) -> None:
     """Keep a failure's message where `cachecliff run` finds it: Snakemake passes on only that a job failed."""
     left = encode(LeftError(str(error), error.exit_code))
-    write_whole(run.work / "errors" / f"{os.getpid()}.json", json_bytes(left))
+    if ERRORS in os.environ:
+        write_whole(Path(os.environ[ERRORS], f"{os.getpid()}.json"), json_bytes(left))
 
 
-def errors_left(run: StudyRun) -> list[LeftError]:
-    return [read_as(LeftError, path) for path in sorted(run.work.glob("errors/*.json"))]
+def errors_left(folder: Path) -> list[LeftError]:
+    return [read_as(LeftError, path) for path in sorted(folder.glob("*.json"))]
 
 
 def main(call_json: str, files_json: str) -> None:
@@ -191,7 +199,7 @@ def main(call_json: str, files_json: str) -> None:
             raise kind(f"{error.filename or call.function}: {error.strerror or error}") from error
     except CachecliffError as error:
         print(f"error: {error}", file=sys.stderr)
-        leave_error(run, error)
+        leave_error(error)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit("interrupted")

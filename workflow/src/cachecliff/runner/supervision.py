@@ -48,9 +48,11 @@ def _family(snakemake: Snakemake) -> list[psutil.Process]:
 class Supervisor:
     """`log` holds Snakemake's output, unless the user sees it."""
 
-    def __init__(self, run: StudyRun, log: Path | None, on_slurm: bool, stop_at_failure: bool) -> None:
+    def __init__(
+        self, run: StudyRun, errors: Path, log: Path | None, on_slurm: bool, stop_at_failure: bool
+    ) -> None:
         self._run, self._log, self._on_slurm, self._stop_at_failure = run, log, on_slurm, stop_at_failure
-        self._entries_seen = len(ledger.read(run))
+        self._errors, self._entries_seen = errors, len(ledger.read(run))
         try:
             self._earlier_jobs = {seen.job_id for seen in rule_jobs.find(run.root)} if on_slurm else set()
         except slurm.SlurmError as error:
@@ -94,7 +96,7 @@ class Supervisor:
             if self._stop_at_failure:
                 if time.monotonic() - self._asked_s > _ASK_SLURM_EVERY_S:
                     self._look_for_lost_job()
-                if self._lost_job or errors_left(self._run):
+                if self._lost_job or errors_left(self._errors):
                     return
 
     def _announce_submissions(self) -> None:
@@ -132,7 +134,7 @@ class Supervisor:
                 rule_jobs.cancel(self._run.root, wait=False)
 
     def _failure(self, exit_code: int | None) -> CachecliffError:
-        left = errors_left(self._run)
+        left = errors_left(self._errors)
         if left:
             kind = InputError if any(e.exit_code == InputError.exit_code for e in left) else CachecliffError
             return kind("\nerror: ".join(dict.fromkeys(error.message for error in left)))
