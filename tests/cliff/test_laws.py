@@ -8,7 +8,8 @@ import pytest
 from cachecliff.cliff.laws import LAWS, Training
 from cachecliff.files import read_json
 from cachecliff.probe.experiments.step_times import cases
-from cachecliff.probe.protocol import KINDS, Protocol
+from cachecliff.probe.kinds import parse_protocol
+from cachecliff.probe.protocol import KINDS
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency import prediction, training
@@ -61,7 +62,7 @@ def test_the_step_time_seal_copies_a_frozen_figure_for_every_case(seals, gpu):
         read_json(HOME / "resources/serving/step-time-predictions.json"),
     )
     assert sealed["step_times"] == frozen["gpus"][gpu]
-    assert len(sealed["step_times"]) == len(cases(Protocol.from_json(sealed["protocol"])))
+    assert len(sealed["step_times"]) == len(cases(parse_protocol(sealed["protocol"])))
 
 
 def surviving_share(cache_lines, blob_lines, pollution_lines, whole_read):

@@ -10,7 +10,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 
-from cachecliff.probe.protocol import Protocol
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.receipts import ledger
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.entries import AttemptEntry, RequestEntry
@@ -60,7 +60,7 @@ def wait_until(condition, what, limit_s=PATIENCE_S):
 
 
 def sealed(run, protocol=SMALL_GPU, test="l40s", prediction=1):
-    full = Protocol.from_json(protocol).to_json()
+    full = parse_protocol(protocol).to_json()
     seal = document(
         "seal", test=test, training={}, protocol=full, predictions={"ratio": [prediction * 10**7]}
     )
@@ -68,7 +68,7 @@ def sealed(run, protocol=SMALL_GPU, test="l40s", prediction=1):
 
 
 def training(protocol=SMALL_CPU):
-    return Request("training", Protocol.from_json(protocol).to_json())
+    return Request("training", parse_protocol(protocol).to_json())
 
 
 def history(run, subject=None):

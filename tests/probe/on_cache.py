@@ -5,10 +5,11 @@ import os
 import sys
 from functools import cache
 
-from cachecliff.probe import Protocol, measure
-from cachecliff.probe.backends.cuda import driver
+from cachecliff.probe.cuda import driver
+from cachecliff.probe.kinds import parse_protocol
+from cachecliff.probe.run import measure
 
 driver.compile_cubin = cache(driver.compile_cubin)
 for protocol, words in json.loads(sys.argv[1]):
     os.environ["FAKE_CUDA_CACHE"] = words
-    print(json.dumps(measure(Protocol.from_json(protocol))), flush=True)
+    print(json.dumps(measure(parse_protocol(protocol))), flush=True)

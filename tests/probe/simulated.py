@@ -6,8 +6,8 @@ import numpy as np
 
 from cachecliff.evidence import Evidence
 from cachecliff.probe.experiments.step_times import StepRow, StepTimes, cases
-from cachecliff.probe.experiments.survival.sweeps import BINS, plan
 from cachecliff.probe.measurement import Stored, judged, with_curves
+from cachecliff.probe.sweeps import BINS, plan
 
 LINES = 2048
 

@@ -15,9 +15,11 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-sys.modules["cachecliff.probe.backends.cuda.campaign"] = MagicMock()
-from cachecliff.probe import Protocol  # noqa: E402
-from cachecliff.probe.experiments.step_times import MODELS, ModelShape, cases, fused, model, run  # noqa: E402
+sys.modules["cachecliff.probe.cuda.campaign"] = MagicMock()
+from cachecliff.probe.cuda import fused, model  # noqa: E402
+from cachecliff.probe.cuda import passes as run  # noqa: E402
+from cachecliff.probe.experiments.step_times import MODELS, ModelShape, cases  # noqa: E402
+from cachecliff.probe.kinds import parse_protocol  # noqa: E402
 
 
 @cache
@@ -79,7 +81,7 @@ cases_wanted = {
     "prefills": [[32, 0], [16, 64]],
     "decodes": [[1, 64], [8, 32]],
 }
-protocol = Protocol.from_json({"kind": "step-times", "time_limit_s": 3600, **cases_wanted})
+protocol = parse_protocol({"kind": "step-times", "time_limit_s": 3600, **cases_wanted})
 with torch.inference_mode():
     rows = list(run.Timer(protocol).rows())
 print(*(row for row in rows if row.error or row.relative_error), f"{len(rows)} rows", sep="\n")

@@ -12,7 +12,7 @@ import pytest
 import cachecliff
 from cachecliff import InputError
 from cachecliff.files import sha256_file
-from cachecliff.probe.folder import read_folder
+from cachecliff.probe.batch import read_folder
 from cachecliff.probe.measurement import read_measurement
 
 L2 = 2**21

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from cachecliff.probe import Protocol
-from cachecliff.probe.experiments.survival.curves import analyse
-from cachecliff.probe.experiments.survival.sweeps import plan
+from cachecliff.probe.curves import analyse
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import parse_measurement
+from cachecliff.probe.sweeps import plan
 from probe.simulated import assemble, logistic, simulated_measurement, simulated_readings
 
 L2 = 2**20
 
 
 def one_blob(device="cpu", **more):
-    return Protocol.from_json({"device": device, "blobs": [0.5], "arms": ["unprotected"], **more})
+    return parse_protocol({"device": device, "blobs": [0.5], "arms": ["unprotected"], **more})
 
 
 def curve_of(survival, protocol=None, noise=0.0, seed=0):
@@ -25,7 +25,7 @@ def curve_of(survival, protocol=None, noise=0.0, seed=0):
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_recovers_known_cliffs(device):
     truths = [0.83, 0.59, 0.098]
-    protocol = Protocol.from_json({"device": device})
+    protocol = parse_protocol({"device": device})
     measurement = parse_measurement(simulated_measurement(protocol, "Simulated", truths))
     found = [curve.half_survival_bytes / measurement.l2_bytes for curve in measurement.unprotected]
     assert found == pytest.approx(truths, abs=0.01)

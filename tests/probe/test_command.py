@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from cachecliff import CachecliffError
-from cachecliff.probe import Protocol, command
+from cachecliff.probe import command
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import read_measurement
 from probe.simulated import simulated_measurement
 
@@ -32,7 +33,7 @@ def measured(monkeypatch):
 
 @pytest.fixture
 def seal(tmp_path):
-    protocol = Protocol.from_json({"blobs": [0.26, 1]}).to_json()
+    protocol = parse_protocol({"blobs": [0.26, 1]}).to_json()
     path = tmp_path / "seal.json"
     path.write_text(json.dumps({"format": "cachecliff.seal", "version": 1, "protocol": protocol}))
     return path
@@ -124,7 +125,7 @@ def test_cuda_without_a_gpu_is_an_error_not_a_fallback(tmp_path):
 
 @pytest.mark.parametrize(
     ("device", "library"),
-    [("cpu", "cachecliff.probe.backends.cpu.campaign"), ("cuda", "cachecliff.probe.backends.cuda.campaign")],
+    [("cpu", "cachecliff.probe.cpu.campaign"), ("cuda", "cachecliff.probe.cuda.campaign")],
 )
 def test_a_missing_back_end_says_what_to_install(cli, monkeypatch, device, library):
     monkeypatch.setitem(sys.modules, library, None)

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from cachecliff import InputError
-from cachecliff.probe import Protocol, measure
-from cachecliff.probe.backends.cpu import campaign as cpu
-from cachecliff.probe.backends.cpu import kernels
+from cachecliff.probe.cpu import campaign as cpu
+from cachecliff.probe.cpu import kernels
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import parse_measurement
+from cachecliff.probe.run import measure
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the CPU probe needs Linux")
 QUICK = {"blobs": [0.5], "levels": [0, 0.5, 1, 2], "repeats": 5, "tries": 3}
@@ -42,7 +43,7 @@ def system(tmp_path, monkeypatch):
 def test_a_real_campaign_gives_a_sound_file_and_gives_the_cores_back():
     """What it finds depends on the machine's load. The next two tests show that it looks rightly."""
     allowed = os.sched_getaffinity(0)
-    document = measure(Protocol.from_json(QUICK | {"kind": "pollution", "device": "cpu"}), "ab" * 32)
+    document = measure(parse_protocol(QUICK | {"kind": "pollution", "device": "cpu"}), "ab" * 32)
     measurement = parse_measurement(json.loads(json.dumps(document)))
     assert (measurement.evidence, measurement.seal) == ("measured", "ab" * 32)
     assert os.sched_getaffinity(0) == allowed
@@ -93,9 +94,7 @@ def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch
     monkeypatch.setattr(kernels, "_read", kernels._read.py_func)
     monkeypatch.setattr(kernels, "_now_ns", memory.clock)
     grid = {"blobs": [0.5], "levels": [0, 0.3, 0.4, 0.6, 0.7, 0.8, 1.2], "repeats": 5, "tries": 1}
-    measurement = parse_measurement(
-        measure(Protocol.from_json({"kind": "pollution", "device": "cpu", **grid}))
-    )
+    measurement = parse_measurement(measure(parse_protocol({"kind": "pollution", "device": "cpu", **grid})))
     (reads,) = measurement.unprotected
     assert (reads.sampled.absolute[0], reads.sampled.absolute[-1]) == pytest.approx((1, 0), abs=0.01)
     # L − b/2, less the lines that the chase's own misses push out of so small a cache.
@@ -116,7 +115,7 @@ def test_the_compiled_trial_touches_what_its_source_does(writes):
 
 
 def test_sidecar_names_no_host_user_or_path():
-    device = measure(Protocol.from_json(QUICK))["device"]
+    device = measure(parse_protocol(QUICK))["device"]
     values = [*device.values(), *device["libraries"].values()]
     assert not {socket.gethostname(), getpass.getuser()} & set(map(str, values))
     assert str(Path.cwd()) not in json.dumps(device)
@@ -128,7 +127,7 @@ def test_a_512_kib_l2_within_the_allowed_cpus(system, monkeypatch):
     pinned = []
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {mine})
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: pinned.append(cpus))
-    measurement = parse_measurement(measure(Protocol.from_json(QUICK)))
+    measurement = parse_measurement(measure(parse_protocol(QUICK)))
     assert (measurement.name, measurement.l2_bytes) == ("AMD EPYC 7763 64-Core Processor", 2**19)
     assert measurement.curves[0].blob_bytes == 2**18
     assert pinned == [{mine}, {mine}]
@@ -139,13 +138,13 @@ def test_among_unlike_cores_it_takes_one_with_the_sealed_size(system, monkeypatc
     pinned = []
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5})
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: pinned.append(cpus))
-    assert measure(Protocol.from_json(QUICK | {"l2_bytes": 2**19}))["device"]["cpu"] == 4
+    assert measure(parse_protocol(QUICK | {"l2_bytes": 2**19}))["device"]["cpu"] == 4
     assert pinned == [{4}, {4, 5}]
 
 
 def test_arm_without_a_cache_size_is_inconclusive(system):
     system(dict.fromkeys(os.sched_getaffinity(0)) | {0: None}, "CPU implementer\t: 0x41\nCPU part\t: 0xd0c")
-    measurement = parse_measurement(measure(Protocol.from_json({})))
+    measurement = parse_measurement(measure(parse_protocol({})))
     assert measurement.name == "Arm implementer 0x41 part 0xd0c"
     assert (measurement.l2_bytes, measurement.curves) == (None, ())
     assert "size of the L2 cannot be found" in measurement.inconclusive
@@ -161,11 +160,11 @@ def test_a_system_that_is_not_linux_is_inconclusive_with_exit_0(cli, monkeypatch
 
 def test_a_blob_with_too_few_lines_is_inconclusive(system):
     system(dict.fromkeys(os.sched_getaffinity(0), "128K"))
-    assert "256 lines or more" in measure(Protocol.from_json({"blobs": [0.1]}))["inconclusive"]
+    assert "256 lines or more" in measure(parse_protocol({"blobs": [0.1]}))["inconclusive"]
 
 
 @pytest.mark.parametrize("sealed", [{"model": "AMD EPYC 7763"}, {"l2_bytes": 2**20}])
 def test_another_cpu_is_refused(system, sealed):
     system(dict.fromkeys(os.sched_getaffinity(0), "512K"))
     with pytest.raises(InputError, match="the protocol is for"):
-        measure(Protocol.from_json(sealed))
+        measure(parse_protocol(sealed))

@@ -293,7 +293,7 @@ def test_byte_true_check_needs_ncu(on_test_driver, tmp_path):
 @pytest.mark.usefixtures("driver_environment")
 @pytest.mark.parametrize("count", ['"Mbyte","25"', '"byte","n/a"', '"byte","1.024"'])
 def test_a_count_that_is_not_in_whole_bytes_is_refused(count):
-    from cachecliff.probe.experiments.byte_true.profiler import parse_ncu_csv
+    from cachecliff.probe.cuda.profiler import parse_ncu_csv
 
     with pytest.raises(CachecliffError, match="not as a count of bytes"):
         parse_ncu_csv(f'"Metric Name","Metric Unit","Metric Value"\n"dram__bytes_read.sum",{count}\n')

@@ -6,8 +6,8 @@ from itertools import product
 import pytest
 
 from cachecliff import InputError
-from cachecliff.probe import Protocol
 from cachecliff.probe.advice import advice
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import parse_measurement
 from probe.simulated import simulated_measurement
 
@@ -113,7 +113,7 @@ def test_an_ignored_hint_is_found_out_and_noise_decides_nothing(polluters):
 
 @pytest.mark.parametrize(("factor", "truth"), [(1, "same"), (1.4, "gentler"), (0.6, "harsher")])
 def test_rising_noise_turns_a_pollution_verdict_to_inconclusive_and_to_nothing_else(factor, truth):
-    protocol, seen = Protocol.from_json({"kind": "pollution", "device": "cpu", "blobs": [0.5]}), set()
+    protocol, seen = parse_protocol({"kind": "pollution", "device": "cpu", "blobs": [0.5]}), set()
     for seed, noise in enumerate((0.02, 0.12, 0.16, 0.3)):
         made = simulated_measurement(
             protocol, "Some CPU", [0.7], noise=noise, seed=seed, arms={"writes": factor}

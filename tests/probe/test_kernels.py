@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
 def gpu_driver(unavailable):
     if not find_spec("cuda"):
         unavailable("needs the cuda extra")
-    from cachecliff.probe.backends.cuda import driver as gpu_driver
+    from cachecliff.probe.cuda import driver as gpu_driver
 
     return gpu_driver
 

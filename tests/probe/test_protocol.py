@@ -6,8 +6,9 @@ import pytest
 
 from cachecliff import InputError
 from cachecliff.files import json_bytes, read_json
-from cachecliff.probe.experiments import experiment, set_conflict
-from cachecliff.probe.protocol import KINDS, Protocol, read_seal, wording_id
+from cachecliff.probe.experiments import set_conflict
+from cachecliff.probe.kinds import EXPERIMENTS, parse_protocol, read_seal, wording_id
+from cachecliff.probe.protocol import KINDS, Protocol
 from cachecliff.records import decode
 
 MIB = 2**20
@@ -15,7 +16,7 @@ SEALS = sorted((Path(__file__).parents[2] / "results/published").rglob("seal.jso
 
 
 def test_cuda_default_is_the_published_campaign():
-    protocol = Protocol.from_json({"device": "cuda"})
+    protocol = parse_protocol({"device": "cuda"})
     assert protocol.blob_bytes(96 * MIB) == (24 * MIB, 48 * MIB, 96 * MIB)
     assert (len(protocol.levels), protocol.repeats) == (14, 20)
     assert protocol.arms == ("unprotected", "protected")
@@ -24,13 +25,13 @@ def test_cuda_default_is_the_published_campaign():
 
 
 def test_another_device_scales_by_its_own_l2():
-    assert Protocol.from_json({"device": "cuda"}).blob_bytes(50 * MIB) == (25 * MIB // 2, 25 * MIB, 50 * MIB)
+    assert parse_protocol({"device": "cuda"}).blob_bytes(50 * MIB) == (25 * MIB // 2, 25 * MIB, 50 * MIB)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_round_trip(kind):
-    protocol = Protocol.from_json({"kind": kind, "model": "NVIDIA L40S", "l2_bytes": 96 * MIB, "seed": 3})
-    assert Protocol.from_json(json.loads(json.dumps(protocol.to_json()))) == protocol
+    protocol = parse_protocol({"kind": kind, "model": "NVIDIA L40S", "l2_bytes": 96 * MIB, "seed": 3})
+    assert parse_protocol(json.loads(json.dumps(protocol.to_json()))) == protocol
     assert (protocol.decision_rule is None) == (kind == "survival")
 
 
@@ -42,19 +43,19 @@ def test_a_new_field_or_a_reworded_rule_changes_no_published_protocol(path, monk
     monkeypatch.setattr(set_conflict, "EXPERIMENT", replace(set_conflict.EXPERIMENT, rule="Other words."))
     for protocol in (grown.from_json(stored), decode(grown, stored, path), read_seal(path).protocol):
         assert json_bytes(protocol.to_json()) == json_bytes(stored)
-    proposed = Protocol.from_json(stored | {"decision_rule": None})
+    proposed = parse_protocol(stored | {"decision_rule": None})
     assert proposed == read_seal(path).protocol
     assert (proposed.decision_rule == "Other words.") == (stored["kind"] == "set-conflict")
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
 def test_todays_wording_is_listed_so_that_its_seals_outlive_it(kind):
-    assert wording_id(experiment(kind).rule) in experiment(kind).wordings
+    assert wording_id(EXPERIMENTS[kind].rule) in EXPERIMENTS[kind].wordings
 
 
 def test_order_and_spelling_of_shares_do_not_change_what_is_sealed():
-    one = Protocol.from_json({"blobs": [1, 0.5], "repeats": 20})
-    other = Protocol.from_json({"blobs": [0.5, 1.0], "repeats": 20.0})
+    one = parse_protocol({"blobs": [1, 0.5], "repeats": 20})
+    other = parse_protocol({"blobs": [0.5, 1.0], "repeats": 20.0})
     assert json.dumps(one.to_json()) == json.dumps(other.to_json())
 
 
@@ -100,12 +101,12 @@ def test_order_and_spelling_of_shares_do_not_change_what_is_sealed():
 )
 def test_refuses(given, said):
     with pytest.raises(InputError, match=said):
-        Protocol.from_json(given)
+        parse_protocol(given)
 
 
 @pytest.mark.parametrize("model", ["NVIDIA L40S", "L40S", "nvidia  l40s"])
 def test_model_matches_whatever_its_case_or_maker(model):
-    protocol = Protocol.from_json({"device": "cuda", "model": model})
+    protocol = parse_protocol({"device": "cuda", "model": model})
     protocol.require_device("NVIDIA L40S", 96 * MIB)
     for other in ("NVIDIA L40", "NVIDIA L4", "NVIDIA L40S MIG 1g.12gb"):
         with pytest.raises(InputError, match=other):
@@ -114,9 +115,9 @@ def test_model_matches_whatever_its_case_or_maker(model):
 
 def test_l40_is_not_an_l40s():
     with pytest.raises(InputError, match="'L40', but this device is 'NVIDIA L40S'"):
-        Protocol.from_json({"device": "cuda", "model": "L40"}).require_device("NVIDIA L40S", 96 * MIB)
+        parse_protocol({"device": "cuda", "model": "L40"}).require_device("NVIDIA L40S", 96 * MIB)
 
 
 def test_same_name_with_another_l2_is_refused():
     with pytest.raises(InputError, match="2,097,152"):
-        Protocol.from_json({"l2_bytes": MIB}).require_device("Some CPU", 2 * MIB)
+        parse_protocol({"l2_bytes": MIB}).require_device("Some CPU", 2 * MIB)

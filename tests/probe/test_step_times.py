@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from cachecliff import InputError
-from cachecliff.probe import Protocol
 from cachecliff.probe.advice import advice
 from cachecliff.probe.experiments.step_times import cases, judge
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import parse_measurement, read_step_times, write_measurement
 from probe.simulated import simulated_measurement, simulated_step_times
 
-PROTOCOL = Protocol.from_json({"kind": "step-times", "models": ["llama-3.1-8b"]})
+PROTOCOL = parse_protocol({"kind": "step-times", "models": ["llama-3.1-8b"]})
 TRUE_MS = [10.0 + index for index in range(len(cases(PROTOCOL)))]
 
 
@@ -49,9 +49,7 @@ def test_calibrate_reads_a_measurement_or_the_times_alone(tmp_path):
     write_measurement(tmp_path / "bare.json", document["step_times"])
     times, evidence = read_step_times(tmp_path / "whole.json")
     assert (evidence, times) == ("synthetic", read_step_times(tmp_path / "bare.json")[0])
-    write_measurement(
-        tmp_path / "other.json", simulated_measurement(Protocol.from_json({}), "CPU", [0.5] * 3)
-    )
+    write_measurement(tmp_path / "other.json", simulated_measurement(parse_protocol({}), "CPU", [0.5] * 3))
     with pytest.raises(InputError, match="holds no step times"):
         read_step_times(tmp_path / "other.json")
 

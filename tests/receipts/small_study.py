@@ -4,7 +4,7 @@ import json
 import shutil
 
 from cachecliff.files import json_bytes, sha256_bytes, sha256_file
-from cachecliff.probe import Protocol
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, manifest, store
 from cachecliff.receipts.layout import StudyRun
@@ -26,7 +26,7 @@ RESOURCES = ("anchors.csv", "reported/laws.yaml", "reported/l40s.csv")
 
 
 def protocol(name):
-    return Protocol.from_json(PROTOCOLS[name]).to_json()
+    return parse_protocol(PROTOCOLS[name]).to_json()
 
 
 class SmallStudy:
@@ -53,7 +53,7 @@ class SmallStudy:
     def simulate(self, name, halves, seal=None, noise=0.02):
         path = self.run.root / f"{name}-probe.json"
         wanted = store.get_json(self.run, seal)["protocol"] if seal else protocol(name)
-        made = simulated_measurement(Protocol.from_json(wanted), "Some CPU", halves, seal=seal, noise=noise)
+        made = simulated_measurement(parse_protocol(wanted), "Some CPU", halves, seal=seal, noise=noise)
         write_measurement(path, made)
         return path
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cachecliff.probe.backends.cpu.campaign import cpu_name, find_l2
+from cachecliff.probe.cpu.campaign import cpu_name, find_l2
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import AttemptEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.layout import StudyRun

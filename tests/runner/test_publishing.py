@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -55,8 +56,8 @@ def test_one_whole_run_stands_wherever_the_last_step_is_killed(tmp_path, monkeyp
         run = StudyRun(shutil.copytree(first.root, tmp_path / str(change)), "local")
         results = [run.staged.results / name for name in ("a.json", "new/c.json")]
         code = killed_at(
-            change, lambda: receipt.publish(run=run, results=results, receipt=run.staged.manifest)
-        )  # noqa: B023
+            change, partial(receipt.publish, run=run, results=results, receipt=run.staged.manifest)
+        )
         found = verify(run.root, checks={})
         assert (code in (0, 9), found.ok) == (True, True), found.text()
         stood.append(found.manifest_sha256)

@@ -9,7 +9,7 @@ from cachecliff import CachecliffError, InputError
 from cachecliff.cliff.rule import ObservedHalf, judge
 from cachecliff.cliff.verdict import ShownVerdict
 from cachecliff.files import sha256_file
-from cachecliff.probe import Protocol
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.layout import StudyRun
@@ -40,7 +40,7 @@ class Steps:
             fit=fit,
             published_laws=HOME / "resources" / "reported" / "laws.yaml",
             test=self.test,
-            protocol=Protocol.from_json(protocol).to_json(),
+            protocol=parse_protocol(protocol).to_json(),
             laws=laws,
             band_share=0.1,
             prediction=proposed,
@@ -53,7 +53,7 @@ class Steps:
         digest = sha256_file(self.seal) if sealed else None
         path = self.root / f"probe-{next(self.numbers)}.json"
         write_measurement(
-            path, simulated_measurement(Protocol.from_json(protocol), name, halves, seal=digest, **options)
+            path, simulated_measurement(parse_protocol(protocol), name, halves, seal=digest, **options)
         )
         return path
 
@@ -188,7 +188,7 @@ def test_held_out_data_cannot_train(steps):
             run=steps.run,
             imported=[steps.simulate(L40S, [0.3] * 3)],
             campaign="c",
-            protocol=Protocol.from_json(L40S).to_json(),
+            protocol=parse_protocol(L40S).to_json(),
             job={},
             measurement=steps.measurement,
         )
@@ -200,7 +200,7 @@ def test_a_training_file_must_hold_the_campaigns_blobs_and_no_others(steps):
             run=steps.run,
             imported=[steps.simulate({"blobs": [0.26, 0.5]}, [0.6] * 2, "Some CPU", sealed=False)],
             campaign="c",
-            protocol=Protocol.from_json({"blobs": [0.5]}).to_json(),
+            protocol=parse_protocol({"blobs": [0.5]}).to_json(),
             job={},
             measurement=steps.measurement,
         )
@@ -265,7 +265,7 @@ def test_timings_stay_seen_under_a_new_id_and_new_timings_are_blind(steps, seed,
 
 def true_lru(steps, with_summary=True):
     """Half of the sampled lines go at L − b/2, and the whole read falls at L − b."""
-    protocol, l2_bytes = Protocol.from_json(SMALL), SMALL["l2_bytes"]
+    protocol, l2_bytes = parse_protocol(SMALL), SMALL["l2_bytes"]
     readings, whole = (
         simulated_readings(protocol, l2_bytes, lambda sweep, level, half=half: falls(sweep, level, half))
         for half in (0.75, 0.5)

@@ -11,9 +11,9 @@ from cachecliff import CachecliffError, InputError
 from cachecliff.cliff.verdict import set_aside
 from cachecliff.documents import read_yaml
 from cachecliff.files import json_bytes, read_json, sha256_file
-from cachecliff.probe import Protocol
+from cachecliff.probe.batch import Failure
 from cachecliff.probe.experiments.step_times import cases
-from cachecliff.probe.folder import Failure
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.entries import AttemptEntry
@@ -127,8 +127,7 @@ class Study:
         (folder := self.root / "gpu" / "failed").mkdir(parents=True)
         digest = {kind: sha256_file(self.file(f"tests/l4-{kind}/seal")) for kind in CARD["experiments"]}
         protocol = {
-            kind: Protocol.from_json(store.get_json(self.run, seal)["protocol"])
-            for kind, seal in digest.items()
+            kind: parse_protocol(store.get_json(self.run, seal)["protocol"]) for kind, seal in digest.items()
         }
         made = simulated_measurement(protocol["survival"], "NVIDIA L4", [0.75], seal=digest["survival"])
         write_measurement(folder.parent / "one.json", made)

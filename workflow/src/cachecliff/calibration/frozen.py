@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cachecliff.calibration.points import decode_point, pass_point, predicted_s
 from cachecliff.files import json_bytes, write_whole
-from cachecliff.probe import Protocol
 from cachecliff.probe.experiments.step_times import StepRow, cases
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.records import document, encode
 from cachecliff.serving.server import build_server
 
@@ -31,7 +31,7 @@ def predicted_ms(case: StepRow, gpu: str) -> float:
 
 
 def frozen_predictions() -> bytes:
-    due = cases(Protocol.from_json({"kind": "step-times"}))
+    due = cases(parse_protocol({"kind": "step-times"}))
     gpus = {gpu: [encode(case) | {"ms": predicted_ms(case, gpu)} for case in due] for gpu in GPUS}
     return json_bytes(document("step-time-predictions", gpus=gpus))
 

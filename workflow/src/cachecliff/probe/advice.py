@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from statistics import median
 
+from cachecliff.probe.curves import SurvivalCurve
 from cachecliff.probe.experiments import INCONCLUSIVE
 from cachecliff.probe.experiments.set_conflict import GLOBAL_QUOTA, WAY_PARTITION, SetConflict
 from cachecliff.probe.experiments.step_times import JUDGED, StepTimes
-from cachecliff.probe.experiments.survival.curves import SurvivalCurve
 from cachecliff.probe.measurement import Measurement
 from cachecliff.probe.protocol import EVICT_FIRST, PROTECTED, SHARED_READS, WRITES
 

@@ -6,18 +6,72 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, write_whole
-from cachecliff.probe import back_end
-from cachecliff.probe.experiments import experiment
-from cachecliff.probe.folder import FAILED, Failure, file_stem, json_files, read_folder
-from cachecliff.probe.protocol import KINDS, MAX_FILE_BYTES, Protocol, Sealed, read_document, read_seal
-from cachecliff.records import encode
+from cachecliff.probe.kinds import EXPERIMENTS, Sealed, read_seal
+from cachecliff.probe.protocol import KINDS, MAX_FILE_BYTES, Protocol, read_document
+from cachecliff.probe.run import back_end
+from cachecliff.records import Digest, Document, RecordError, decode, encode
+
+FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Failure(Document):
+    """Written before an attempt starts and removed when it succeeds, so that a kill leaves one too."""
+
+    KIND = "probe-failure"
+    test: str
+    seal: Digest
+    started: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    """`measured` has each seal's file, which `read_measurement` has yet to check. Failures are oldest first."""
+
+    measured: Mapping[str, Path]
+    failed: tuple[Failure, ...]
+
+
+def file_stem(seal: Sealed) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', seal.test)[:80]}.{seal.digest[:12]}"
+
+
+def json_files(folder: Path, pattern: str = "*.json") -> list[Path]:
+    """Hidden files are left out: a copy made on a Mac has a `._` twin of each file."""
+    return sorted(path for path in folder.glob(pattern) if path.is_file() and not path.name.startswith("."))
+
+
+def read_folder(folder: Path) -> Folder:
+    """Files are known by what they hold, so they may be renamed, and other JSON may lie among them."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name the one that `cachecliff probe --all` wrote.")
+    measured: dict[str, tuple[Path, object]] = {}
+    for path in json_files(folder):
+        found, _ = read_document(path)
+        if isinstance(found, dict) and found.get("format") == "cachecliff.measurement" and found.get("seal"):
+            first, held = measured.setdefault(str(found["seal"]), (path, found))
+            if held != found:
+                raise InputError(
+                    f"{first} and {path} are two measurements under one seal. Keep the first made."
+                )
+    try:
+        failed = [decode(Failure, read_document(path)[0], path) for path in json_files(folder / FAILED)]
+    except RecordError as error:
+        raise InputError(str(error)) from None
+    return Folder(
+        {seal: path for seal, (path, _) in measured.items()},
+        tuple(sorted(failed, key=lambda one: one.started)),
+    )
+
 
 # How long a stopped experiment has to give the GPU its set-aside limit back.
 UNWINDING_S = 10
@@ -33,7 +87,7 @@ def run_all(source: Path, folder: Path, minutes: float | None, device: str | Non
         done = [seal for seal in seals if seal.digest in before.measured or _was_measured(seal)]
         for seal in _by_value([seal for seal in seals if seal not in done], before.failed):
             left_s = None if deadline_s is None else deadline_s - time.monotonic()
-            if lacking := experiment(seal.protocol.kind).lacks():
+            if lacking := EXPERIMENTS[seal.protocol.kind].lacks():
                 left[seal] = f"it needs {lacking}."
             elif left_s is not None and left_s <= 0:
                 left[seal] = "there was no time for it."
@@ -85,11 +139,11 @@ def _says_it_is_a_seal(path: Path) -> bool:
 def _identify(protocol: Protocol) -> tuple[str, int | None]:
     with back_end(protocol.device):
         if protocol.device == "cpu":
-            from cachecliff.probe.backends.cpu.campaign import cpu_name, find_core
+            from cachecliff.probe.cpu.campaign import cpu_name, find_core
 
             cpu, cache = find_core(protocol.l2_bytes)
             return cpu_name(cpu or 0), cache.size_bytes if cache else None
-        from cachecliff.probe.backends.cuda.driver import find_card
+        from cachecliff.probe.cuda.driver import find_card
 
         card = find_card()
         return card.name, card.l2_bytes

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.files import MEASUREMENT, claim_output
-from cachecliff.probe import measure
 from cachecliff.probe.advice import summary
+from cachecliff.probe.kinds import parse_protocol, read_seal
 from cachecliff.probe.measurement import parse_measurement, read_measurement, write_measurement
-from cachecliff.probe.protocol import DEVICES, Protocol, read_document, read_seal
+from cachecliff.probe.protocol import DEVICES, Protocol, read_document
+from cachecliff.probe.run import measure
 from cachecliff.records import Digest
 
 
@@ -74,11 +75,11 @@ def _choose_protocol(
     elif protocol is not None:
         given, _ = read_document(protocol)
         try:
-            chosen = Protocol.from_json({"device": device} | given if isinstance(given, dict) else given)
+            chosen = parse_protocol({"device": device} | given if isinstance(given, dict) else given)
         except InputError as error:
             raise InputError(f"{protocol}: {error}") from None
     else:
-        chosen = Protocol.from_json({"device": device})
+        chosen = parse_protocol({"device": device})
     if device not in (None, chosen.device):
         raise InputError(f"{seal or protocol} is for {chosen.device}, not {device}. Leave --device out.")
     return chosen, digest

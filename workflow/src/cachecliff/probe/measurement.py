@@ -8,14 +8,13 @@ from typing import Any
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import write_whole
-from cachecliff.probe.experiments import Judgement, experiment
+from cachecliff.probe.curves import StoredCurve, SurvivalCurve, check_summary, damaged, derive, load, store
+from cachecliff.probe.experiments import Judgement, byte_true, pollution, set_conflict
 from cachecliff.probe.experiments.set_conflict import SetConflict
 from cachecliff.probe.experiments.step_times import StepTimes
-from cachecliff.probe.experiments.survival import cells
-from cachecliff.probe.experiments.survival.cells import StoredCurve, damaged
-from cachecliff.probe.experiments.survival.curves import SurvivalCurve
-from cachecliff.probe.experiments.survival.sweeps import Readings, plan
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.protocol import UNPROTECTED, Protocol, read_document
+from cachecliff.probe.sweeps import Readings, plan
 from cachecliff.records import Digest, Document, Json, RecordError, always, decode, encode
 
 Sidecar = dict[str, Any]
@@ -58,6 +57,8 @@ class Measurement:
     controls: tuple[SurvivalCurve, ...]
     set_conflict: SetConflict | None = None
     step_times: StepTimes | None = None
+    judgements: tuple[Judgement, ...] = ()
+    """The outcomes of the protocol's own rule."""
 
     def __repr__(self) -> str:
         return f"<{self.evidence} {self.protocol.kind} measurement of {self.name}>"
@@ -77,11 +78,6 @@ class Measurement:
         return tuple(curve for curve in self.curves if curve.arm == UNPROTECTED)
 
     @property
-    def judgements(self) -> tuple[Judgement, ...]:
-        """The outcomes of the protocol's own rule."""
-        return experiment(self.protocol.kind).judge(self)
-
-    @property
     def byte_true_verdict(self) -> str | None:
         return self.judgements[0].outcome if self.protocol.kind == "byte-true" else None
 
@@ -94,9 +90,9 @@ def with_curves(
     protocol: Protocol, device: Sidecar, readings: Readings, protected_unavailable: str | None = None
 ) -> Stored:
     planned = plan(protocol, device["l2_bytes"], not protected_unavailable)
-    *derived, noise = cells.derive(protocol, planned, readings)
+    *derived, noise = derive(protocol, planned, readings)
     curves, controls = (
-        tuple(cells.store(curve, readings[sweep]) for sweep, curve in zip(sweeps, part, strict=True))
+        tuple(store(curve, readings[sweep]) for sweep, curve in zip(sweeps, part, strict=True))
         for sweeps, part in zip(planned, derived, strict=True)
     )
     return Stored(evidence_of(device), None, protocol, device, noise, protected_unavailable, curves, controls)
@@ -122,7 +118,7 @@ def parse_measurement(document: Any, file: object = "the measurement") -> Measur
     """Check a measurement's JSON, and derive its curves and outcomes again from the raw readings."""
     try:
         stored = decode(Stored, document, file)
-        measurement = _derive(replace(stored, protocol=Protocol.from_json(document["protocol"])))
+        measurement = _derive(replace(stored, protocol=parse_protocol(document["protocol"])))
         if stored.judgements and stored.judgements != measurement.judgements:
             raise damaged("judgements", "are not those that the readings give")
     except RecordError as error:
@@ -185,12 +181,19 @@ def _derive(stored: Stored) -> Measurement:
                 raise damaged(key, f"has {len(entries)} entries where the protocol calls for {len(sweeps)}")
             for index, sweep in enumerate(sweeps):
                 places[place := f"{key}[{index}]"] = entries[index]
-                readings[sweep] = cells.load(entries[index], sweep, protocol, place)
-        curves, controls, noise = cells.derive(protocol, planned, readings)
+                readings[sweep] = load(entries[index], sweep, protocol, place)
+        curves, controls, noise = derive(protocol, planned, readings)
         for (place, entry), curve in zip(places.items(), curves + controls, strict=True):
-            cells.check_summary(entry, curve, place)
+            check_summary(entry, curve, place)
     if bool(noise) != bool(stored.inconclusive):
         raise damaged("inconclusive", f"disagrees with the cells, which give {noise or 'no such reason'}")
+    judgements: tuple[Judgement, ...] = ()
+    if protocol.kind == "pollution":
+        judgements = pollution.judge(protocol, curves, stored.device["l2_bytes"] or 0)
+    elif protocol.kind == "set-conflict":
+        judgements = set_conflict.judge(protocol, stored.set_conflict, stored.device["l2_bytes"] or 0)
+    elif protocol.kind == "byte-true":
+        judgements = (Judgement("whole-read", byte_true.outcome(protocol, curves, bool(noise))),)
     head = stored.evidence, stored.seal, protocol, stored.device, stored.inconclusive
     results = tuple(curves), tuple(controls), stored.set_conflict, stored.step_times
-    return Measurement(*head, stored.protected_unavailable, *results)
+    return Measurement(*head, stored.protected_unavailable, *results, judgements)

@@ -10,7 +10,6 @@ from typing import Any
 
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.files import sha256_bytes
-from cachecliff.probe.experiments import experiment
 from cachecliff.records import Digest, Json, always, encode
 
 # The most valuable first, which is the order of `probe --all`.
@@ -23,12 +22,11 @@ WRITES, SHARED_READS, EVICT_FIRST = "writes", "shared-reads", "evict-first"
 # A GPU line, and a whole number of lines on every CPU with lines of 32 to 128 bytes.
 GRAIN_BYTES = 128
 MAX_FILE_BYTES = 32 * 2**20
-SEAL_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """A campaign. Sizes are shares of the device's L2. Build one with `from_json`, which fills defaults.
+    """A campaign. Sizes are shares of the device's L2. Build one with `kinds.parse_protocol`, which fills defaults.
 
     Each experiment says which fields it reads. A new field takes a plain default, and is then not written.
     """
@@ -53,43 +51,6 @@ class Protocol:
     models: tuple[str, ...] = ()
     prefills: tuple[tuple[int, int], ...] = ()
     decodes: tuple[tuple[int, int], ...] = ()
-
-    @classmethod
-    def from_json(cls, given: Any) -> "Protocol":
-        if not isinstance(given, dict):
-            raise InputError('a protocol must be an object, such as {"device": "cpu"}.')
-        for key in given:
-            if key not in _CHECKS:
-                raise unknown_name("protocol key", str(key), _CHECKS)
-        given = {key: value for key, value in given.items() if value is not None}
-        kind = _choice(KINDS, "kind", given.get("kind", "survival"))
-        device = _choice(DEVICES, "device", given.get("device", "cpu" if kind == "survival" else "cuda"))
-        design = experiment(kind)
-        if device not in design.defaults:
-            raise InputError(f'protocol: {kind} protocols need "device": "cuda".')
-        defaults = {"kind": kind, "device": device, "decision_rule": design.rule, **design.defaults[device]}
-        if "blobs" in given and "low_confidence" in defaults:
-            # The publication declared its smallest blob low-confidence. Other blobs are the user's to declare.
-            defaults["low_confidence"] = []
-        values = {key: value for key, value in (defaults | given).items() if value is not None}
-        protocol = cls(**{key: _CHECKS[key](key, value) for key, value in values.items()})
-        for key in sorted(given.keys() - defaults.keys() - {"model", "l2_bytes", "seed"}):
-            if (value := getattr(protocol, key)) and value != getattr(cls, key):
-                raise InputError(f"protocol: {key} means nothing to a {kind} protocol; leave it out.")
-        for key in sorted(defaults.keys() - protocol.to_json().keys()):
-            # It would not be written, and whoever read the protocol back would fill in the default.
-            if defaults[key]:
-                raise InputError(
-                    f"protocol: {key} cannot be {given[key]!r}; give at least one, or leave it out."
-                )
-        rule = protocol.decision_rule
-        if rule and rule != design.rule and wording_id(rule) not in design.wordings:
-            raise InputError(
-                "protocol: decision_rule is fixed for each kind; leave it out, and set tolerance if need be."
-            )
-        if fault := design.fault(protocol):
-            raise InputError(f"protocol: {fault}.")
-        return protocol
 
     def to_json(self) -> Json:
         encoded: Json = encode(self)
@@ -125,38 +86,6 @@ def read_document(path: Path) -> tuple[Any, Digest]:
         return json.loads(data, parse_constant=_refuse_constant), Digest(sha256_bytes(data))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}. If it was cut off, copy it again.") from error
-
-
-def wording_id(rule: str) -> str:
-    return sha256_bytes(rule.encode(errors="replace"))[:16]
-
-
-@dataclass(frozen=True)
-class Sealed:
-    """All that the probe reads of a seal. The predictions are not its business."""
-
-    test: str
-    protocol: Protocol
-    digest: Digest
-    path: Path
-
-
-def read_seal(path: Path, expected_sha256: str | None = None) -> Sealed:
-    seal, digest = read_document(path)
-    try:
-        if expected_sha256 is not None and digest != expected_sha256.lower():
-            raise InputError(
-                f"its SHA-256 is {digest}, not {expected_sha256}. Copy the seal from the ledger again."
-            )
-        if not isinstance(seal, dict) or seal.get("format") != "cachecliff.seal":
-            raise InputError('not a seal: it lacks "format": "cachecliff.seal".')
-        if seal.get("version") not in range(1, SEAL_VERSION + 1):
-            raise InputError(f"seal version {seal.get('version')!r:.20} needs a newer cachecliff.")
-        return Sealed(
-            str(seal.get("test", path.stem)), Protocol.from_json(seal.get("protocol")), digest, path
-        )
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _refuse_constant(name: str) -> None:
@@ -224,7 +153,7 @@ def _pairs(key: str, value: Any) -> tuple[tuple[int, int], ...]:
     return tuple((_whole(1, 2**17, key, first), _whole(0, 2**17, key, second)) for first, second in value)
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+KEYS: dict[str, Callable[[str, Any], Any]] = {
     "kind": partial(_choice, KINDS),
     "device": partial(_choice, DEVICES),
     **dict.fromkeys(("model", "decision_rule"), _text),

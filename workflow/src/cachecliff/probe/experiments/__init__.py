@@ -1,12 +1,10 @@
-"""The experiments. Each one's package holds its protocol, result and judge, with the standard library alone."""
+"""The experiments. Each one's module holds its protocol, result and judge, with the standard library alone."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cachecliff.probe.measurement import Measurement, Stored
-    from cachecliff.probe.protocol import Protocol
+from cachecliff.probe.protocol import Protocol
 
 INCONCLUSIVE = "inconclusive"
 
@@ -21,27 +19,13 @@ class Judgement:
 class Experiment:
     """`defaults` has, for each device that it runs on, every protocol key that it reads.
 
-    `rule` says in words what `judge` does, and goes into each new seal. `wordings` lists the first 16 digits
+    `rule` says in words how it is judged, and goes into each new seal. `wordings` lists the first 16 digits
     of the SHA-256 of every wording that it has had, so that a seal outlives a rewording. A rule that decides
     differently is a new experiment. `lacks` says what this node must install first, if anything.
     """
 
     defaults: Mapping[str, Mapping[str, Any]]
-    fault: Callable[["Protocol"], str | None]
-    run: Callable[["Protocol"], "Stored"]
-    judge: Callable[["Measurement"], tuple[Judgement, ...]] = lambda _: ()
+    fault: Callable[[Protocol], str | None]
     rule: str | None = None
     wordings: tuple[str, ...] = ()
     lacks: Callable[[], str | None] = lambda: None
-
-
-def experiment(kind: str) -> Experiment:
-    from cachecliff.probe.experiments import byte_true, pollution, set_conflict, step_times, survival
-
-    return {
-        "survival": survival.EXPERIMENT,
-        "pollution": pollution.EXPERIMENT,
-        "set-conflict": set_conflict.EXPERIMENT,
-        "step-times": step_times.EXPERIMENT,
-        "byte-true": byte_true.EXPERIMENT,
-    }[kind]

@@ -7,7 +7,7 @@ from cachecliff.probe.experiments import INCONCLUSIVE, Experiment, Judgement, su
 from cachecliff.probe.protocol import EVICT_FIRST, SHARED_READS, UNPROTECTED, WRITES, Protocol
 
 if TYPE_CHECKING:
-    from cachecliff.probe.measurement import Measurement
+    from cachecliff.probe.curves import SurvivalCurve
 
 RULE = (
     "Each polluter is compared with plain reads on the half-survival point of the sampled lines, for every "
@@ -35,15 +35,14 @@ def _fault(protocol: Protocol) -> str | None:
     return survival.fault(protocol, _DEFAULTS[protocol.device]["arms"]) or alone
 
 
-def _outcome(measurement: "Measurement", arm: str) -> str:
-    tolerance = (measurement.protocol.tolerance or 0) * (measurement.l2_bytes or 0)
-    curves = [curve for curve in measurement.curves if curve.arm == arm]
+def _outcome(every: list["SurvivalCurve"], arm: str, tolerance: float) -> str:
+    curves, plain = ([curve for curve in every if curve.arm == one] for one in (arm, UNPROTECTED))
     spans = [
         (
             one.interval_bytes[0] - (reads.interval_bytes[1] or inf),
             (one.interval_bytes[1] or inf) - reads.interval_bytes[0],
         )
-        for one, reads in zip(curves, measurement.unprotected, strict=True)
+        for one, reads in zip(curves, plain, strict=True)
         if not (one.low_confidence or reads.low_confidence)
     ]
     gentler = any(low > 0 and low + high > 2 * tolerance for low, high in spans)
@@ -54,9 +53,12 @@ def _outcome(measurement: "Measurement", arm: str) -> str:
     return "same" if spans and same else INCONCLUSIVE
 
 
-def _judge(measurement: "Measurement") -> tuple[Judgement, ...]:
-    arms = (arm for arm in measurement.protocol.arms if arm != UNPROTECTED)
-    return tuple(Judgement(arm, _outcome(measurement, arm)) for arm in arms)
+def judge(protocol: Protocol, curves: list["SurvivalCurve"], l2_bytes: int) -> tuple[Judgement, ...]:
+    arms, tolerance = (
+        (arm for arm in protocol.arms if arm != UNPROTECTED),
+        (protocol.tolerance or 0) * l2_bytes,
+    )
+    return tuple(Judgement(arm, _outcome(curves, arm, tolerance)) for arm in arms)
 
 
-EXPERIMENT = Experiment(_DEFAULTS, _fault, survival.run, _judge, RULE, wordings=("d4d45b22081ebf5c",))
+EXPERIMENT = Experiment(_DEFAULTS, _fault, RULE, wordings=("d4d45b22081ebf5c",))

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from cachecliff.errors import InputError
-from cachecliff.probe.experiments import experiment
+from cachecliff.probe.kinds import EXPERIMENTS, parse_protocol
 from cachecliff.probe.protocol import Protocol
 from cachecliff.records import Json
 from cachecliff.runner.dispatch.instrument import Instrument, Taken
@@ -14,7 +14,7 @@ _CUDA_MODULES = ("cuda", "cuda.bindings", "pynvml")
 
 
 def _require_ready(job: Job, wanted: Json, in_job_environment: bool) -> None:
-    protocol = Protocol.from_json(wanted)
+    protocol = parse_protocol(wanted)
     if protocol.device != "cuda" or not in_job_environment:
         return
     if not all(map(find_spec, _CUDA_MODULES)):
@@ -25,7 +25,7 @@ def _require_ready(job: Job, wanted: Json, in_job_environment: bool) -> None:
 
 
 def _require_gpu(protocol: Protocol) -> None:
-    from cachecliff.probe.backends.cuda.driver import find_card
+    from cachecliff.probe.cuda.driver import find_card
 
     try:
         card = find_card()
@@ -35,7 +35,7 @@ def _require_gpu(protocol: Protocol) -> None:
             "send the job to a cluster with `--profile slurm`, or set `seal_only: true`."
         ) from None
     protocol.require_device(card.name, card.l2_bytes)
-    if lacking := experiment(protocol.kind).lacks():
+    if lacking := EXPERIMENTS[protocol.kind].lacks():
         raise InputError(f"the {protocol.kind} experiment needs {lacking}.")
 
 
@@ -53,4 +53,4 @@ def _read(path: Path) -> Taken:
     return Taken(found.protocol.to_json(), found.seal, found.evidence)
 
 
-PROBE = Instrument("probe", lambda wanted: Protocol.from_json(wanted).device, _require_ready, _measure, _read)
+PROBE = Instrument("probe", lambda wanted: parse_protocol(wanted).device, _require_ready, _measure, _read)

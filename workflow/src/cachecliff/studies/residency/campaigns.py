@@ -12,8 +12,8 @@ from cachecliff.cliff.verdict import data_of
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json, sha256_file
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import read_measurement
-from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry
@@ -96,7 +96,7 @@ def measure_training(
     if not imported:
         _copy_out(run, measure_once(run, Request(campaign, protocol), job), measurement)
         return
-    path, found, wanted = imported[0], read_measurement(imported[0]), Protocol.from_json(protocol)
+    path, found, wanted = imported[0], read_measurement(imported[0]), parse_protocol(protocol)
     if found.seal and ledger.select(ledger.read(run), SealEntry, seal=found.seal):
         raise InputError(f"{path}: this is held-out data of this run, so it cannot train a fit.")
     if (found.protocol.device, found.protocol.kind) != (wanted.device, wanted.kind):

@@ -6,7 +6,7 @@ from itertools import takewhile
 from cachecliff.cliff.anchors import ANCHORS
 from cachecliff.cliff.laws import LAWS
 from cachecliff.errors import InputError, unknown_name
-from cachecliff.probe.protocol import Protocol
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.records import Json
 from cachecliff.studies.residency.config import CampaignEntry, DeviceEntry, ResidencyConfig, SealedTest
 
@@ -119,7 +119,7 @@ class Design:
 
     def protocol(self, campaign: str) -> Json:
         try:
-            return Protocol.from_json(self.campaigns[campaign].protocol).to_json()
+            return parse_protocol(self.campaigns[campaign].protocol).to_json()
         except InputError as error:
             place = "campaigns." if campaign in self.config.campaigns else "devices, experiment "
             raise InputError(f"residency.{place}{campaign}: {error}") from None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from cachecliff.errors import InputError
-from cachecliff.probe.folder import Failure, read_folder
+from cachecliff.probe.batch import Failure, read_folder
 from cachecliff.receipts import ledger
 from cachecliff.receipts.entries import SealEntry
 from cachecliff.receipts.layout import PUBLISHED, StudyRun

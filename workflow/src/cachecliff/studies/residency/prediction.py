@@ -14,6 +14,7 @@ from cachecliff.errors import InputError, unknown_name
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_as, sha256_file, six_digits
 from cachecliff.probe.experiments.step_times import cases
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.protocol import Protocol
 from cachecliff.records import Document, Json, encode
 
@@ -87,7 +88,7 @@ def predict(
     if fitted.inconclusive:
         prediction.write_bytes(json_bytes(encode(Inconclusive(test, fitted.inconclusive))))
         return
-    sealed = _on_trained_device(test, Protocol.from_json(protocol), fitted)
+    sealed = _on_trained_device(test, parse_protocol(protocol), fitted)
     l2_bytes, training = sealed.l2_bytes or 0, training_of(fitted, published_laws)
     sizes, sources = sealed.blob_bytes(l2_bytes), dict(fitted.training)
     if any(LAWS[law].basis == "publication" for law in laws):

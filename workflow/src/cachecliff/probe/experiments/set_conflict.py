@@ -3,13 +3,9 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
-from typing import TYPE_CHECKING
 
 from cachecliff.probe.experiments import INCONCLUSIVE, Experiment, Judgement, survival
 from cachecliff.probe.protocol import PROTECTED, Protocol
-
-if TYPE_CHECKING:
-    from cachecliff.probe.measurement import Measurement, Stored
 
 RULE = (
     "For each repeat, reduce the pool from one SM to a minimal set of W lines that evicts a target "
@@ -146,13 +142,11 @@ def _by_steps(found: SetConflict, l2_bytes: int) -> str:
     return _one_of(abs(step_ways - 1) <= 0.1, step_ways <= 0.25)
 
 
-def _judge(measurement: "Measurement") -> tuple[Judgement, ...]:
+def judge(protocol: Protocol, found: SetConflict | None, l2_bytes: int) -> tuple[Judgement, ...]:
     """The sealed rule, and then two second opinions that no seal covers."""
-    found, l2_bytes = measurement.set_conflict, measurement.l2_bytes
     if found is None or not l2_bytes:
         return (Judgement("protection", INCONCLUSIVE),)
-    tolerance = measurement.protocol.tolerance or 0
-    sealed = INCONCLUSIVE if measurement.inconclusive else _sealed_rule(found, l2_bytes, tolerance)
+    sealed = INCONCLUSIVE if found.why_inconclusive(protocol) else _sealed_rule(found, l2_bytes, tolerance)
     return (
         Judgement("protection", sealed),
         Judgement("scatter", _by_scatter(found.scatter)),
@@ -160,19 +154,11 @@ def _judge(measurement: "Measurement") -> tuple[Judgement, ...]:
     )
 
 
-def _run(protocol: Protocol) -> "Stored":
-    from cachecliff.probe.experiments.set_conflict.run import run
-
-    return run(protocol)
-
-
 _OWN = {"repeats": 10, "tries": 7, "set_asides": [0.125, 0.25, 0.5], "pool": 3.0, "time_limit_s": 240}
 EXPERIMENT = Experiment(
     # The released seals hold a survival grid too, which this experiment never reads.
     defaults={"cuda": survival.CUDA | {"arms": [PROTECTED], "tolerance": 1.0} | _OWN},
     fault=lambda protocol: None if protocol.set_asides else "set_asides is empty; give a share of the L2",
-    run=_run,
-    judge=_judge,
     rule=RULE,
     wordings=("fe248f4a107be9e9",),
 )

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from cachecliff.errors import InputError
-from cachecliff.probe.backends.cuda.campaign import inspect_card
-from cachecliff.probe.experiments.step_times import MODELS, StepRow, StepTimes, cases
-from cachecliff.probe.experiments.step_times.model import (
+from cachecliff.probe.cuda.campaign import inspect_card
+from cachecliff.probe.cuda.model import (
     KERNELS,
     Kernel,
     Model,
@@ -21,6 +20,7 @@ from cachecliff.probe.experiments.step_times.model import (
     attention_error,
     normal,
 )
+from cachecliff.probe.experiments.step_times import MODELS, StepRow, StepTimes, cases
 from cachecliff.probe.measurement import Stored, evidence_of
 from cachecliff.probe.protocol import Protocol
 

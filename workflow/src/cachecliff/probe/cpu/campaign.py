@@ -15,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from cachecliff.evidence import Evidence
-from cachecliff.probe.experiments.survival.sweeps import (
+from cachecliff.probe.measurement import Stored, with_curves
+from cachecliff.probe.protocol import WRITES, Protocol
+from cachecliff.probe.sweeps import (
     CHASE_NS,
     CLEAN_BLOB,
     DELAY_ONLY,
@@ -31,8 +33,6 @@ from cachecliff.probe.experiments.survival.sweeps import (
     plan,
     shuffled,
 )
-from cachecliff.probe.measurement import Stored, with_curves
-from cachecliff.probe.protocol import WRITES, Protocol
 
 CPUS = Path("/sys/devices/system/cpu")
 CPUINFO = Path("/proc/cpuinfo")
@@ -131,7 +131,7 @@ def _pinned(cpu: int) -> Iterator[None]:
 
 
 def _run(protocol: Protocol, cache: Cache) -> Readings:
-    from cachecliff.probe.backends.cpu import kernels
+    from cachecliff.probe.cpu import kernels
 
     l2, line, page = (size // WORD_BYTES for size in (cache.size_bytes, cache.line_bytes, PAGE_BYTES))
     pollution_pool_at = BLOB_POOL_L2S * l2

@@ -3,13 +3,10 @@
 It has no rule of its own. The laws in a seal are judged on its half-survival points.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cachecliff.probe.experiments import Experiment
 from cachecliff.probe.protocol import PROTECTED, UNPROTECTED, Protocol
-
-if TYPE_CHECKING:
-    from cachecliff.probe.measurement import Stored
 
 MAX_TRIALS = 30_000
 CPU: dict[str, Any] = {
@@ -52,15 +49,5 @@ def fault(protocol: Protocol, arms: tuple[str, ...]) -> str | None:
     return None
 
 
-def run(protocol: Protocol) -> "Stored":
-    if protocol.device == "cpu":
-        from cachecliff.probe.backends.cpu.campaign import measure_cpu
-
-        return measure_cpu(protocol)
-    from cachecliff.probe.backends.cuda.campaign import measure_gpu
-
-    return measure_gpu(protocol)
-
-
 _DEFAULTS = {"cpu": CPU, "cuda": CUDA}
-EXPERIMENT = Experiment(_DEFAULTS, lambda protocol: fault(protocol, _DEFAULTS[protocol.device]["arms"]), run)
+EXPERIMENT = Experiment(_DEFAULTS, lambda protocol: fault(protocol, _DEFAULTS[protocol.device]["arms"]))

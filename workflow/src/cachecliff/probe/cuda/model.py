@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn.functional import linear
 from triton import cdiv, next_power_of_2
 
-from cachecliff.probe.experiments.step_times import ModelShape, fused
+from cachecliff.probe.cuda import fused
+from cachecliff.probe.experiments.step_times import ModelShape
 
 Kernel = Callable[[Tensor, Tensor, Tensor, bool], tuple[Tensor, Tensor]]
 """Attention over (batch, heads, tokens, size), causal or not. It returns the output and the log-sum-exp."""

@@ -6,22 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.probe.backends.cuda.driver import (
+from cachecliff.probe.cuda.driver import (
     LINE_BYTES,
     PAGE_BYTES,
     UNTIMED_LINES,
     AccessWindow,
     CudaDevice,
-)
-from cachecliff.probe.experiments.survival.sweeps import (
-    CLEAN_BLOB,
-    DELAY_ONLY,
-    FLUSH_L2S,
-    HIT,
-    MISS,
-    NEEDS_SET_ASIDE,
-    Step,
-    Sweep,
 )
 from cachecliff.probe.protocol import (
     EVICT_FIRST,
@@ -31,6 +21,16 @@ from cachecliff.probe.protocol import (
     UNPROTECTED,
     WRITES,
     Protocol,
+)
+from cachecliff.probe.sweeps import (
+    CLEAN_BLOB,
+    DELAY_ONLY,
+    FLUSH_L2S,
+    HIT,
+    MISS,
+    NEEDS_SET_ASIDE,
+    Step,
+    Sweep,
 )
 
 LINES = 2048

@@ -4,14 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
+import pynvml
 
 from cachecliff.errors import InputError
-from cachecliff.probe.backends.cuda.driver import Card, find_card, library_versions, open_gpu
-from cachecliff.probe.backends.cuda.state import card_state
-from cachecliff.probe.backends.cuda.trials import Bench
-from cachecliff.probe.experiments.survival.sweeps import (
+from cachecliff.probe.cuda.driver import Card, find_card, library_versions, open_gpu
+from cachecliff.probe.cuda.profiler import count_dram_bytes
+from cachecliff.probe.cuda.trials import Bench
+from cachecliff.probe.measurement import Sidecar, Stored, with_curves
+from cachecliff.probe.protocol import EVICT_FIRST, Protocol
+from cachecliff.probe.sweeps import (
     DRAM_READ_BYTES,
     HIT,
     LATENCY_COUNTS,
@@ -26,10 +30,6 @@ from cachecliff.probe.experiments.survival.sweeps import (
     plan,
     shuffled,
 )
-from cachecliff.probe.measurement import Sidecar, Stored, with_curves
-from cachecliff.probe.protocol import EVICT_FIRST, Protocol
-
-DramCounter = Callable[[Protocol, int], dict[tuple[Sweep, int], list[int]]]
 
 
 def inspect_card(protocol: Protocol) -> tuple[Card, Sidecar]:
@@ -40,12 +40,12 @@ def inspect_card(protocol: Protocol) -> tuple[Card, Sidecar]:
     return card, asdict(card) | {"before": card_state(card.uuid, own_processes=0), "libraries": libraries}
 
 
-def measure_gpu(protocol: Protocol, count_dram_bytes: DramCounter = lambda *_: {}) -> Stored:
+def measure_gpu(protocol: Protocol) -> Stored:
     card, device = inspect_card(protocol)
     if EVICT_FIRST in protocol.arms and float(card.compute_capability) < 8:
         raise InputError(f"the {card.name} has no evict-first reads. Leave that arm out of the protocol.")
     # With no context here yet, a card in exclusive mode is free for the profiler.
-    dram_bytes = count_dram_bytes(protocol, card.l2_bytes)
+    dram_bytes = count_dram_bytes(protocol, card.l2_bytes) if protocol.kind == "byte-true" else {}
 
     rng = np.random.default_rng(protocol.seed)
     with open_gpu(card) as gpu:
@@ -81,3 +81,40 @@ def _one_repeat(
             for target, row in zip(targets, cycles, strict=True):
                 readings[sweep, target][LATENCY_COUNTS] += latency_counts(row)
     return readings
+
+
+# The second is no NVMLError. It comes from a driver older than the Python package, if that is new enough.
+_REFUSALS = pynvml.NVMLError, getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError)
+
+
+def card_state(uuid: str, own_processes: int) -> dict[str, Any] | None:
+    """None if NVML is absent. A fact that it withholds, as it does in containers and under MIG, is None."""
+    try:
+        pynvml.nvmlInit()
+    except _REFUSALS:
+        return None
+    try:
+        whole = _ask(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}")
+        handle = whole or _ask(pynvml.nvmlDeviceGetHandleByUUID, f"MIG-{uuid}")
+        state = {"driver": _ask(pynvml.nvmlSystemGetDriverVersion)}
+        if not handle:
+            return state
+        mig_mode = _ask(pynvml.nvmlDeviceGetMigMode, handle)
+        computing = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        drawing = _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+        others = None if computing is None else max(len(computing) - own_processes, 0) + len(drawing)
+        return state | {
+            "sm_clock_mhz": _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+            "mig": not whole or bool(mig_mode and mig_mode[0]),
+            "other_processes": others,
+        }
+    finally:
+        _ask(pynvml.nvmlShutdown)
+
+
+def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return query(*arguments)
+    except _REFUSALS:
+        return None

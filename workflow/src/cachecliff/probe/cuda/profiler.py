@@ -15,10 +15,11 @@ from pathlib import Path
 import numpy as np
 
 from cachecliff.errors import CachecliffError
-from cachecliff.probe.backends.cuda.driver import find_card, open_gpu
-from cachecliff.probe.backends.cuda.trials import Bench
-from cachecliff.probe.experiments.survival.sweeps import Sweep, plan, shuffled
+from cachecliff.probe.cuda.driver import find_card, open_gpu
+from cachecliff.probe.cuda.trials import Bench
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.protocol import Protocol
+from cachecliff.probe.sweeps import Sweep, plan, shuffled
 
 METRIC = "dram__bytes_read.sum"
 
@@ -41,7 +42,7 @@ def ncu_command(protocol: Protocol, log: Path) -> list[str]:
         *(
             sys.executable,
             "-m",
-            "cachecliff.probe.experiments.byte_true.profiler",
+            "cachecliff.probe.cuda.profiler",
             json.dumps(protocol.to_json()),
         ),
     ]
@@ -88,4 +89,4 @@ def _run_profiled(protocol: Protocol) -> None:
 
 
 if __name__ == "__main__":
-    _run_profiled(Protocol.from_json(json.loads(sys.argv[1])))
+    _run_profiled(parse_protocol(json.loads(sys.argv[1])))

@@ -6,13 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from statistics import median
-from typing import TYPE_CHECKING
 
 from cachecliff.probe.experiments import INCONCLUSIVE, Experiment, Judgement
 from cachecliff.probe.protocol import Protocol
-
-if TYPE_CHECKING:
-    from cachecliff.probe.measurement import Stored
 
 RULE = (
     "Prefills, loads and decodes are judged apart. A case's time is the median of its replays, and a load's "
@@ -140,12 +136,6 @@ def _lacks() -> str | None:
     return None if compiler else "a C compiler, with which Triton builds its launchers. Put gcc on the PATH"
 
 
-def _run(protocol: Protocol) -> "Stored":
-    from cachecliff.probe.experiments.step_times.run import run
-
-    return run(protocol)
-
-
 _DEFAULTS = {
     "models": list(MODELS),
     # New and cached tokens; then the batch and each request's context.
@@ -157,6 +147,4 @@ _DEFAULTS = {
     "time_limit_s": 270,
     "tolerance": 0.15,
 }
-EXPERIMENT = Experiment(
-    {"cuda": _DEFAULTS}, _fault, _run, rule=RULE, wordings=("eabdd952701179b3",), lacks=_lacks
-)
+EXPERIMENT = Experiment({"cuda": _DEFAULTS}, _fault, rule=RULE, wordings=("eabdd952701179b3",), lacks=_lacks)

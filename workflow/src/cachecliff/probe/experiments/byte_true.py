@@ -3,11 +3,11 @@
 import shutil
 from typing import TYPE_CHECKING
 
-from cachecliff.probe.experiments import INCONCLUSIVE, Experiment, Judgement, survival
+from cachecliff.probe.experiments import INCONCLUSIVE, Experiment, survival
 from cachecliff.probe.protocol import UNPROTECTED, Protocol
 
 if TYPE_CHECKING:
-    from cachecliff.probe.measurement import Measurement, Stored
+    from cachecliff.probe.curves import SurvivalCurve
 
 RULE = (
     "Byte-true survival is 1 minus the consumer's DRAM bytes read over the blob's bytes, the median "
@@ -19,16 +19,8 @@ RULE = (
 )
 
 
-def _run(protocol: Protocol) -> "Stored":
-    from cachecliff.probe.backends.cuda.campaign import measure_gpu
-    from cachecliff.probe.experiments.byte_true.profiler import count_dram_bytes
-
-    return measure_gpu(protocol, count_dram_bytes)
-
-
-def _outcome(measurement: "Measurement") -> str:
-    protocol, curves = measurement.protocol, measurement.curves
-    if measurement.inconclusive or not (control := curves[0].byte_true) or control.absolute[0] < 0.5:
+def outcome(protocol: Protocol, curves: list["SurvivalCurve"], noisy: bool) -> str:
+    if noisy or not (control := curves[0].byte_true) or control.absolute[0] < 0.5:
         return INCONCLUSIVE
     gaps = [
         abs(counted - timed)
@@ -44,8 +36,6 @@ def _outcome(measurement: "Measurement") -> str:
 EXPERIMENT = Experiment(
     defaults={"cuda": survival.CUDA | {"arms": [UNPROTECTED], "repeats": 10, "tolerance": 0.1}},
     fault=lambda protocol: survival.fault(protocol, (UNPROTECTED,)),
-    run=_run,
-    judge=lambda measurement: (Judgement("whole-read", _outcome(measurement)),),
     rule=RULE,
     wordings=("25dd9fff68ea5466",),
     lacks=lambda: None if shutil.which("ncu") else "Nsight Compute. Put ncu on the PATH",

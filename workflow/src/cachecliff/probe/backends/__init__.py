@@ -1,1 +1,0 @@
-"""The devices that the probe can time."""
