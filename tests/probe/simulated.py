@@ -55,12 +55,12 @@ def simulated_readings(protocol, l2_bytes, survival, noise=0.02, seed=0):
     def columns(share):
         missed = 1 - share + rng.normal(0, noise, (2, protocol.repeats))
         whole_ns = (20_000 + 30_000 * missed[0]).clip(1).astype(np.int64)
-        if protocol.device == "cpu":
+        if protocol.device == "cpu" and protocol.timing == "chase":
             return {"chase_ns": (4_000 + 8_000 * missed[1]).clip(1).astype(np.int64), "whole_ns": whole_ns}
         # The references are not pure, as on a GPU whose far hits are about as slow as its near misses.
         slow = (LINES * (0.1 + 0.8 * missed[1])).clip(0, LINES).astype(np.int64)
         counts = np.zeros((protocol.repeats, BINS), np.int64)
-        counts[:, 17], counts[:, 40] = LINES - slow, slow
+        counts[:, 17], counts[:, 40 if protocol.device == "cuda" else 23] = LINES - slow, slow
         return {"latency_counts": counts, "whole_ns": whole_ns}
 
     return {

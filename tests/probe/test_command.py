@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -46,6 +47,26 @@ def test_without_output_it_prints_a_summary_and_writes_nothing(cli, tmp_path):
     row = next(line for line in run.out.splitlines() if line.startswith("unprotected")).split()
     assert (row[1], float(row[3])) == ("0.26", pytest.approx(0.55, abs=0.01))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unsealed_run_refines_its_grid_and_a_fixed_one_never_does(cli, monkeypatch, seal, tmp_path):
+    grids = []
+
+    def measure(protocol, _):
+        grids.append((protocol.timing, protocol.repeats, protocol.levels))
+        return simulated_measurement(protocol, "Simulated", [2.4] * len(protocol.blobs), width=0.2)
+
+    monkeypatch.setattr(command, "measure", measure)
+    said = cli("probe").out
+    assert [grid[:2] for grid in grids] == [("lines", 21), ("lines", 42), ("lines", 84)]
+    assert {2.5, 3, 4} < set(grids[-1][2])
+    low, high = map(float, re.search(r"266 KiB blob outlives (\S+) MiB to (\S+) MiB", said).groups())
+    assert 2.2 <= low <= 2.4 <= high <= 2.6
+    (tmp_path / "p.json").write_text(json.dumps(json.loads(seal.read_text())["protocol"]))
+    del grids[:]
+    for given in (("--seal", seal), ("--protocol", "p.json")):
+        assert "outlives" not in cli("probe", *given).out
+    assert [grid[:2] for grid in grids] == [("chase", 21)] * 2
 
 
 def test_measurement_names_the_seal_whose_protocol_it_ran(cli, measured, seal, tmp_path):

@@ -52,7 +52,9 @@ def test_a_real_campaign_gives_a_sound_file_and_gives_the_cores_back():
 class CachedMemory:
     """Words behind an LRU cache of 64-byte lines, with a clock. A write may take the room of two lines."""
 
-    def __init__(self, lines, write_weight):
+    def __init__(self, lines, write_weight, far_after=None):
+        """With `far_after`, every third miss comes from DRAM once its line has been unused for so many reads."""
+        self.far_after, self.used, self.reads = far_after, {}, 0
         self.words, self.now_ns, self.held, self.lines, self.write_weight = (
             None,
             0,
@@ -62,7 +64,10 @@ class CachedMemory:
         )
 
     def touch(self, line):
-        self.now_ns += 5 if self.held.pop(line, False) else 30
+        self.reads += 1
+        far = self.far_after and line % 3 == 0 and self.reads - self.used.get(line, 0) > self.far_after
+        self.now_ns += 5 if self.held.pop(line, False) else 150 if far else 30
+        self.used[line] = self.reads
         self.held[line] = True
         if len(self.held) > self.lines:
             self.held.popitem(last=False)
@@ -81,10 +86,9 @@ class CachedMemory:
         return self.now_ns
 
 
-@pytest.mark.parametrize(("write_weight", "outcome"), [(1, "same"), (2, "harsher")])
-def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch, write_weight, outcome):
+def run_on(memory, system, monkeypatch):
     system(dict.fromkeys(os.sched_getaffinity(0), "64K"))
-    memory, trial = CachedMemory(1024, write_weight), kernels.run_trial.py_func
+    trial = kernels.run_trial.py_func
 
     def run_trial(settings, words, *rest):
         memory.words = words
@@ -93,6 +97,23 @@ def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch
     monkeypatch.setattr(kernels, "run_trial", run_trial)
     monkeypatch.setattr(kernels, "_read", kernels._read.py_func)
     monkeypatch.setattr(kernels, "_now_ns", memory.clock)
+
+
+def test_lines_timed_alone_find_the_cliff_where_a_busy_l3_hides_it_from_the_chase(system, monkeypatch):
+    run_on(CachedMemory(1024, 1, far_after=3000), system, monkeypatch)
+    grid = {"blobs": [0.5], "levels": [0, 0.4, 0.6, 0.8, 1.2, 2], "repeats": 5, "tries": 1}
+    chase, lines = (
+        parse_measurement(measure(parse_protocol(grid | {"timing": timing}))).curves[0]
+        for timing in ("chase", "lines")
+    )
+    assert chase.half_survival_bytes is None
+    assert 0.75 - 128 / 1024 < lines.half_survival_bytes / 2**16 < 0.75
+    assert lines.sampled.absolute[-1] == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize(("write_weight", "outcome"), [(1, "same"), (2, "harsher")])
+def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch, write_weight, outcome):
+    run_on(CachedMemory(1024, write_weight), system, monkeypatch)
     grid = {"blobs": [0.5], "levels": [0, 0.3, 0.4, 0.6, 0.7, 0.8, 1.2], "repeats": 5, "tries": 1}
     measurement = parse_measurement(measure(parse_protocol({"kind": "pollution", "device": "cpu", **grid})))
     (reads,) = measurement.unprotected
@@ -108,7 +129,14 @@ def test_the_compiled_trial_touches_what_its_source_does(writes):
     settings = kernels.CpuTrial(8, 0, 512, kernels.WRITE_BLOB, 512, 512, 1024, 256, writes, 0, 1)
     for run in (kernels.run_trial, kernels.run_trial.py_func):
         memory, scratch = np.full(2048, 7), np.zeros(3, np.int64)
-        run(settings, memory, np.array([520, 600, 512]) ^ stamp, stamp, scratch)
+        run(
+            settings,
+            memory,
+            np.array([520, 600, 512]) ^ stamp,
+            stamp,
+            scratch,
+            np.zeros(3 * writes, np.int64),
+        )
         results.append((memory.tolist(), scratch[2]))
     assert results[0] == results[1]
     assert (results[0][0][1032], results[0][1]) == (1032 if writes else 7, 65 * stamp)

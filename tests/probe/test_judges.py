@@ -1,6 +1,7 @@
 """Each rule on a simulated set-associative cache, through the real host code. All of it is synthetic."""
 
 import copy
+import re
 from itertools import product
 
 import pytest
@@ -125,7 +126,7 @@ def test_rising_noise_turns_a_pollution_verdict_to_inconclusive_and_to_nothing_e
 def test_advice_says_whether_a_set_aside_helps(on_cache):
     protocol = {"device": "cuda", "blobs": [0.25], "levels": [0, 0.3, 0.6, 0.8, 2], "repeats": 5}
     found = on_cache(protocol, 2**21, ["reserved", "two-partitions random quota", "unprotecting"])
-    assert "Half of a 512 KiB blob outlives 1.3" in said(found["reserved"])
+    assert re.search(r"Half of a 512 KiB blob outlives 1\.[23] MiB to 1\.[4-6] MiB", said(found["reserved"]))
     for cache in ("reserved", "two-partitions random quota"):
         assert "helps. After 4 MiB it still keeps 100% of 512 KiB." in said(found[cache])
     assert "keeps no more than the plain L2" in said(found["unprotecting"])

@@ -1,6 +1,7 @@
 """A measurement in words. This prose is not in `report/`, because a bare GPU node prints it too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from math import ceil, floor, log10
 from statistics import median
 
 from cachecliff.probe.curves import SurvivalCurve
@@ -8,7 +9,7 @@ from cachecliff.probe.experiments import INCONCLUSIVE
 from cachecliff.probe.experiments.set_conflict import GLOBAL_QUOTA, WAY_PARTITION, SetConflict
 from cachecliff.probe.experiments.step_times import JUDGED, StepTimes
 from cachecliff.probe.measurement import Measurement
-from cachecliff.probe.protocol import EVICT_FIRST, PROTECTED, SHARED_READS, WRITES
+from cachecliff.probe.protocol import CHASE, EVICT_FIRST, PROTECTED, SHARED_READS, WRITES
 
 _TRAFFIC = {
     WRITES: "Writes",
@@ -56,8 +57,8 @@ def summary(measurement: Measurement) -> str:
 def _row(curve: SurvivalCurve, l2_bytes: int) -> str:
     low, high = curve.interval_bytes
     initial = f"{curve.sampled.absolute[0]:.0%}" if curve.sampled else "-"
-    half = "none" if curve.half_survival_bytes is None else f"{curve.half_survival_bytes / l2_bytes:.3f}"
-    interval = f"{low / l2_bytes:.3f} " + ("or more" if high is None else f"to {high / l2_bytes:.3f}")
+    half = "none" if curve.half_survival_bytes is None else f"{curve.half_survival_bytes / l2_bytes:.2f}"
+    interval = f"{low / l2_bytes:.2f} " + ("or more" if high is None else f"to {high / l2_bytes:.2f}")
     flag = f"  low confidence: {curve.low_confidence_reason}" if curve.low_confidence else ""
     return f"{curve.arm:<16}{curve.blob:>5.2f}{initial:>12}{half:>7}  {interval}{flag}"
 
@@ -68,6 +69,10 @@ def advice(measurement: Measurement) -> list[str]:
         return ["No advice follows from an inconclusive measurement. Remove its cause and measure again."]
     outcomes = {one.question: one.outcome for one in measurement.judgements}
     lines = [_outlives(curve) for curve in measurement.unprotected]
+    if (measurement.protocol.device, measurement.protocol.timing) == ("cpu", CHASE):
+        lines = [
+            'This protocol times one chase, which a busy L3 distorts. For advice, use "timing": "lines".'
+        ]
     lines += _set_aside(measurement)
     for arm, outcome in outcomes.items():
         if arm in _TRAFFIC:
@@ -86,6 +91,13 @@ def _size(size_bytes: float) -> str:
     return f"{size_bytes / 2**20:.3g} MiB" if size_bytes >= 2**20 else f"{size_bytes / 2**10:.0f} KiB"
 
 
+def _bound(size_bytes: float, rounding: Callable[[float], int]) -> str:
+    """An interval's end to two digits, rounded outwards."""
+    unit, size = ("MiB", size_bytes / 2**20) if size_bytes >= 2**20 else ("KiB", size_bytes / 2**10)
+    step = 10.0 ** (floor(log10(size)) - 1) if size else 1
+    return f"{rounding(size / step) * step:g} {unit}"
+
+
 def _outlives(curve: SurvivalCurve) -> str:
     blob = f"a {_size(curve.blob_bytes)} blob"
     if curve.low_confidence or not curve.sampled:
@@ -96,12 +108,12 @@ def _outlives(curve: SurvivalCurve) -> str:
         if initial >= 0.9
         else f"Only {initial:.0%} of {blob} is in the L2 at first. Half of that"
     )
-    if curve.half_survival_bytes is None:
-        return f"{part} outlives all {_size(curve.pollution_bytes[-1])} of other reads that were tried."
-    first_loss = next(at for at, left in enumerate(curve.sampled.normalised) if left < 0.9)
-    safe_bytes = curve.pollution_bytes[first_loss - 1]
-    safe = f" Stay within {_size(safe_bytes)} to keep nine tenths." if safe_bytes else ""
-    return f"{part} outlives {_size(curve.half_survival_bytes)} of other reads.{safe}"
+    low, high = curve.interval_bytes
+    span = f"{_bound(low, floor)} to {_bound(high, ceil)}" if high else f"at least {_bound(low, floor)}"
+    losses = (at for at, left in enumerate(curve.sampled.normalised) if left < 0.9)
+    safe_bytes = min(curve.pollution_bytes[next(losses, 0) - 1], low)
+    safe = f" About nine tenths outlive {_bound(safe_bytes, floor)}." if safe_bytes and high else ""
+    return f"{part} outlives {span} of other reads.{safe}"
 
 
 def _set_aside(measurement: Measurement) -> Iterator[str]:

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.probe.protocol import SAMPLED, UNPROTECTED, WHOLE_READ, Protocol
+from cachecliff.probe.protocol import LINES, SAMPLED, UNPROTECTED, WHOLE_READ, Protocol
 from cachecliff.probe.sweeps import (
     BIN_CYCLES,
     BINS,
     CHASE_NS,
+    CPU_BIN_NS,
     DELAY_ONLY,
     DRAM_READ_BYTES,
     HIT,
@@ -38,6 +39,8 @@ MAX_STANDARD_ERROR = 0.075
 MIN_SURVIVAL_WHEN_IDLE = 0.75
 # The share of lines by which the best latency threshold must separate hits from misses.
 MIN_SEPARATION = 0.5
+# On a CPU, a line that takes this much longer than a quick miss came from beyond the next cache.
+FAR_NS = 30
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,9 @@ class SurvivalCurve:
 
 def analyse(sweep: Sweep, readings: dict[Step, Columns], protocol: Protocol) -> SurvivalCurve:
     steps = [readings[step] for step in sweep.steps]
-    cost, threshold_cycles = _sampled_cost(steps)
+    cost, threshold_cycles = (
+        (_missed_share(steps), None) if protocol.timing == LINES else _sampled_cost(steps)
+    )
     overlap = _references_overlap(cost[-2], cost[-1], per_line=threshold_cycles is not None)
     sampled = None if overlap else _survival(_absolute(cost))
     half, doubt, noise = _half_point(sweep, protocol, cost, sampled, overlap)
@@ -180,6 +185,21 @@ def _sampled_cost(steps: list[Columns]) -> tuple[Floats, int | None]:
     valley = np.flatnonzero(separation >= separation.max() - 0.001)
     best = int(valley[len(valley) // 2])
     return 1 - under[..., best] / under[..., -1], (best + 1) * BIN_CYCLES
+
+
+def _missed_share(steps: list[Columns]) -> Floats:
+    """From a CPU's lines, timed one by one. Each miss weighs the same, whether the L3 or DRAM served it.
+
+    A clock may tick too coarsely to tell an L2 hit from an L3 hit, but the mean of many lines does.
+    """
+    counts = np.array([columns[LATENCY_COUNTS] for columns in steps], float)
+    misses = counts[-1].sum(axis=0)
+    far_from = int(np.searchsorted(misses.cumsum(), 0.15 * misses.sum())) + FAR_NS // CPU_BIN_NS
+    latency = np.arange(len(misses), dtype=float)
+    latency[far_from:] = miss = np.average(latency[:far_from], weights=misses[:far_from])
+    means = counts @ latency / counts.sum(axis=2)
+    hit = np.median(means[-2])
+    return np.asarray((means - hit) / (miss - hit) if (miss - hit) * CPU_BIN_NS >= 1 else 0 * means)
 
 
 def _references_overlap(hit: Floats, miss: Floats, per_line: bool) -> bool:
@@ -311,7 +331,7 @@ def load(stored: StoredCurve, sweep: Sweep, protocol: Protocol, place: str) -> d
         raise damaged(place, f"is not the {sweep.arm} curve of {sweep.blob_bytes:,} bytes")
     if tuple(cell.pollution_bytes for cell in stored.cells) != sweep.pollution_bytes:
         raise damaged(f"{place}.cells", f"does not hold the protocol's {len(sweep.pollution_bytes)} levels")
-    timed = (WHOLE_NS, CHASE_NS if protocol.device == "cpu" else LATENCY_COUNTS)
+    timed = (WHOLE_NS, CHASE_NS if protocol.device == "cpu" and protocol.timing != LINES else LATENCY_COUNTS)
     counted = (DRAM_READ_BYTES,) if (protocol.kind, sweep.arm) == ("byte-true", UNPROTECTED) else ()
     readings: dict[Step, Columns] = {
         level: _columns(stored.cells[index], timed + counted, protocol, f"{place}.cells[{index}].")

@@ -38,7 +38,8 @@ def parse_protocol(given: Any) -> Protocol:
         defaults["low_confidence"] = []
     values = {key: value for key, value in (defaults | given).items() if value is not None}
     protocol = Protocol(**{key: KEYS[key](key, value) for key, value in values.items()})
-    for key in sorted(given.keys() - defaults.keys() - {"model", "l2_bytes", "seed"}):
+    common = {"model", "l2_bytes", "seed", *["timing"] * (device == "cpu")}
+    for key in sorted(given.keys() - defaults.keys() - common):
         if (value := getattr(protocol, key)) and value != getattr(Protocol, key):
             raise InputError(f"protocol: {key} means nothing to a {kind} protocol; leave it out.")
     for key in sorted(defaults.keys() - protocol.to_json().keys()):

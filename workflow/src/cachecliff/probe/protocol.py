@@ -15,6 +15,8 @@ from cachecliff.records import Digest, Json, always, encode
 # The most valuable first, which is the order of `probe --all`.
 KINDS = ("survival", "pollution", "set-conflict", "step-times", "byte-true")
 DEVICES = ("cpu", "cuda")
+# How a CPU times its sampled lines: all in one dependent chase, or each on its own.
+CHASE, LINES = "chase", "lines"
 SAMPLED, WHOLE_READ = "sampled", "whole-read"
 # The unprotected arm pollutes with plain reads. The last three differ from it only in their polluter.
 UNPROTECTED, PROTECTED = "unprotected", "protected"
@@ -51,6 +53,7 @@ class Protocol:
     models: tuple[str, ...] = ()
     prefills: tuple[tuple[int, int], ...] = ()
     decodes: tuple[tuple[int, int], ...] = ()
+    timing: str = CHASE
 
     def to_json(self) -> Json:
         encoded: Json = encode(self)
@@ -156,6 +159,7 @@ def _pairs(key: str, value: Any) -> tuple[tuple[int, int], ...]:
 KEYS: dict[str, Callable[[str, Any], Any]] = {
     "kind": partial(_choice, KINDS),
     "device": partial(_choice, DEVICES),
+    "timing": partial(_choice, (CHASE, LINES)),
     **dict.fromkeys(("model", "decision_rule"), _text),
     "l2_bytes": partial(_whole, 2**16, 2**32),
     **dict.fromkeys(("blobs", "low_confidence"), partial(_shares, 0.05, 2)),

@@ -21,12 +21,13 @@ MISS = "miss"
 # What it takes to empty the L2, as before a miss reference.
 FLUSH_L2S = 4
 
-# The raw columns. Both back ends time the whole read. For sampled lines the CPU times one chase through
-# all of them, and the GPU times each and counts them in bins of latency, of which the last is open.
+# The raw columns. Both back ends time the whole read. Sampled lines are timed as one chase through all
+# of them, or each alone and then counted in bins of latency, of which the last is open.
 WHOLE_NS = "whole_ns"
 CHASE_NS = "chase_ns"
 LATENCY_COUNTS = "latency_counts"
 BIN_CYCLES = 16
+CPU_BIN_NS = 2
 BINS = 96
 # The byte-true check adds what a profiler counted.
 DRAM_READ_BYTES = "dram_read_bytes"

@@ -13,16 +13,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff.evidence import Evidence
 from cachecliff.probe.measurement import Stored, with_curves
-from cachecliff.probe.protocol import WRITES, Protocol
+from cachecliff.probe.protocol import LINES, WRITES, Protocol
 from cachecliff.probe.sweeps import (
+    BINS,
     CHASE_NS,
     CLEAN_BLOB,
+    CPU_BIN_NS,
     DELAY_ONLY,
     FLUSH_L2S,
     HIT,
+    LATENCY_COUNTS,
     MISS,
     WHOLE_NS,
     Reading,
@@ -145,9 +149,10 @@ def _run(protocol: Protocol, cache: Cache) -> Readings:
     # No two pages are alike, or a host that merges equal pages would shrink the buffers.
     memory[:] = np.arange(memory.size)
     memory[:pollution_pool_at:line] = stamp
-    scratch = np.zeros(3, np.int64)
+    scratch, each_ns = np.zeros(3, np.int64), np.zeros(HOPS * (protocol.timing == LINES), np.int64)
 
-    def timed(sweep: Sweep, step: Step) -> tuple[int, int]:
+    def timed(sweep: Sweep, step: Step) -> list[int]:
+        """The chase's time, the whole read's, and then each hop's if the protocol times them."""
         blob = sweep.blob_bytes // WORD_BYTES
         producer, passes, delay_ns = kernels.WRITE_BLOB, 1, 0
         if isinstance(step, int):
@@ -182,20 +187,25 @@ def _run(protocol: Protocol, cache: Cache) -> Readings:
             delay_ns,
             passes,
         )
-        return kernels.run_trial(trial, memory, hops, stamp, scratch)
+        return [*kernels.run_trial(trial, memory, hops, stamp, scratch, each_ns), *each_ns.tolist()]
 
     curves, controls = plan(protocol, cache.size_bytes)
 
     def one_repeat() -> dict[tuple[Sweep, Step], Reading]:
-        # A trial is far shorter than a time slice, and other work can only slow it down. The lower
-        # quartile drops the trials that lost the core or shared it.
         tries = defaultdict(list)
         for _ in range(protocol.tries):
             for trial in shuffled(curves + controls, rng):
                 tries[trial].append(timed(*trial))
-        return {
-            trial: dict(zip((CHASE_NS, WHOLE_NS), np.sort(times, axis=0)[protocol.tries // 4], strict=True))
-            for trial, times in tries.items()
-        }
+        return {trial: _quick_tries(np.array(times)) for trial, times in tries.items()}
 
     return collect(protocol.repeats, one_repeat)
+
+
+def _quick_tries(times: NDArray[np.int64]) -> Reading:
+    """A trial is far shorter than a time slice, and other work can only slow it down. So the slow tries go."""
+    chase_ns, whole_ns = np.sort(times[:, :2], axis=0)[len(times) // 4]
+    if times.shape[1] == 2:
+        return {CHASE_NS: chase_ns, WHOLE_NS: whole_ns}
+    lines_ns = times[np.argsort(times[:, 0])[: (len(times) + 1) // 2], 2:].ravel()
+    counts = np.bincount(np.minimum(lines_ns // CPU_BIN_NS, BINS - 1), minlength=BINS)
+    return {LATENCY_COUNTS: counts, WHOLE_NS: whole_ns}

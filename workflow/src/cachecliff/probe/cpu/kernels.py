@@ -54,11 +54,14 @@ def _read(memory: Words, start: int, size: int, line: int) -> int:
 
 
 @_compiled
-def run_trial(trial: CpuTrial, memory: Words, hops: Words, stamp: int, scratch: Words) -> tuple[int, int]:
+def run_trial(
+    trial: CpuTrial, memory: Words, hops: Words, stamp: int, scratch: Words, each_ns: Words
+) -> tuple[int, int]:
     """Flush, produce, pollute, then time the chase and the whole read, in nanoseconds.
 
     Every word of the blob's pool holds `stamp`, and `hops` holds the sampled positions XOR `stamp`. So each
     address needs the previous load, and no prefetcher can work it out. `scratch` is three words.
+    Unless `each_ns` is empty, it takes the time of each hop, with that of reading the clock.
     """
     line, blob_at = trial.line, trial.blob_at
     total = _read(memory, trial.flush_at, trial.flush, line)
@@ -78,15 +81,22 @@ def run_trial(trial: CpuTrial, memory: Words, hops: Words, stamp: int, scratch: 
         total += _read(memory, trial.pollution_at, trial.pollution, line)
 
     # Bring the list of hops and the clock's own code back in before the timing starts.
-    scratch[2] = total + _read(hops, 0, hops.size, 1)
+    scratch[2] = total + _read(hops, 0, hops.size, 1) + _read(each_ns, 0, each_ns.size, 1)
     until = _now_ns(scratch) + trial.delay_ns
     while _now_ns(scratch) < until:
         pass
 
     loaded = stamp
     started = _now_ns(scratch)
-    for hop in hops:
-        loaded = memory[hop ^ loaded]
+    if each_ns.size:
+        for index in range(hops.size):
+            before = _now_ns(scratch)
+            # The shift gives 0, and makes the load wait for the clock.
+            scratch[2] = loaded = memory[(hops[index] ^ loaded) + (before >> 62)]
+            each_ns[index] = _now_ns(scratch) - before
+    else:
+        for hop in hops:
+            loaded = memory[hop ^ loaded]
     scratch[2] = loaded
     chased = _now_ns(scratch)
     for _ in range(trial.passes):

@@ -146,6 +146,7 @@ def judge(protocol: Protocol, found: SetConflict | None, l2_bytes: int) -> tuple
     """The sealed rule, and then two second opinions that no seal covers."""
     if found is None or not l2_bytes:
         return (Judgement("protection", INCONCLUSIVE),)
+    tolerance = protocol.tolerance or 0
     sealed = INCONCLUSIVE if found.why_inconclusive(protocol) else _sealed_rule(found, l2_bytes, tolerance)
     return (
         Judgement("protection", sealed),

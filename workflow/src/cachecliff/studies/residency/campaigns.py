@@ -106,6 +106,11 @@ def measure_training(
             f"{path}: it measured the blobs {blobs}, but campaign {campaign!r} has {list(wanted.blobs)}. A fit "
             f"uses the whole file, so write `blobs: {blobs}` in the protocol, or measure only the campaign's."
         )
+    if (timing := found.protocol.timing) != wanted.timing:
+        raise InputError(
+            f"{path}: its timing is {timing!r}, and that of campaign {campaign!r} is {wanted.timing!r}. The two give "
+            f"other curves, so write `timing: {timing}` in this protocol and in the held-out one."
+        )
     wanted.require_device(found.name, found.l2_bytes)
     request = Request(campaign, {"imported": sha256_file(path)})
     _copy_out(run, _enter(run, request, path.read_bytes(), path), measurement)

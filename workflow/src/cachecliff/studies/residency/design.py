@@ -210,6 +210,9 @@ class Design:
         protocol = self.protocol(test.held_out)
         if test.steps_of and protocol["kind"] != "step-times":
             raise InputError("`steps_of` needs a campaign with `kind: step-times`.")
-        trained = {self.protocol(campaign)["device"] for campaign in self.measured(self.training(name))}
+        training = [self.protocol(campaign) for campaign in self.measured(self.training(name))]
+        trained = {one["device"] for one in training}
+        if len({one.get("timing") for one in (*training, protocol) if one["device"] == "cpu"}) > 1:
+            raise InputError("its CPU campaigns differ in `timing`, so their curves cannot be compared.")
         if not (protocol["model"] and protocol["l2_bytes"]) and protocol["device"] not in trained:
             raise InputError(f"the protocol of {test.held_out!r} needs `model` and `l2_bytes`, to be sealed.")
