@@ -40,8 +40,12 @@ def test_a_new_field_or_a_reworded_rule_changes_no_published_protocol(path, monk
     """A request's digest is that of these bytes."""
     stored = read_json(path)["protocol"]
     grown = make_dataclass("Grown", [("warm_ups", int, 3)], bases=(Protocol,), frozen=True)
-    monkeypatch.setattr(set_conflict, "EXPERIMENT", replace(set_conflict.EXPERIMENT, rule="Other words."))
-    for protocol in (grown.from_json(stored), decode(grown, stored, path), read_seal(path).protocol):
+    monkeypatch.setitem(EXPERIMENTS, "set-conflict", replace(set_conflict.EXPERIMENT, rule="Other words."))
+    for protocol in (
+        grown(**vars(parse_protocol(stored))),
+        decode(grown, stored, path),
+        read_seal(path).protocol,
+    ):
         assert json_bytes(protocol.to_json()) == json_bytes(stored)
     proposed = parse_protocol(stored | {"decision_rule": None})
     assert proposed == read_seal(path).protocol

@@ -79,8 +79,8 @@ def test_a_required_signature_must_cover_the_whole_ledger(signed, sign, key, ver
 
 
 def test_a_signature_stays_exactly_as_long_as_its_manifest(small, signed, key, verify):
-    staged = [signed.staged.receipts / name for name in receipt.RECEIPT_FILES]
-    receipt.publish(run=signed, results=[], receipts=staged)
+    results = [path for path in signed.staged.results.rglob("*") if path.is_file()]
+    receipt.publish(run=signed, results=results, receipt=signed.staged.manifest)
     assert verify(signed.root, "--key", key.public).code == 0
     amend(signed, "cpu", "afterwards")
     small.publish()

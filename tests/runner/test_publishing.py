@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from cachecliff.files import read_json
+from cachecliff.files import json_bytes, read_json
 from cachecliff.receipts import signature
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.verify import verify
@@ -22,7 +22,7 @@ from receipts.authority import make_key
 
 def stage(run, monkeypatch, *names, **parameters):
     def write(*, made, **given):
-        made.write_text(json.dumps({"names": names, "said": f"cachecliff plan {given.get('logs_at')} -v"}))
+        made.write_bytes(json_bytes({"names": names, "said": f"cachecliff plan {given.get('logs_at')} -v"}))
 
     monkeypatch.setattr(step, "resolve", lambda _: write)
     results = [run.staged.results / name for name in names]
@@ -49,7 +49,7 @@ def killed_at(change, work):
 def test_one_whole_run_stands_wherever_the_last_step_is_killed(tmp_path, monkeypatch):
     first = StudyRun(tmp_path / "first", "local")
     stage(first, monkeypatch, "a.json", "old/b.json")()
-    signature.sign(first, old := first.manifest.read_bytes(), make_key(tmp_path / "key"))
+    signature.sign(first, old := first.manifest.read_bytes(), make_key(tmp_path / "key").private)
     stage(first, monkeypatch, "a.json", "new/c.json")
     stood = []
     for change in itertools.count():

@@ -134,7 +134,7 @@ def test_a_deleted_result_is_put_back_and_can_be_a_target(cli, root):
 
 
 def test_another_workflows_lock_outlives_a_dry_run_and_a_real_one(cli, root):
-    locks = root / ".snakemake" / "locks"
+    (locks := root / ".snakemake" / "locks").mkdir(exist_ok=True)
     theirs = {"0.input.lock": "reads.fastq\n", "0.output.lock": "work/aligned/reads.bam\n"}
     for name, text in (theirs | {"1.output.lock": f"work/local/{VERDICT}\n"}).items():
         (locks / name).write_text(text)
