@@ -8,17 +8,23 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cachecliff import InputError, load_scenario, plan, read_trace, size
-from cachecliff.planning.fleet.offers import gpu_offer, tier_offer
-from cachecliff.planning.fleet.plan import decide, space_of
-from cachecliff.planning.fleet.question import Question
+from cachecliff import InputError, load_scenario, plan, read_trace, simulate, size
+from cachecliff.calibration.ranges import variations, varied
+from cachecliff.planning.fleet.decision import coarse_copy, decide
+from cachecliff.planning.fleet.question import Question, gpu_offer, tier_offer
+from cachecliff.planning.fleet.space import Space
 from cachecliff.runner.home import HOME
-from cachecliff.simulator import Deployment, simulate
+from cachecliff.simulator import simulate as run
+from cachecliff.simulator import workload, workload_of
+from cachecliff.simulator.spec import deployment_of
+from cachecliff.simulator.windows import worst_windows
 from cachecliff.traces import Trace
 
 LOG = HOME / "resources/examples/chat.jsonl"
 YEAR_S = 365 * 86400
-ASKED = ("--model", "llama-3.1-8b", "--gpu", "l4=0.8/h", "--rate-scale", 20, "--tp", 1, "--tp", 2)
+ASKED = ("--model", "llama-3.1-8b", "--gpu", "l4=0.8/h", "--rate-scale", 4, "--tp", 1, "--tp", 2)
+FEW = {"tp": 1, "routing": "kv-aware", "max_num_batched_tokens": 2048, "split_prefill": False}
+"""For a quick search."""
 BLOCK = 512
 
 
@@ -43,52 +49,76 @@ def conversations(seed, requests=240, talkers=40, seconds=120):
 
 
 def space(trace, **keys):
-    usual = {"model": "llama-3.1-8b", "gpus": ["l40s=1/h"], "target_p99": "3s", "margin": 0}
-    return space_of(Question.parse(usual | keys, ""), trace)
+    question = Question.of({"model": "llama-3.1-8b", "gpus": ["l40s=1/h"], "target_p99": "3s"} | keys)
+    return Space(question, workload_of(trace, question.load))
+
+
+def every_fleet(searched, splits):
+    """As the keywords of `simulate`, cheapest first. This shares none of the search's bounds."""
+    market, (offer,) = searched.market, searched.market.tier_offers.values()
+    tiers = [None, *product([offer.tier.capacity_bytes >> halved for halved in range(6)], offer.sharings)]
+    fleets = []
+    for gpu, tp, tier in product(market.gpu_offers.values(), market.tp, tiers):
+        pools = [
+            {"replicas": replicas, "routing": routing, "max_num_batched_tokens": budget}
+            for replicas, routing, budget in product(
+                range(1, 7), market.routing, market.max_num_batched_tokens
+            )
+        ]
+        pools += [
+            pools[0] | {"replicas": servers - first, "prefill_replicas": first, "prefill_tp": prefill_tp}
+            for servers, prefill_tp in product(range(2, 7), market.tp * splits)
+            for first in {min(max(1, int(share * servers + 0.5)), servers - 1) for share in (0.25, 0.5, 0.75)}
+        ]
+        for keys in pools:
+            gpus = keys["replicas"] * tp + keys.get("prefill_replicas", 0) * keys.get("prefill_tp", 0)
+            size, shared = tier or (0, False)
+            copies = 1 if shared else keys.get("prefill_replicas", keys["replicas"])
+            cost = gpus * gpu.cost_per_hour + size * offer.cost_per_byte_hour * copies
+            bought = [f"{offer.tier.kind}={size}B{',shared' * shared}"] * bool(size)
+            if gpus <= market.max_gpus:
+                fleets.append((cost, keys | {"gpu": gpu.name, "tp": tp, "tiers": bought}))
+    return sorted(fleets, key=lambda fleet: fleet[0])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "keys"),
     [
-        (0, {"target_p99": "2.5s"}),
-        (1, {"target_p99": "4s", "target_tpot": "40ms"}),
-        (2, {"target_p99": "1.2s", "gpus": ["l40s=1/h", "h100=2.9/h"]}),
+        (0, {"target_p99": "3s"}),
+        (1, {"target_p99": "4s", "target_tpot": "50ms", "split_prefill": True}),
+        (2, {"target_p99": "1.5s", "gpus": ["l40s=1/h", "h100=2.9/h"], "margin": "5%"}),
         (3, {"target_p99": "6s", "tiers": ["nvme=256GB,price=100/TB"]}),
-        (4, {"target_p99": "3s", "concurrency": 4}),
+        (4, {"target_p99": "3s", "concurrency": 4, "target_tpot": "40ms"}),
     ],
 )
-def test_the_search_finds_what_an_exhaustive_one_does(seed, keys):
-    """The exhaustive one uses none of the bounds, and runs every simulation to its end."""
-    keys = {"tiers": ["ddr=128GB,price=20/GB"], "tp": [1, 2], "max_gpus": 6} | keys
-    searched = space(conversations(seed), **keys)
-    question, (offer,) = searched.question, searched.tiers.values()
-    sizes = [offer.tier.capacity_bytes >> halved for halved in range(6)]
-    choices = [None, *product(sizes, offer.sharings)]
-    fleets = []
-    for (shape, server), choice in product(searched.servers.items(), choices):
-        for replicas, routing in product(range(1, 6 // shape.tp + 1), question.routing):
-            capacity, shared = choice or (0, False)
-            cost = replicas * shape.tp * searched.gpus[shape.gpu].cost_per_hour
-            cost += capacity * offer.cost_per_byte_hour * (1 if shared else replicas)
-            tiers = (offer.tier.model_copy(update={"capacity_bytes": capacity, "shared": shared}),) * bool(
-                capacity
-            )
-            fleets.append((cost, Deployment(server, replicas=replicas, routing=routing, tiers=tiers)))
+def test_the_plan_and_the_best_with_no_tier_are_those_of_an_exhaustive_search(seed, keys):
+    usual = {"tiers": ["ddr=128GB,price=20/GB"], "tp": [1, 2], "max_gpus": 6, "split_prefill": False}
+    tunings = {"routing": ["kv-aware", "round-robin"], "max_num_batched_tokens": [2048, 8192]}
+    searched = space(conversations(seed), **usual | tunings | keys)
+    goal, workload, fleets = searched.goal, searched.workload, every_fleet(searched, "split_prefill" in keys)
 
-    def meets(deployment):
-        run = simulate(deployment, searched.workload)
-        fast = run.ttft_s.p99 <= question.target_p99 and run.tpot_s.mean <= (question.target_tpot or np.inf)
-        return fast and not run.rejected
+    def holds(run):
+        by_ttft, by_tpot = worst_windows(run)
+        slower = 1 + (goal.margin or 0)
+        timely = by_ttft.ttft_p99_s * slower <= goal.target_p99
+        streams = by_tpot.tpot_mean_s * slower <= (goal.target_tpot or np.inf)
+        return timely and streams and not (run.rejected or run.overloaded)
 
-    fleets.sort(key=lambda fleet: fleet[0])
+    def meets(keys):
+        deployment = deployment_of({"model": "llama-3.1-8b"} | keys)
+        ends = variations(workload, deployment) if goal.margin is None else ()
+        return all(
+            holds(run(one, workload)) for one in (*(varied(deployment, by) for by in ends), deployment)
+        )
+
     decision = decide(searched)
-    assert decision.best.fleet.cost_per_hour == pytest.approx(
-        next(c for c, one in fleets if meets(one)), abs=1e-4
+    assert decision.plan.cost_per_hour == pytest.approx(
+        next(c for c, keys in fleets if meets(keys)), abs=1e-4
     )
-    bare = next((cost for cost, one in fleets if not one.tiers and meets(one)), None)
-    assert (decision.without_tier and decision.without_tier.fleet.cost_per_hour) == pytest.approx(bare)
-    assert len(decision.trials) < len(fleets) / 2
+    bare = next((cost for cost, keys in fleets if not keys["tiers"] and meets(keys)), None)
+    assert (decision.without_tier and decision.without_tier.cost_per_hour) == pytest.approx(bare)
+    assert len(decision.candidates) < len(fleets) / 2 and decision.kinds_searched == decision.kinds
 
 
 @pytest.mark.parametrize(
@@ -131,7 +161,7 @@ def test_a_tiers_price_and_whether_it_is_shared(text, per_tb_hour, sharings):
         (("--tier", "ddr=1TB,price=4"), "has no unit"),
         (("--amortise", "3"), "has no unit"),
         (("--margin", "20"), "more than the whole"),
-        (("--routing", "kv"), "unknown routing"),
+        (("--routing", "kv"), "unknown --routing"),
         (("--tp", 3), "cannot be split"),
         (("--sessions", 4), "each set the load"),
     ],
@@ -141,29 +171,167 @@ def test_bad_flags(cli, arguments, cause):
     assert (done.code, done.out) == (2, "") and cause in done.err
 
 
-def test_the_printed_command_meets_the_target_and_one_replica_fewer_does_not(cli):
-    asked = ("plan", LOG, *ASKED, "--tier", "ddr=256GB,price=4/GB", "--target-p99", "8s", "--margin", "10%")
-    answer = json.loads(cli(*asked, "--json").out)
-    for option in (answer["plan"], *answer["alternatives"], answer["for_twice"]):
-        again = json.loads(cli(*option["simulate"], "--json").out)
-        assert again["ttft_s"]["p99"] == pytest.approx(option["latency"]["ttft_p99_s"])
-        assert again["ttft_s"]["p99"] * 1.1 <= 8 and not again["rejected"]
-    best = answer["for_twice"]
-    fewer = json.loads(cli(*best["simulate"], "--replicas", best["replicas"] - 1, "--json").out)
-    assert fewer["ttft_s"]["p99"] * 1.1 > 8
+@pytest.mark.slow
+def test_each_fleet_of_the_frontier_has_the_figures_of_its_own_command(cli, monkeypatch):
+    monkeypatch.chdir(HOME)
+    asked = (
+        "plan",
+        LOG,
+        *ASKED,
+        "--tier",
+        "ddr=256GB,price=4/GB",
+        "--target-p99",
+        "8s",
+        "--target-tpot",
+        "200ms",
+    )
+    asked += ("--routing", "kv-aware", "--no-split-prefill", "--max-num-batched-tokens", 2048)
+    printed = cli(*asked, "--json").out
+    answer = json.loads(printed)
+    assert str(HOME) not in printed
+    assert {"plan", "cheaper", "one more"} <= {fleet["role"] for fleet in answer["frontier"]}
+    for fleet in (*answer["frontier"], answer["for_twice"], answer["with_fp8_kv"]):
+        again = json.loads(cli(*fleet["simulate"], "--json").out)
+        assert again["ttft_s"]["p99"] == fleet["latency"]["ttft_p99_s"]
+        assert again["worst_window"]["ttft_p99_s"] == fleet["latency"]["worst_ttft_p99_s"]
+        assert again["range"].items() <= fleet["range"].items()
+        assert ("ttft" in fleet["misses"]) == (fleet["range"]["worst_ttft_p99_s"][1] > 8)
+        hourly = fleet["cost_per_million_output_tokens"] * again["output_tokens_per_s"] * 3600 / 1e6
+        assert hourly == pytest.approx(fleet["cost_per_hour"])
+    assert all(
+        one["misses"] for one in answer["frontier"] if one["cost_per_hour"] < answer["plan"]["cost_per_hour"]
+    )
+    assert answer["plan"]["kv_dtype"] != "fp8" and "FP8 KV would" in answer["answer"][-1]
     printed = cli(*asked).out
-    assert printed.startswith("Buy ") and len(printed.splitlines()) <= 30
-    assert shlex.split(printed.splitlines()[-1])[1:] == answer["plan"]["simulate"]
+    assert (
+        printed.startswith("Buy ") and "On offer, by the hour: l4 at 0.80 and up to 256 GB of ddr" in printed
+    )
+    assert shlex.split(printed.splitlines()[-1])[1:3] == ["simulate", str(LOG)]
 
 
-def test_the_margin_is_the_models_error_unless_given_and_a_thin_one_is_said():
-    trace, asked = conversations(0), {"model": "llama-3.1-8b", "gpus": {"h100": "2/h"}, "tp": 1}
-    usual = plan(trace, target_p99="2s", **asked)
-    assert usual.limits.ttft_p99_s == pytest.approx(2 / (1 + usual.error.ttft))
-    tight = plan(trace, target_p99=f"{usual.plan.latency.ttft_p99_s * 1.01} s", margin=0, **asked)
-    assert any("The margin is thin: the TTFT has 1%" in warning for warning in tight.warnings)
-    assert not any("the TTFT has" in warning for warning in usual.warnings)
-    assert len(repr(usual)) < 600 and usual.to_frame()["meets"].any()
+def test_size_simulate_and_plan_give_the_same_times():
+    trace = conversations(0)
+    best = plan(trace, "llama-3.1-8b", "l40s=1/h", "3s", tiers="ddr=128GB,price=1/GB", **FEW).plan
+    keys = {key: getattr(best, key) for key in ("gpu", "tp", "replicas", "routing", "max_num_batched_tokens")}
+    server = load_scenario(model="llama-3.1-8b", tiers=[f"ddr={best.tiers[0].capacity_bytes}B"], **keys)
+    assert best.latency == size(server, trace).given.simulated
+    assert best.latency.ttft_p99_s == simulate(server, trace).ttft_s.p99
+
+
+def test_a_plan_holds_at_the_slow_end_unless_a_margin_is_given():
+    trace, asked = conversations(0), {"model": "llama-3.1-8b", "gpus": {"h100": "2/h"}, "max_gpus": 1} | FEW
+    loose = plan(trace, target_p99="1 min", **asked).plan
+    between = f"{(loose.latency.worst_ttft_p99_s + loose.range['worst_ttft_p99_s'].high) / 2} s"
+    usual = plan(trace, target_p99=between, **asked)
+    assert (
+        usual.plan is None and usual.frontier[0].only_range and "Only the range fails it" in usual.answer[2]
+    )
+    taken = plan(trace, target_p99=between, margin=0, **asked)
+    assert taken.plan.latency == loose.latency and len(repr(taken)) < 1000 and taken.to_frame()["meets"].any()
+
+
+@pytest.mark.parametrize(
+    ("price", "savings", "verdict"),
+    [("1/GB", (1, 1), "pays"), ("1/GB", (1, 0), "too close to call"), ("900/GB", (0, 0), "does not pay")],
+)
+def test_a_tier_pays_only_if_it_does_across_the_range(price, savings, verdict):
+    """`savings` say whether it saves anything at the most, and at the least."""
+    rate = {(1, 1): 4, (1, 0): 1, (0, 0): 1}[savings]
+    found = plan(
+        conversations(0),
+        "llama-3.1-8b",
+        "l40s=1/h",
+        "4s",
+        tiers=f"ddr=128GB,price={price}",
+        rate_scale=rate,
+        **FEW,
+    )
+    low, high = found.saving_range_per_hour
+    assert (found.tier_verdict, high > 0, low > 0) == (verdict, *savings)
+
+
+def lengths(path, times_s, prompt=4000, output=100):
+    rows = (f"{time_s:.3f},{tokens},{output}\n" for time_s, tokens in np.broadcast(times_s, prompt))
+    path.write_text("time_s,input_tokens,output_tokens\n" + "".join(rows))
+    return path
+
+
+def test_the_target_holds_in_a_peak_that_the_whole_log_hides(tmp_path):
+    times_s = np.sort([*np.arange(0, 30_000, 10.0), *np.linspace(15_000, 15_001, 25)])
+    asked = (lengths(tmp_path / "day.csv", times_s, output=2), "llama-3.1-8b", "h100=2/h", "1s")
+    peak, whole = (plan(*asked, margin=0, window=window, **FEW).plan for window in (None, "all"))
+    assert whole.replicas == 1 < peak.replicas and peak.latency.worst_ttft_p99_s <= 1
+
+
+def test_an_overloaded_fleet_is_never_the_plan(tmp_path):
+    log = lengths(tmp_path / "steady.csv", np.arange(600) / 10)
+    found = plan(log, "llama-3.1-8b", "h100=2/h", "10 min", margin=0, **FEW)
+    assert [(one.replicas, one.misses) for one in found.frontier[:2]] == [(1, ("overloaded",)), (2, ())]
+    assert found.plan.replicas == 2
+
+
+def test_requests_past_the_context_come_first(tmp_path):
+    log = lengths(tmp_path / "long.csv", np.arange(20) * 30.0, prompt=np.tile([9000, 1000], 10))
+    asked = (log, "llama-3-8b", "h100=2/h", "5s")
+    refused = plan(*asked, **FEW)
+    assert refused.plan is None and refused.answer[0].startswith(
+        "10 of the log's 20 requests are past the context"
+    )
+    assert "--max-model-len 9100" in refused.answer[1] and "--drop-past-context" in refused.answer[1]
+    assert plan(*asked, max_model_len=9100, **FEW).past_context == 0
+    dropped = plan(*asked, drop_past_context=True, **FEW)
+    assert dropped.plan and dropped.warnings[0].startswith("10 of the log's requests")
+
+
+@pytest.mark.parametrize("read_first", [False, True])
+def test_the_check_command_keeps_the_options_that_read_the_log(tmp_path, cli, read_first):
+    (log := tmp_path / "odd.csv").write_text(
+        "at,asked,said\n" + "".join(f"{900 * n},2000,50\n" for n in range(30))
+    )
+    reading = {"columns": {"time": "at", "input": "asked", "output": "said"}, "time_unit": "ms"}
+    source, keys = (read_trace(log, lengths_only=True, **reading), {}) if read_first else (log, reading)
+    best = plan(source, "llama-3.1-8b", "h100=2/h", "5s", **FEW | keys).plan
+    assert json.loads(cli(*best.simulate, "--json").out)["ttft_s"]["p99"] == best.latency.ttft_p99_s
+
+
+def chats(trace):
+    return replace(trace, conversations=trace.blocks[trace.offsets[:-1]].astype(np.int64))
+
+
+@pytest.mark.slow
+def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
+    asked = (chats(conversations(0, seconds=600)), "llama-3.1-8b", "l40s=1/h", "4s")
+    keys = FEW | {"sessions": 300, "target_tpot": "80ms", "tiers": "ddr=128GB,price=4/GB"}
+    usual = plan(*asked, **keys)
+    monkeypatch.setattr(workload, "LEAST_COUNTED", 2 * usual.requests)
+    longer = plan(*asked, **keys)
+    assert longer.requests == 2 * usual.requests and usual.plan.replicas > 1
+    assert (longer.plan.flags, longer.without_tier.flags) == (usual.plan.flags, usual.without_tier.flags)
+
+
+@pytest.mark.slow
+def test_a_search_guided_by_coarse_blocks_reports_the_true_ones(monkeypatch):
+    keys = FEW | {"tiers": "ddr=128GB,price=4/GB", "rate_scale": 3}
+    exact = decide(space(conversations(0), **keys))
+    monkeypatch.setattr("cachecliff.planning.fleet.decision.coarse_block_tokens", lambda *_: 2 * BLOCK)
+    guided = decide(searched := space(conversations(0), **keys))
+    assert coarse_copy(searched) is not searched and guided.coarse_block_tokens == 2 * BLOCK
+    assert (guided.plan, guided.without_tier.flags) == (exact.plan, exact.without_tier.flags)
+
+
+def test_a_search_that_runs_out_of_effort_says_so():
+    found = plan(conversations(0), "llama-3.1-8b", "l40s=1/h", "3s", tp=[1, 2], rate_scale=2, effort=0.01)
+    assert found.plan and found.kinds_searched < found.kinds and "--effort" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"engine": "sglang"}, {"draft_tokens": 3, "tokens_per_step": 2.5}, {"kv_dtype": ["bf16", "fp8"]}]
+)
+def test_the_engine_speculation_and_kv_types_are_planned_for(keys):
+    asked = (conversations(0), "llama-3.1-8b", "l40s=1/h", "5s")
+    usual, other = (plan(*asked, target_tpot="35ms", **FEW | more).plan for more in ({}, keys))
+    assert f"--{next(iter(keys)).replace('_', '-')}" in other.flags and other.latency != usual.latency
+    assert "engine" in keys or other.cost_per_hour < usual.cost_per_hour
 
 
 @pytest.mark.parametrize(
@@ -171,8 +339,9 @@ def test_the_margin_is_the_models_error_unless_given_and_a_thin_one_is_said():
     [
         ({"target_p99": "20ms"}, "on an idle l40s at TP 2"),
         ({"target_tpot": "1ms"}, "Each output token takes"),
-        ({"model": "llama-3.1-70b"}, "do not fit on l40s at TP 2"),
-        ({"rate_scale": 30, "max_gpus": 2}, "The closest within --max-gpus 2"),
+        ({"model": "llama-3.1-70b"}, "does not fit on 2 × l40s"),
+        ({"rate_scale": 4, "max_gpus": 2}, "The closest within --max-gpus 2"),
+        ({"rate_scale": 300, "max_gpus": 2}, "cannot even compute the prompts"),
     ],
 )
 def test_an_unreachable_target_says_what_binds(keys, cause):
@@ -185,7 +354,13 @@ def test_a_fleet_that_rejects_a_request_misses_and_one_past_the_context_is_count
     trace = conversations(0)
     for tokens, tp, past in ((100_000, 2, 0), (200_000, 1, 1)):
         outputs = np.append(trace.output_tokens[:-1], tokens)
-        found = plan(replace(trace, output_tokens=outputs), "llama-3.1-8b", "l4=1/h", "1 h", tp=[1, 2])
+        found = plan(
+            replace(trace, output_tokens=outputs),
+            "llama-3.1-8b",
+            "l4=1/h",
+            "1 h",
+            **FEW | {"tp": [1, 2], "drop_past_context": True, "rate_scale": 0.01},
+        )
         assert (found.plan.tp, found.past_context) == (tp, past)
 
 
@@ -198,16 +373,19 @@ def test_a_users_text_stays_one_word_in_the_settings(tmp_path):
         "intermediate_size": 4096,
     }
     (folder / "config.json").write_text(json.dumps(config))
-    found = plan(conversations(0), str(folder / "config.json"), "h100=2/h", "5s", tp=1)
-    assert shlex.split(found.settings[-1])[:3] == ["vllm", "serve", str(folder)]
+    found = plan(conversations(0), str(folder / "config.json"), "h100=2/h", "5s", **FEW)
+    assert str(folder) in shlex.split(
+        next(line for line in found.settings if "vllm serve" in line and line[0] != "#")
+    )
+    assert str(tmp_path) not in json.dumps(found.as_dict())
 
 
 def test_a_log_of_lengths_alone_is_planned_but_says_nothing_of_a_tier(tmp_path):
     rows = (f"2024-01-01 00:00:{second:02},{2000 + second},50\n" for second in range(60))
     (log := tmp_path / "lengths.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + "".join(rows))
-    found = plan(log, "llama-3.1-8b", "h100=2/h", "5s", tp=1, tiers="ddr=1TB,price=4/GB", requests=50)
+    found = plan(log, "llama-3.1-8b", "h100=2/h", "5s", **FEW, tiers="ddr=1TB,price=4/GB", requests=50)
     assert (found.plan.replicas, found.plan.latency.hit_rate, found.requests) == (1, 0, 50)
-    assert "cannot be said" in found.answer[-1] and "lengths alone" in repr(found)
+    assert "cannot be said" in found.answer[2] and "lengths alone" in repr(found)
     with pytest.raises(InputError, match="lengths alone"):
         size(load_scenario(model="llama-3.1-8b", gpu="h100"), read_trace(log, lengths_only=True))
 
@@ -228,11 +406,11 @@ def test_a_split_that_the_engines_buffers_leave_no_room_in_is_passed_over():
     )
     short = replace(short, offsets=np.zeros(21, int), blocks=short.blocks[:0], block_count=0)
     found = plan(short, "llama-3.1-70b", "h100=2/h", "5s", tp=[1, 2], dtype="fp8")
-    assert found.plan.tp == 2 and any("on h100 at TP 1" in note for note in found.notes)
+    assert found.plan.tp == 2 and any("on 1 × h100" in note for note in found.notes)
 
 
 def test_room_to_grow_is_not_claimed_from_clients_that_were_rounded_away():
-    asked = {"tp": 1, "margin": 0, "concurrency": 1, "max_gpus": 1}
+    asked = FEW | {"margin": 0, "concurrency": 1, "max_gpus": 1}
     alone = plan(trace := conversations(0, requests=40), "llama-3.1-8b", "l40s=1/h", "1 h", **asked)
     tpot = f"{alone.plan.latency.tpot_s * 1.001} s"
     assert plan(trace, "llama-3.1-8b", "l40s=1/h", "1 h", target_tpot=tpot, **asked).holds_traffic == 1
@@ -246,13 +424,15 @@ def test_a_common_start_is_said_once_and_only_where_the_logs_times_are_used(tmp_
         ]
         session = {"id": name, "block_size": 64, "hash_id_scope": "local", "requests": turns}
         (tmp_path / f"{name}.json").write_text(json.dumps(session))
-    found = plan(tmp_path, "llama-3.1-8b", "h100=2/h", "5s", tp=1, **load)
-    assert sum("all start" in warning for warning in found.warnings) == said
+    found = plan(tmp_path, "llama-3.1-8b", "h100=2/h", "5s", **FEW, **load)
+    assert sum("same moment" in warning for warning in found.warnings) == said
     assert (found.holds_traffic is None, found.for_twice is None) == (said, said)
 
 
 def test_memory_goes_above_storage_in_whatever_order_they_are_typed():
-    assert list(space(conversations(0), tiers=["nvme=1TB,price=1/TB", "ddr=9GB,price=4/GB"]).tiers) == [
+    assert list(
+        space(conversations(0), tiers=["nvme=1TB,price=1/TB", "ddr=9GB,price=4/GB"]).market.tier_offers
+    ) == [
         "ddr",
         "storage",
     ]

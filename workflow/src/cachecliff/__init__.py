@@ -10,6 +10,7 @@ from cachecliff.errors import CachecliffError, InputError
 
 if TYPE_CHECKING:
     from cachecliff.api.checking import Checked, check
+    from cachecliff.api.comparison import Comparison, compare
     from cachecliff.api.conversion import convert
     from cachecliff.api.diagnosis import Diagnosis, diagnose
     from cachecliff.api.headroom import Headroom, headroom
@@ -24,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CachecliffError",
     "Checked",
+    "Comparison",
     "Conversion",
     "Diagnosis",
     "FirstToken",
@@ -35,6 +37,7 @@ __all__ = [
     "Sizing",
     "Trace",
     "check",
+    "compare",
     "convert",
     "diagnose",
     "headroom",
@@ -51,6 +54,7 @@ _NAMES = {
     "api.headroom": ("Headroom", "headroom"),
     "api.checking": ("Checked", "check"),
     "api.conversion": ("convert",),
+    "api.comparison": ("Comparison", "compare"),
     "api.planning": ("Plan", "plan"),
     "api.simulation": ("Simulation", "simulate"),
     "api.sizing": ("Sizing", "size", "sweep_ttft"),

@@ -17,7 +17,7 @@ from cachecliff.process import tune, use_utf8
 
 GROUPS = {
     "Understand a request log": ("headroom", "diagnose", "convert", "fetch"),
-    "Decide what to buy": ("ttft", "size", "simulate", "plan"),
+    "Decide what to buy": ("ttft", "size", "simulate", "compare", "plan"),
     "Test a prediction on your own server": ("check", "calibrate"),
     "Run a study, or measure a device": ("run", "init", "probe", "status", "retry", "amend"),
     "Audit a study": ("verify", "explain", "sign", "bundle"),

@@ -44,7 +44,13 @@ def shared_document(value: Any) -> Any:
         return [shared_document(one) for one in value]
     if not isinstance(value, dict):
         return None if value != value else value
-    lists = {"flags": _shared, "simulate": _shared, "gpus": _shared, "settings": shared_line}
+    lists = {
+        "flags": _shared,
+        "changed": _shared,
+        "simulate": _shared,
+        "gpus": _shared,
+        "settings": shared_line,
+    }
     return {
         key: list(map(lists[key], one))
         if key in lists and isinstance(one, list | tuple)

@@ -10,9 +10,13 @@ from typing import Self, TypeVar
 import numpy as np
 
 from cachecliff.calibration.ranges import Interval
-from cachecliff.simulator import Latency, Run
+from cachecliff.serving.server import Server
+from cachecliff.simulator import Latency, Run, Workload, starts_together
 from cachecliff.simulator.windows import window_bounds, worst_windows
 
+COARSE_BLOCKS = 64
+"""A mean request has at least this many coarse blocks."""
+MANY_BLOCKS = 3_000_000
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -65,6 +69,19 @@ def range_of(runs: Sequence[Figures]) -> dict[str, Interval]:
     return {
         key: Interval.around([math.nan if x is None else x for x in each]) for key, each in values.items()
     }
+
+
+def is_one_burst(workload: Workload) -> bool:
+    """Such a load has no rate to multiply."""
+    return not workload.clients and (starts_together(workload.trace) or not workload.starts_s.max())
+
+
+def coarse_block_tokens(workload: Workload, servers: Iterable[Server]) -> int | None:
+    """A larger block, for a load whose long prompts are slow to simulate in small ones. It costs a few hits."""
+    own = max([workload.trace.block_tokens, *(server.storage.block_tokens for server in servers)])
+    blocks = float(workload.prompt_tokens.mean()) / own
+    factor = 2 ** math.floor(math.log2(max(1, blocks / COARSE_BLOCKS)))
+    return int(own * factor) if factor >= 4 and blocks * workload.counted_requests > MANY_BLOCKS else None
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -9,21 +9,19 @@ from itertools import product
 from cachecliff.calibration.ranges import Interval, untested, variations, varied
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.planning import deploy
-from cachecliff.planning.figures import Figures, in_parallel, range_of
+from cachecliff.planning.figures import Figures, coarse_block_tokens, in_parallel, is_one_burst, range_of
 from cachecliff.planning.fleet.fleets import Exclusion, Fleet, Trial
-from cachecliff.planning.fleet.search import HEAVY_S, Search, any_kind, has_no_tier
+from cachecliff.planning.fleet.search import Search, any_kind, has_no_tier
 from cachecliff.planning.fleet.space import Kind, Space
 from cachecliff.planning.goal import users_held, with_users
 from cachecliff.settings import as_flags
-from cachecliff.simulator import Load, Workload, starts_together
+from cachecliff.simulator import Load, Workload
 from cachecliff.simulator.spec import SERVERS
 
 GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
 RUNNERS_UP = 2
 SIDE_EFFORT_S = 1.5
 """For each further question, beyond the kinds of fleet that answered the first."""
-COARSE_BLOCKS = 64
-"""A coarse copy of the search has about this many blocks in a mean request."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +84,6 @@ class Decision:
     candidates: tuple[Trial, ...] = ()
 
 
-def is_one_burst(workload: Workload) -> bool:
-    return not workload.clients and (starts_together(workload.trace) or not workload.starts_s.max())
-
-
 def _judged(space: Space, fleet: Fleet, role: str) -> JudgedFleet:
     trials = in_parallel(partial(space.trial, fleet, to_the_end=True), ("predicted", "slow", "fast"))
     runs = [trial.latency for trial in trials if trial.latency]
@@ -116,13 +110,13 @@ def _changed(space: Space, workload: Workload | None = None, **keys: object) -> 
 
 
 def coarse_copy(space: Space) -> Space:
-    """Long prompts in small blocks are slow to simulate, and larger blocks change little but for the worse."""
-    trace, lengths = space.workload.trace, space.workload.prompt_tokens
-    own = max(trace.block_tokens, *(server.storage.block_tokens for server in space.servers.values()))
-    factor = 2 ** math.floor(math.log2(max(1, lengths.mean() / COARSE_BLOCKS / own)))
-    if space.work_s() < HEAVY_S or factor < 4 or "block_size" in space.question.fixed:
-        return space
-    return _changed(space, block_size=own * factor)
+    """The space itself, unless larger blocks would make it much quicker to search."""
+    block_tokens = coarse_block_tokens(space.workload, space.servers.values())
+    return (
+        _changed(space, block_size=block_tokens)
+        if block_tokens and "block_size" not in space.question.fixed
+        else space
+    )
 
 
 def _refined(space: Space, guide: Search) -> Search:

@@ -20,7 +20,7 @@ EFFORT_S = 12.0
 NOISE_S = 0.4
 """A near miss may be chance, so it rules nothing out until near misses of its kind have taken this much work."""
 NEAR_TPOT_MISS = 1.05
-HEAVY_S = 1.0
+HEAVY_S = 0.25
 
 
 def _has_no_more(fleet: Fleet, other: Fleet) -> bool:
@@ -41,7 +41,7 @@ class Search:
         self.trials: dict[Kind, dict[Fleet, Trial]] = defaultdict(dict)
         """A kind that is here was searched, even if it took no simulation."""
         self._met: dict[Fleet, Kind] = {}
-        self._width = 2 if space.work_s() > HEAVY_S / 4 else 8
+        self._width = 2 if space.work_s() > HEAVY_S else 8
 
     def cheapest(self, among: Callable[[Kind], object] = lambda _: True) -> tuple[Kind, Fleet] | None:
         """Of two that cost the same, the one with no tier, and then the one that was found first."""

@@ -1,0 +1,1 @@
+"""The answer of `compare`, in words and as a page."""
