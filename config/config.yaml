@@ -136,7 +136,7 @@ tiers:
       with:
         model: minimax-m2.5
         sessions: 72
-        repeat: 3
+        drop_past_context: true
         gpus: [h200=3.50/h]
         tp: [4, 8]
         dp: 1

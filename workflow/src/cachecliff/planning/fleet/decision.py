@@ -285,6 +285,9 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
         and hopeful[1].cost_per_hour < fleet.cost_per_hour
     ):
         cheaper.append(hopeful[1])
+    missed = (t for t in search.every_trial if t.fleet.cost_per_hour < fleet.cost_per_hour)
+    if coarse is space and (nearest := min(missed, key=lambda trial: trial.excess, default=None)):
+        cheaper.append(nearest.fleet)
     roles = dict.fromkeys(cheaper, "cheaper") | dict.fromkeys(runners_up, "runner-up")
     roles |= {space.fleet(kind, fleet.servers + 1, fleet.tiers): "one more"} | (
         {bare[1]: "no tier"} if bare else {}
