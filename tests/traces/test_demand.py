@@ -21,7 +21,7 @@ def test_rejected_rows_are_demand_but_touch_no_cache():
     demand = demand_of(trace)
     assert content_of(demand.trace) == content_of(control)
     assert 0 < demand.rejected == trace.requests - trace.served().requests
-    assert f"turned away, which are demand and so were run: {demand.rejected}." in demand.trace.warnings[-1]
+    assert f"turned away, which are demand and so were run: {demand.rejected:,}." in demand.trace.warnings[-2]
     assert headroom(trace).requests == trace.served().requests
     assert demand_of(demand.trace).trace.warnings == demand.trace.warnings
 

@@ -349,10 +349,6 @@ def test_lmcache_may_reserve_the_last_token(read):
             "Prometheus",
         ),
         ([{"status": "success", "data": {"resultType": "matrix", "result": []}}], "Prometheus"),
-        (
-            "(APIServer pid=1) INFO 03-01 [loggers.py:1] Engine 000: Avg prompt throughput: 9 tokens/s\n",
-            "console log",
-        ),
         ('[1760000000.5, [["BlockStored", [1], null, [5, 6], 2, null]]]\n', "KV cache events"),
         ([{"event_id": 1, "data": {"stored": {"parent_hash": None, "blocks": []}}}], "KV cache events"),
         ([{"custom_id": "a", "result": {"type": "succeeded"}}], "batch's results"),

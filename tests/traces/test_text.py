@@ -141,9 +141,9 @@ def test_a_request_with_tools_gets_the_tokens_that_transformers_gives(
     parts = [{"type": "text", "text": text} for text in ("Zürich?", "Bern?")]
     body = {"messages": messages(parts, '{"z":1,"a":2}'), "tools": tools}
     log = write(tmp_path / "log", [{"body": body | {"chat_template_kwargs": {"enable_thinking": True}}}])
-    seen, encode = [], ChatTokenizer.encode
+    seen, encode = [], ChatTokenizer.encode_bare
     monkeypatch.setattr(
-        ChatTokenizer, "encode", lambda *a: (seen.append(t.tolist()) or t for t in encode(*a))
+        ChatTokenizer, "encode_bare", lambda *a: (seen.append(t.tolist()) or t for t in encode(*a))
     )
     assert read_trace(log, tokenizer=str(folder)).prompt_tokens.tolist() == [len(expected)]
     assert seen == [expected]

@@ -12,7 +12,8 @@ import numpy as np
 from cachecliff.decoding import ZIP_MAGIC
 from cachecliff.errors import InputError
 from cachecliff.traces import converted
-from cachecliff.traces.files.column_tables import frame_table, parquet_tables, sheet_tables
+from cachecliff.traces.files.column_tables import frame_table, has_header, parquet_tables, sheet_tables
+from cachecliff.traces.files.console import console_tables
 from cachecliff.traces.files.json_tables import json_tables
 from cachecliff.traces.files.streams import (
     PARQUET_MAGIC,
@@ -157,5 +158,9 @@ def _tables(stream: Stream, reading: Reading) -> Iterator[Table]:
     if stream.head.startswith(PARQUET_MAGIC):
         return parquet_tables(stream)
     is_json = bool(re.match(rb"\{|\[\s*([][{\"]|\d(?!\d{3}-))|\[?\s*$", start))
+    printed = console_tables(stream, reading.links, is_json=is_json)
+    # A table's prompts may quote an engine's log.
+    if printed and (is_json or not has_header(stream.head)):
+        return printed
     refuse_other_text(start, stream.name, is_json=is_json)
     return json_tables(stream) if is_json else sheet_tables(stream, reading.options.columns)

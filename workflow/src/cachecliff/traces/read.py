@@ -13,6 +13,7 @@ from cachecliff.errors import InputError, unknown_name
 from cachecliff.settings import as_flags
 from cachecliff.traces import converted
 from cachecliff.traces.formats import FORMATS
+from cachecliff.traces.formats.self_check import check_against_file
 from cachecliff.traces.formats.turns import time_by_delays
 from cachecliff.traces.gathered import Gathered
 from cachecliff.traces.gathered import Progress as Progress
@@ -152,6 +153,7 @@ def read_log(
         _settle_times(requests, times, format, reading)
         merge_repeated_rows(requests, reading)
         finish_with_rejected(requests, reading, format.finish)
+        check_against_file(requests, reading)
     if len(reading.models) > 1:
         reading.note(
             "Models in the log: {}. They share the cache but no block (--column model= merges them).",

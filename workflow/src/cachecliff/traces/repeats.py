@@ -18,7 +18,9 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     if "id" not in requests.extras or not requests.extras["id"].any():
         return
     # A request that was turned away may be tried again under its id, which rejections.py sees to.
-    keys = ids = np.where(requests.extra("rejected") > 0, 0, requests.extras["id"])
+    # An engine's id names one try, whose first row cannot know how it will end.
+    rejected = requests.extra("rejected")
+    keys = ids = np.where((rejected > 0) & (not reading.recipe), 0, requests.extras["id"])
     if not reading.exports:
         # An id of unknown make may be used again, so the rest of the request must agree as well.
         for column in (
@@ -33,7 +35,12 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
         return
     # The fullest row stands for the rest. Of copies, the one in the longer conversation does: that one goes on.
     conversations = dense(requests.conversations)
-    fullness = np.bincount(conversations)[conversations], requests.output_tokens, requests.extra("stated")
+    fullness = (
+        np.bincount(conversations)[conversations],
+        requests.output_tokens,
+        requests.extra("stated"),
+        rejected,
+    )
     order = np.lexsort((-np.arange(len(keys)), *fullness, groups))
     kept = np.sort(order[np.diff(groups[order], append=-1) != 0])
     if reading.times_ns is not None:
@@ -45,7 +52,7 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
         "Rows that repeat another's request id, and were counted with it: {} (--column request= counts each).",
         len(keys) - len(kept),
     )
-    reading.left_out["repeated row"] += len(keys) - len(kept)
+    reading.left_out["repeated row"] += (len(keys) - len(kept)) * (not reading.exports)
     requests.keep(kept)
 
 

@@ -262,6 +262,10 @@ class Reading:
     export: str = ""
     exports: set[str] = field(default_factory=set)
     usual_time_unit: str = ""
+    # How to make an engine log whole prompts, if the log is an engine's.
+    recipe: str = ""
+    # Prompt tokens that the file states outside the columns that are read, by the field that states them.
+    stated_elsewhere: Counter[str] = field(default_factory=Counter)
     # What a reader keeps from one file to the next, such as the session that another was forked from.
     links: dict[Any, Any] = field(default_factory=dict)
     # The names that the user gave, and that no row has had yet.

@@ -2,14 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cachecliff.decoding import ZIP_MAGIC, find_sheet, find_workbook_sheet
+from cachecliff.decoding import ZIP_MAGIC, HeaderScore, find_sheet, find_workbook_sheet
 from cachecliff.errors import InputError
 from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import Column, IdLists, NotALogError, Table, numbered, plain
@@ -21,20 +21,33 @@ if TYPE_CHECKING:
 HEADER_WITHIN_LINES = 50
 # Columns that have no role, but may hold a whole request.
 _HOLDERS = ("input", "body", "params", "request", "payload", "attributes", "resourceSpans", "data")
+_PATH = re.compile(r"^\s*\w[\w.]*\.(?=\w+\s*$)")
 _TABLE_ROWS, _TABLE_BYTES = 1 << 13, 1 << 23
 
 
-def sheet_tables(stream: Stream, renamed: Mapping[str, str]) -> Iterator[Table]:
-    """Of a CSV file or a workbook, whose header is the line with the most known column names."""
-    known = set(map(plain, (*" ".join(COLUMN_NAMES.values()).split(), *renamed.values(), *_HOLDERS))) - {""}
+def _header_score(renamed: Iterable[str], least: int) -> HeaderScore:
+    """How many known column names a line has, above the first that is JSON."""
+    known = set(map(plain, (*" ".join(COLUMN_NAMES.values()).split(), *renamed, *_HOLDERS))) - {""}
     in_json = False
 
     def score(cells: list[str]) -> int:
         nonlocal in_json
         in_json |= bool(cells and re.match(r'\s*(\{"|[{[]\s*$)', cells[0]))
-        names = {re.sub(r"^\s*\w[\w.]*\.(?=\w+\s*$)", "", cell) for cell in cells if len(cell) < 100}
-        return 0 if in_json else sum(plain(name) in known for name in names.union(cells) if len(name) < 100)
+        names = {cell for cell in cells if len(cell) < 100}
+        found = sum(plain(name) in known or plain(_PATH.sub("", name)) in known for name in names)
+        return found if found >= least and not in_json else 0
 
+    return score
+
+
+def has_header(head: bytes) -> bool:
+    lines = head.decode(errors="replace").splitlines(keepends=True)
+    return find_sheet(lines, "", _header_score((), 2), HEADER_WITHIN_LINES) is not None
+
+
+def sheet_tables(stream: Stream, renamed: Mapping[str, str]) -> Iterator[Table]:
+    """Of a CSV file or a workbook."""
+    score = _header_score(renamed.values(), 1)
     if stream.head.startswith(ZIP_MAGIC):
         sheet = find_workbook_sheet(stream.seekable(), stream.name, score, HEADER_WITHIN_LINES)
     else:

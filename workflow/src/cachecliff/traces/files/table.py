@@ -3,7 +3,7 @@
 import json
 import re
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import accumulate, chain
@@ -32,6 +32,8 @@ from cachecliff.traces.ragged import Ints
 Place = Callable[[int], str]
 """From a row's index to its file and line, for a message."""
 UNKNOWN = -1
+_NAME = re.compile(r"[\w.-]{1,40}")
+_TELLING = re.compile("hash|token|prompt|input|message|session|conv|time", re.IGNORECASE)
 # A log may rename one of these partway. A blank is no error in them, so it must not hide the other name.
 _OPTIONAL_ROLES = {
     "model",
@@ -281,7 +283,18 @@ class Table(Columns):
 
     def fields(self) -> str:
         """For a message. A key or a header cell could be prose, so only those that look like names are shown."""
-        names = [names[0] for names in self.names.values() if re.fullmatch(r"[\w.-]{1,40}", names[0])]
+
+        def paths(cell: Any, path: str) -> Iterator[str]:
+            keys = [key for key in as_object(cell) if _NAME.fullmatch(key)] if path.count(".") < 4 else []
+            yield from (
+                (each for key in keys for each in paths(as_object(cell)[key], f"{path}.{key}"))
+                if keys
+                else [path]
+            )
+
+        tops = [names[0] for names in self.names.values() if _NAME.fullmatch(names[0])]
+        names = [each for top in tops for each in paths(next(filter(None, self.first(top)), None), top)]
+        names = names if len(names) <= 30 else sorted(names, key=lambda name: not _TELLING.search(name))
         return f"Its fields are: {', '.join([name for name in names if name != 'file'][:30]) or 'none'}."
 
     def refusal(self, row: int, role: str, cell: Any, wanted: str) -> InputError:

@@ -22,7 +22,7 @@ def settle_block_size(requests: Requests, reading: Reading, *, usually_partial: 
             if inferred
             else "Check the row and the block size."
         )
-        if not inferred and ((counts - 1) * size < tokens).all():
+        if not inferred and (counts * size < tokens - size).any():
             way_out += " If the ids cover only the start of each prompt, give --ids start."
         raise InputError(
             f"{requests.place(row)}: {tokens[row]:,} tokens with {counts[row]:,} ids contradict a block "

@@ -23,9 +23,6 @@ _IN_ANY_FILE = {
 }
 _IN_PLAIN_TEXT = {
     rb"(?m)\A\s*# (HELP|TYPE) \w|\A\s*(vllm|sglang|lmcache):\w+[{ ]": _METRICS,
-    rb"(?m)^.{0,120}(INFO .{0,120}Avg prompt throughput|\] Prefill batch)": (
-        "is a server's console log, which has totals but not what requests share."
-    ),
     rb"\A.{0,200}Block(Stored|Removed)\(": _EVENTS,
 }
 # The fields that give each away.

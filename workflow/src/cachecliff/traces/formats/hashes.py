@@ -56,8 +56,16 @@ def _cover_the_rest(requests: Requests, reading: Reading) -> None:
         raise InputError(
             f"{requests.place(0)}: ids that cover a part cannot show their size. Give --block-tokens."
         )
-    # A row with more ids than blocks keeps them, and is then refused as any other would be.
-    _pad(requests, np.maximum(-(-requests.prompt_tokens // size), requests.counts))
+    counts = -(-requests.prompt_tokens // size)
+    if len(longer := np.flatnonzero(requests.counts > counts)):
+        requests.extras["kept"] = np.minimum(requests.counts, counts)
+        requests.extras["tip"][longer] = reading.logged.add(
+            requests.logged_ids(reading, longer), counts[longer]
+        )
+        reading.warn(
+            "Rows with more ids than their length needs, whose last ids were left out: {}.", len(longer)
+        )
+    _pad(requests, counts)
     reading.reconstructed()
     reading.note("The ids are taken to cover the start of each prompt, and the rest to be new.")
 

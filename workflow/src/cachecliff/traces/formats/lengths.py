@@ -10,7 +10,7 @@ from cachecliff.traces.ragged import offsets_of
 from cachecliff.traces.requests import LogFormat, Reading, Requests
 
 
-def lengths_alone(place: str, reading: Reading) -> InputError:
+def lengths_alone(place: str, reading: Reading, *, has_outputs: bool) -> InputError:
     if reading.has_unread_text:
         return InputError(
             f"{place}: the log holds text, whose blocks depend on the model. Give --tokenizer with the model's hub "
@@ -20,8 +20,8 @@ def lengths_alone(place: str, reading: Reading) -> InputError:
     other = (
         "If each trace is one conversation, name its id, as in conversation=traceId. Or export the prompts too."
         if reading.exports
-        else "If each file is one conversation, give --column conversation=file. If the rows are whole "
-        "conversations, one after another, give --format turns."
+        else "If each file is one conversation, give --column conversation=file."
+        + " If the rows are whole conversations, one after another, give --format turns." * has_outputs
     )
     return InputError(
         f"{place}: the log has lengths but no block ids, token ids, text or conversation ids, so reuse "
@@ -58,7 +58,9 @@ def _finish(requests: Requests, reading: Reading) -> None:
     unnamed = np.flatnonzero(requests.conversations == 0)
     if len(unnamed) == len(requests.counts):
         if not reading.options.lengths_only:
-            raise lengths_alone(requests.place(0), reading)
+            raise lengths_alone(
+                requests.place(0), reading, has_outputs=bool((requests.output_tokens >= 0).all())
+            )
         reading.cut_blocks()
         reading.warn("The log has lengths alone, which cannot show reuse, so no request is taken to hit.")
         if (requests.extra("replies") > 1).any():

@@ -1,6 +1,7 @@
 """The messages and tools of any chat API, in the one shape that vLLM hands to a text model's template."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,9 @@ from cachecliff.traces.files.cells import decoded, label, shown
 from cachecliff.traces.files.table import plain
 from cachecliff.traces.requests import Message, Reading
 
+# What stands in a message's text for an image, or any other part that is not text: a private character and a digest.
+MEDIA = re.compile("\ue000([0-9a-f]{8})([0-9a-f]{8})")
+_MEDIA_KINDS = re.compile("image|audio|video|file|document|blob|uri|inline|media|screenshot")
 _USUAL_ROLES = ("user", "assistant", "system", "tool")
 _ROLES = {
     "human": "user",
@@ -20,8 +24,14 @@ _ROLES = {
 _TRANSPORT = {"cachecontrol", "cachepoint", "provideroptions", "providermetadata", "promptcachebreakpoint"}
 _BILLING_HEADER = "x-anthropic-billing-header"
 # Bedrock and Gemini name a part's kind by its only key.
-_KEYED_KINDS = ("toolUse", "toolResult", "reasoningContent", "functionCall", "functionResponse", "cachePoint")
-_PART_KINDS = ("text", "image", "imageurl", "document", "inputfile", "searchresult", "toolreference")
+_KEYED_KINDS = (
+    *("toolUse", "toolResult", "reasoningContent", "cachePoint"),
+    *("functionCall", "functionResponse", "function_call", "function_response"),
+)
+_PART_KINDS = (
+    *("text", "document", "inputfile", "searchresult", "toolreference"),
+    *("image", "imageurl", "screenshot", "audio"),
+)
 _TEXT_KEYS = (
     "title",
     "context",
@@ -65,7 +75,7 @@ def chat_messages(given: list[Message], place: str, reading: Reading) -> list[Me
             _add(messages, _from_message(message, has_content, place, reading), merges=kind == "message")
         else:
             # In the Responses API a call, its result and a thought are items beside the messages.
-            parts = _sorted_parts([each], reading)
+            parts = _sorted_parts([each])
             _add(messages, _as_messages({"role": "assistant"}, parts), merges=True)
     return messages
 
@@ -76,7 +86,7 @@ def system_message(system: Any, reading: Reading) -> list[Message]:
     if isinstance(parts, dict) and isinstance(parts.get("parts"), list):  # Gemini
         system = parts = parts["parts"]
     is_parts = isinstance(system, list) or (isinstance(parts, list) and all(map(_is_part, parts)))
-    texts = _sorted_parts(parts if is_parts else [system], reading).texts
+    texts = _sorted_parts(parts if is_parts else [system]).texts
     text = "".join(_without_billing(texts, reading) if is_parts else texts)
     return [{"role": "system", "content": text}] if text else []
 
@@ -87,14 +97,16 @@ def chat_tools(tools: list[Any]) -> list[Any]:
     for tool in tools:
         if not isinstance(tool, dict):
             found.append(tool)
-        elif isinstance(inner := tool.get("tools", tool.get("functionDeclarations")), list):
+        elif isinstance(
+            inner := _first(tool, "tools", "functionDeclarations", "function_declarations"), list
+        ):
             found += chat_tools(inner)
         else:
             spec = next(
                 (tool[key] for key in ("function", "custom", "toolSpec") if isinstance(tool.get(key), dict)),
                 tool,
             )
-            schema = _first(spec, "parameters", "input_schema", "inputSchema")
+            schema = _first(spec, "parameters", "input_schema", "inputSchema", "parameters_json_schema")
             function = {
                 "name": spec.get("name"),
                 "description": spec.get("description"),
@@ -150,7 +162,7 @@ def _from_message(message: Message, has_content: bool, place: str, reading: Read
     message["role"] = _ROLES.get(role, role)
     if isinstance(content, dict):
         content = [content] if "text" in content else _json(content)
-    parts = _sorted_parts(content, reading) if isinstance(content, list) else _Parts([content or ""])
+    parts = _sorted_parts(content) if isinstance(content, list) else _Parts([content or ""])
     if role == "system" and isinstance(content, list):
         parts.texts = _without_billing(parts.texts, reading)
     calls = decoded(message.pop("tool_calls", None)) or [message.get("function_call")]
@@ -176,7 +188,7 @@ def _as_messages(message: Message, parts: _Parts) -> list[Message]:
     return [message, *parts.results] if parts.calls else [*parts.results, message]
 
 
-def _sorted_parts(content: list[Any], reading: Reading) -> _Parts:
+def _sorted_parts(content: list[Any]) -> _Parts:
     parts = _Parts()
     for part in content:
         if not isinstance(part, dict):
@@ -190,15 +202,15 @@ def _sorted_parts(content: list[Any], reading: Reading) -> _Parts:
         kind, part = plain(keyed or str(part.get("type", ""))), part[keyed] if keyed else part
         if kind.endswith(("toolresult", "callresponse", "calloutput", "functionresponse", "searchoutput")):
             result = _first(part, "content", "output", "response", "result", "tools")
-            parts.results.append(_result_message(part, result, reading))
+            parts.results.append(_result_message(part, result))
         elif kind.endswith(("tooluse", "call")):
             parts.calls.append(_call(part))
             # A tool that the provider ran has its result in the same item.
             if result := _first(part, "output", "outputs", "results", "error"):
-                parts.results.append(_result_message(part, result, reading))
+                parts.results.append(_result_message(part, result))
         elif kind in ("thinking", "reasoning", "reasoningcontent") or part.get("thought") is True:
             parts.thoughts += list(_texts(part, 0)) or _texts(part.get("summary"), 0)
-        elif kind not in ("redactedthinking", "cachepoint") and (text := _text(part, reading)):
+        elif kind not in ("redactedthinking", "cachepoint") and (text := _text(part)):
             parts.texts.append(text)
     return parts
 
@@ -215,30 +227,33 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _result_message(part: dict[str, Any], result: Any, reading: Reading) -> Message:
+def _result_message(part: dict[str, Any], result: Any) -> Message:
     call = _first(part, "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
-    return {"role": "tool", "tool_call_id": call or "", "content": _result(result, reading)}
+    return {"role": "tool", "tool_call_id": call or "", "content": _result(result)}
 
 
-def _result(result: Any, reading: Reading) -> str:
+def _result(result: Any) -> str:
     """A tool gives text, parts, or any JSON."""
     if isinstance(result, dict) and result.keys() == {"type", "value"}:
         result = result["value"]
     if result is None or isinstance(result, str):
         return result or ""
+    if isinstance(result, dict) and "type" in result and _is_part(result):
+        result = [result]  # A computer's screenshot.
     if isinstance(result, list) and all(map(_is_part, result)):
-        return "\n".join(_text(part, reading) for part in result)
+        return "\n".join(_text(part) for part in result)
     return _json(result)
 
 
-def _text(part: dict[str, Any], reading: Reading) -> str:
+def _text(part: dict[str, Any]) -> str:
     is_media = part.get("type") in ("blob", "uri", "file") and "modality" in part
     if not is_media and (texts := list(_texts(part, 0))):
         return "\n".join(texts)
-    reading.warn(
-        "Parts that are not text: {}. Each stands as a short digest, so its real tokens are not counted."
-    )
-    return f"[{label({key: value for key, value in part.items() if plain(key) not in _TRANSPORT}):016x}]"
+    content = {
+        key: value for key, value in part.items() if plain(key) not in _TRANSPORT and value is not None
+    }
+    is_sized = _MEDIA_KINDS.search(str(part.get("type") or list(content)))
+    return f"\ue000{label(content):016x}" if is_sized else f"[{label(content):016x}]"
 
 
 def _texts(part: Any, depth: int) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.traces.files.cells import as_object, decoded, is_blank
 from cachecliff.traces.files.streams import COMPRESSED_SUFFIXES
-from cachecliff.traces.files.table import NotALogError, Table, plain
+from cachecliff.traces.files.table import NotALogError, Table
 from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.dead_ends import refuse_other_table
 from cachecliff.traces.formats.exports import EXPORTS
+from cachecliff.traces.formats.exports.engines import VLLM
 from cachecliff.traces.formats.exports.export import Export, File
 from cachecliff.traces.formats.lengths import lengths_alone
 from cachecliff.traces.formats.rows import (
@@ -25,6 +27,7 @@ from cachecliff.traces.formats.rows import (
     rejected_rows,
     request_rows,
 )
+from cachecliff.traces.formats.self_check import note_stated_tokens
 from cachecliff.traces.options import CONTENT_ROLES, SPLITS
 from cachecliff.traces.requests import NO_PROMPT, LogFormat, Reading, Requests
 from cachecliff.traces.times import find_clock, unit_in
@@ -34,17 +37,20 @@ _USUAL_OBJECTS = (
     *("request", "request_body", "body", "params", "payload", "proxy_server_request"),
     *("inputs", "input_body_json", "kwargs", "parameters"),
     *("model_parameters", "optional_params", "invocation_params", "extra_body", "extra"),
-    *("sampling_params", "generation_config", "inference_config"),
-    *("usage", "usage_metadata", "response.usage", "response.body.usage", "meta_info"),
+    *("sampling_params", "generation_config", "config", "inference_config"),
+    *("usage", "usage_metadata", "response.usage", "response.body.usage", "message.usage"),
+    *("meta_info", "tokens", "token_usage"),
 )
 # The traces of BurstGPT and Vidur.
 _TIMED_IN_SECONDS = (("Request tokens", "Response tokens", "Log Type"), ("arrived_at", "num_prefill_tokens"))
 _LONGEST_LABEL = 256
-_NO_MODEL_TEXT = ("Claude Code", "Codex")
 _LISTS = (
     *("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans", "observations"),
     *("payloads", "data", "requests", "records", "rows", "results", "items", "entries", "logs"),
+    *("events", "logEvents", "hits.hits"),
 )
+# A log service keeps the row that it was sent under one of these.
+_ENVELOPES = ("message", "log", "_source", "jsonPayload", "textPayload")
 MAX_DEPTH = 8
 
 
@@ -83,13 +89,12 @@ def read_tables(tables: Iterable[Table], name: str, reading: Reading) -> Iterato
 
 
 def _export_of(table: Table, reading: Reading) -> Export | None:
-    export = None
-    if not (table.has("hashes") or table.has("tokens") or table.has("requests", "block_size")):
-        export = next((each for each in EXPORTS if each.matches(table)), None)
+    is_plain = table.has("hashes") or table.has("tokens") or table.has("requests", "block_size")
+    export = next((each for each in EXPORTS if (each is VLLM or not is_plain) and each.matches(table)), None)
     reading.export = export.name if export else ""
     if export:
         reading.exports.add(export.name)
-        reading.usual_time_unit = export.time_unit
+        reading.usual_time_unit, reading.recipe = export.time_unit, export.recipe
         reading.note(f"Files read as written by {export.name}: {{}}.")
     return export
 
@@ -103,7 +108,7 @@ def _requests_in(
     # What stands beside a prompt, such as its model or system text, belongs to the same request.
     named = (table.renamed.get(role, "") for role in (*CONTENT_ROLES, "input"))
     beside = [name.split("+")[0].rpartition(".")[0] for name in named if "." in name]
-    for name in (*beside, *(() if reading.export in _NO_MODEL_TEXT else _USUAL_OBJECTS)):
+    for name in (*beside, *(_USUAL_OBJECTS if not export or export.opens_objects else ())):
         table.open_object(name)
     offer_chat_prompts(table)
     if not export or (not table.has("messages") and export.name == "aiperf"):
@@ -112,13 +117,19 @@ def _requests_in(
         offer_threads(table, file)
         keep = request_rows(table, file)
     offer_replies(table, reading)
+    if not export:
+        note_stated_tokens(table, keep, reading)
     rejected = table.rejected = rejected_rows(table)
     if rejected is None and (keep is None or all(keep)):
         return table, None
     kept = np.array([True] * table.rows if keep is None else keep)
     bare = np.zeros(table.rows, bool)
     if rejected is not None:
-        if not (reading.options.tokenizer or table.has("hashes") or table.has("tokens")) and table.has(
+        if reading.recipe:
+            rejected[rejected > 0] = [
+                1 if ids else NO_PROMPT for ids in compress(table.cells("tokens"), rejected)
+            ]
+        elif not (reading.options.tokenizer or table.has("hashes") or table.has("tokens")) and table.has(
             "input"
         ):
             # Its text will not be counted, so only its length could say what it asked.
@@ -130,7 +141,7 @@ def _requests_in(
     reading.note(
         "Rows that are no request to a model, and were skipped: {}.", skipped := (~kept & ~bare).sum()
     )
-    reading.left_out["failed or unrelated row"] += int(skipped)
+    reading.left_out["failed or unrelated row"] += int(skipped) * (not reading.recipe)
     promptless = table.take(np.flatnonzero(bare).tolist()) if bare.any() else None
     return table.take(np.flatnonzero(kept).tolist()), promptless
 
@@ -148,8 +159,8 @@ def _format_of(table: Table, reading: Reading) -> LogFormat:
             and not table.has("requests")
         ):
             raise InputError(f"{table.place(0)}: has no column {name!r} to use as {role}. {table.fields()}")
-    if options.format:
-        return FORMATS[options.format]
+    if options.format or reading.recipe:
+        return FORMATS[options.format or "tokens"]
     # An export's rows have text or not as each client chose, so its format must not depend on the first rows.
     is_gateway = reading.export in ("LiteLLM", "Langfuse", "OpenTelemetry")
     has_text = bool(format and format.name in ("openai", "prompts")) or (is_gateway and table.has("messages"))
@@ -166,7 +177,9 @@ def _format_of(table: Table, reading: Reading) -> LogFormat:
     if format is None and table.has("input"):
         reading.see(table)
         reading.refuse_unseen()
-        raise lengths_alone(table.place(0), reading)
+        raise lengths_alone(
+            table.place(0), reading, has_outputs=not any(map(is_blank, table.cells("output")))
+        )
     if format is None:
         raise NotALogError(
             f"{table.place(0)}: the log is in no known format. {table.fields()} Say which holds the block ids, "
@@ -215,15 +228,49 @@ def unnested(table: Table, by: str | None) -> Table:
     """The innermost rows. They take the time, conversation and model of the record round them if they lack them."""
     for _ in range(MAX_DEPTH):
         name = next((name for name in _LISTS if _lists_requests(table, name)), None)
-        if name is None:
+        if name := name or ("messages" if _is_transcript(table) else None):
+            table = _items(table, name, by)
+            table.listed_under = name
+        elif inner := _unwrapped(table):
+            table = inner
+        else:
             break
-        table = _items(table, name, by)
-        table.listed_under = name
     return table
 
 
+def _is_transcript(table: Table) -> bool:
+    """Gemini CLI keeps a session's messages once each, and every reply states the tokens of its own request."""
+    return table.holds("projectHash") and any(isinstance(cell, list) for cell in table.first("messages"))
+
+
+def _unwrapped(table: Table) -> Table | None:
+    held = [name for name in _ENVELOPES if table.holds(name)]
+    if (
+        not held
+        or any(map(table.has, (*CONTENT_ROLES, "input")))
+        or any(each.matches(table) for each in EXPORTS)
+    ):
+        return None
+    # As an object, `message` is more likely a chat's than an envelope.
+    cells = [
+        None if isinstance(cell, dict) and held == ["message"] else decoded(cell)
+        for cell in table.first(*held)
+    ]
+    if not (rows := [row for row, cell in enumerate(cells) if isinstance(cell, dict)]):
+        return None
+    records, times, place = [cells[row] for row in rows], table.cells("time"), table.place
+    inner = Table.of_records(records, lambda at: place(rows[at]))
+    if not inner.has("time") and table.has("time"):
+        inner = Table.of_records([cells[row] | {"timestamp": times[row]} for row in rows], inner.place)
+    inner.renamed = table.renamed
+    return inner
+
+
 def _lists_requests(table: Table, name: str) -> bool:
-    if plain(name) not in table.names:
+    # A span lists its own logs and events.
+    if not table.holds(name) or (
+        name in ("logs", "events") and (table.holds("spanId") or table.holds("attributes"))
+    ):
         return False
     # A WEKA record is a whole conversation, which its format takes apart. An agent's events have a type.
     is_own = table.has("hash_id_scope") or table.has("requests", "block_size") or table.has("type", "uuid")

@@ -207,7 +207,7 @@ def offer_replies(table: Table, reading: Reading) -> None:
     if table.has("replies") or "replies" in table.renamed or not table.holds("n"):
         return
     is_call = any(map(table.has, (*CONTENT_ROLES, "max_tokens"))) or any(map(table.holds, _API_FIELDS))
-    given = [whole_number(cell) or 0 for cell in table.first("n") if not is_blank(cell)]
+    given = [whole_number(cell) or 0 for cell in table.first("n") if name_in(cell)]
     counts = set(given)
     counts_up = sum(after == before + 1 for before, after in pairwise(given)) > max(1, table.rows / 2)
     if counts <= set(range(1, 129)) and not counts_up and (is_call or len(counts) == 1):

@@ -1,10 +1,19 @@
 """Hold the tokens that were counted in a log's text against the counts that its rows state."""
 
+import re
+from collections import Counter
+from functools import lru_cache
+from itertools import compress
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
+from cachecliff.traces.files.cells import decoded, whole_number
+from cachecliff.traces.files.table import Table, plain
 from cachecliff.traces.formats.usage import stated_lengths
+from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, dense
 from cachecliff.traces.requests import Reading, Requests
 
@@ -14,13 +23,90 @@ GROSS_FACTOR, SLACK_TOKENS = 2, 32
 DOUBTFUL_SHARE = 0.15
 # Up to this share of the tokens may be in rows that are taken to have no reuse.
 _UNKNOWN_SHARE = 0.1
+_MISREAD_FACTOR, _SEARCH_DEPTH = 5, 7
+_NO_COUNT = re.compile(
+    "max|limit|window|budget|remaining|cost|price|cumul|totaltokenusage|totalusage|persec|time|ids?$"
+)
+_NEEDS_TOKENIZER = (
+    "Its text is, so give --tokenizer with the model's hub name or a folder that has its tokenizer.json."
+)
 _CAUSES = "It may be redacted or cut short, or lack the tools, the system prompt, images or earlier turns."
+
+
+def note_stated_tokens(table: Table, keep: list[bool] | None, reading: Reading) -> None:
+    """Add up the counts of prompt tokens that a file of unknown make states anywhere, in rows that state none."""
+    if table.has("hashes") or table.has("requests") or "input" in table.renamed:
+        return
+    unread = [not each for each in keep] if keep else [False] * table.rows
+    if not table.has("input"):
+        unread = [True] * table.rows
+    if any(unread):
+        own = set(map(table.name_of, ("tokens", "output_ids", "prompt", "tools", "system")))
+        names = [names[0] for names in table.names.values() if names[0] not in own]
+        for cells in compress(zip(*map(table.first, names), strict=True), unread):
+            row = {name: decoded(cell) for name, cell in zip(names, cells, strict=True)}
+            reading.stated_elsewhere.update(_stated_in(row, "", 0))
+
+
+def _stated_in(cell: Any, path: str, depth: int) -> Counter[str]:
+    """The items of a list may each be a request. An object may state one request's tokens several times over."""
+    if isinstance(cell, dict) and depth < _SEARCH_DEPTH:
+        inside = (
+            _stated_in(value, f"{path}.{key}", depth + 1)
+            for key, value in cell.items()
+            if (isinstance(value, dict | list | int) or (isinstance(value, str) and len(value) < 9))
+            and key not in ("role", "content", "tools")
+        )
+        return max(inside, key=Counter.total, default=Counter())
+    found = Counter[str]()
+    if isinstance(cell, list) and cell and isinstance(cell[0], dict):
+        for each in cell:
+            if isinstance(each, dict) and len(each) > 2:
+                found.update(_stated_in(each, path, depth + 1))
+    elif _counts_a_prompt(path) and 0 < (count := whole_number(cell) or 0) <= MAX_TOKENS:
+        found[path[1:]] = count
+    return found
+
+
+@lru_cache(1 << 12)
+def _counts_a_prompt(path: str) -> bool:
+    words = plain(path)
+    is_named = bool(re.fullmatch(r"[\w.-]{1,100}", path) and re.search("token|usage", words))
+    return (
+        is_named
+        and bool(re.search("input|prompt|context|cache|tokensin|intokens", words))
+        and not _NO_COUNT.search(words)
+    )
+
+
+def check_against_file(requests: Requests, reading: Reading) -> None:
+    """A reader that has seen a small part of what the file states has misread it."""
+    counted, stated = int(requests.prompt_tokens.sum()), reading.stated_elsewhere.total()
+    if stated <= GROSS_FACTOR * counted + SLACK_TOKENS * len(requests.counts):
+        return
+    field = reading.stated_elsewhere.most_common(1)[0][0]
+    found = f"prompts that were found come to {counted:,} tokens, but {field} states {stated:,}"
+    if stated > _MISREAD_FACTOR * counted:
+        raise InputError(
+            f"{requests.place(0)} onwards: the {found}, so they are not what the model was sent. Export one row for "
+            "each request, with its whole prompt or with its length and conversation. If that field counts something "
+            "else, give --column input="
+        )
+    reading.reconstructed()
+    reading.warn(f"The {found}. {_CAUSES}")
 
 
 def check_against_stated(requests: Requests, reading: Reading) -> None:
     counted, stated = requests.prompt_tokens, stated_lengths(requests, reading)
     states, lacking = stated > 0, requests.extra("lacks_text") != 0
-    for row in np.flatnonzero(lacking & ~states)[:1]:
+    unknown = lacking & ~states
+    is_much = stated[lacking].sum() > _UNKNOWN_SHARE * counted.sum() and not reading.options.lengths_only
+    if reading.recipe and (unknown.any() or is_much):
+        way_out = _NEEDS_TOKENIZER if reading.has_unread_text else reading.recipe
+        raise InputError(
+            f"{requests.place(int(lacking.argmax()))}: the prompt's token ids are not in the log. {way_out}"
+        )
+    for row in np.flatnonzero(unknown)[:1]:
         raise InputError(
             f"{requests.place(row)}: the prompt is redacted, cut short or kept on the server "
             "(previous_response_id), and the row states no token count. Export whole prompts, or token counts "

@@ -1,7 +1,7 @@
 """Logs of text: requests to a chat API, WildChat and ShareGPT conversations, and plain prompts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from cachecliff.traces.formats.messages import chat_messages, chat_tools, system
 from cachecliff.traces.formats.rows import RESPONSE_IDS
 from cachecliff.traces.formats.self_check import SLACK_TOKENS
 from cachecliff.traces.formats.tokens import cut_into_blocks, finish_tokens
+from cachecliff.traces.formats.usage import keep_usage, stated_lengths
 from cachecliff.traces.options import COLUMN_NAMES, SPLITS
 from cachecliff.traces.requests import Chat, LogFormat, Message, Reading, Requests
 from cachecliff.traces.times import UNIX_2001_NS, parse_date, parse_number, resolve_times
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
 _SEARCH_DEPTH = 3
+# A screenshot takes about the first in most models. Past the second, more than an image is missing.
+_USUAL_MEDIA_TOKENS, _MAX_MEDIA_TOKENS = 1_000, 20_000
 _PLACEHOLDER = re.compile(
     r"\s*(redacted[\w -]*|[\[<(*_]+ ?(redacted|masked|hidden|omitted|truncated)[^\n]{0,60})\s*", re.I
 )
@@ -52,21 +55,54 @@ def read_requests(table: Table, reading: Reading) -> Requests:
     for row, (messages, variables) in enumerate(chats):
         if not (messages or table.has("input")):
             raise table.refusal(row, "messages", None, "a list of at least one message")
-        reading.warn(
-            "Requests that end with a reply: {}. If each row is a whole conversation, give --format wildchat.",
-            bool(messages)
-            and messages[-1]["role"] == "assistant"
-            and not variables.get("continue_final_message"),
-        )
+        if messages and messages[-1]["role"] == "assistant" and not variables.get("continue_final_message"):
+            reading.warn(
+                "Requests that end with a reply: {}. If each row is a whole conversation, give --format wildchat."
+            )
+            if not table.has("input"):
+                reading.reconstructed()
     if reading.options.ids == "turn":
         chats = list(_without_repeated_opening(chats, table, reading))
     lacking = [is_lost or lacks_text(messages) for is_lost, (messages, _) in zip(lost, chats, strict=True)]
     prompts = (tokenizer.render(*chat, table.place(row)) if chat[0] else "" for row, chat in enumerate(chats))
-    requests = cut_into_blocks(table, ((prompt, None) for prompt in tokenizer.encode(prompts)), reading)
+    tokens = _with_media(tokenizer.encode_bare(prompts), table, reading)
+    requests = cut_into_blocks(table, ((prompt, None) for prompt in tokens), reading)
     requests.extras["lacks_text"] = np.array(lacking, np.int64)
     if reading.detail:
         requests.extras["chat"] = np.fromiter(chats, object)
     return requests
+
+
+def _with_media(prompts: Iterable[RawIds], table: Table | None, reading: Reading) -> Iterator[RawIds]:
+    """An image takes what its first row states beyond its text and its known images, and keeps that size."""
+    tokenizer, stated = reading.tokenizer, None
+    sizes = tokenizer.media_tokens
+    for row, prompt in enumerate(prompts):
+        media = tokenizer.media_in(prompt)
+        if new := [each for each in media if each not in sizes]:
+            if stated is None and table and table.has("input"):
+                aside = Reading(reading.options)
+                rows = Requests.of_table(table, aside, np.zeros(table.rows, np.int64))
+                keep_usage(table, rows, table.token_counts("input", required=False, lenient=True))
+                stated = stated_lengths(rows, aside)
+            rest = (
+                -1 if stated is None else int(stated[row]) - len(tokenizer.with_media(prompt)) + 2 * len(new)
+            )
+            if stated is not None and stated[row] > 0 and rest <= _MAX_MEDIA_TOKENS * len(new):
+                sizes |= {each: max(2, (rest + at) // len(new)) for at, each in enumerate(new)}
+                reading.note(
+                    "Images and other parts that are not text, sized from their row's stated tokens: {}.",
+                    len(set(new)),
+                )
+            else:
+                sizes |= dict.fromkeys(new, _USUAL_MEDIA_TOKENS)
+                reading.reconstructed()
+                reading.warn(
+                    "Images and other parts that are not text, whose size no stated count shows: {}. Each is taken as "
+                    f"{_USUAL_MEDIA_TOKENS:,} tokens. Log each request's prompt_tokens to count them.",
+                    len(set(new)),
+                )
+        yield tokenizer.with_media(prompt) if media else prompt
 
 
 def _without_repeated_opening(chats: list[Chat], table: Table, reading: Reading) -> Iterator[Chat]:
@@ -187,7 +223,7 @@ def read_conversations(table: Table, reading: Reading) -> Requests:
             yield conversations[row][0][at]["content"]
 
     def turns() -> Iterator[tuple[RawIds, RawIds]]:
-        tokens = tokenizer.encode(texts())
+        tokens = _with_media(tokenizer.encode_bare(texts()), None, reading)
         for prompt in tokens:
             # One more token ends the reply. It has no KV, so its value does not matter.
             yield prompt, np.append(next(tokens), np.uint64(0))

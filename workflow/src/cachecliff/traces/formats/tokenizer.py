@@ -19,10 +19,13 @@ from tokenizers import Tokenizer, decoders
 from cachecliff.errors import InputError
 from cachecliff.files import read_json, sha256_bytes
 from cachecliff.traces.chain import RawIds
+from cachecliff.traces.formats.messages import MEDIA
 
 FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 _BATCH_CHARACTERS = 1 << 22
-_REMEMBERED_CHARACTERS = 1 << 28
+# Of each of two generations of pieces. One that is used again moves to the newer.
+_REMEMBERED_CHARACTERS = 1 << 24
+_MEDIA_ID = 1 << 31
 
 
 class ChatTokenizer:
@@ -60,7 +63,9 @@ class ChatTokenizer:
         self._knows_developer = bool(re.search(r"[\"']developer[\"']", self._source))
         self._cuts = _cuts(self._tokenizer, self._source + "".join(map(str, self._special.values())))
         self._known: dict[str, np.ndarray[Any, np.dtype[np.uint32]]] = {}
-        self._known_characters = 0
+        self._older, self._known_characters = self._known.copy(), 0
+        # How many tokens each image takes, by the first of its ids. One that is not here takes two.
+        self.media_tokens: dict[int, int] = {}
         self.sha256 = sha256_bytes(vocabulary.read_bytes() + self._source.encode())
 
     def render(self, messages: Sequence[Any], variables: dict[str, Any], place: str) -> str:
@@ -98,7 +103,13 @@ class ChatTokenizer:
             ) from None
 
     def encode(self, texts: Iterable[str]) -> Iterator[RawIds]:
-        """The tokens of each text, exactly as if encoded whole. A piece seen before is not encoded again."""
+        return map(self.with_media, self.encode_bare(texts))
+
+    def encode_bare(self, texts: Iterable[str]) -> Iterator[RawIds]:
+        """The tokens of each text, exactly as if encoded whole. A piece seen before is not encoded again.
+
+        An image takes two ids beyond any vocabulary.
+        """
         batch: list[list[str]] = []
         characters = 0
         history, history_pieces = "", [""]
@@ -122,16 +133,32 @@ class ChatTokenizer:
             yield np.array(encoding.ids, np.uint64)
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return str(self._tokenizer.decode(list(map(int, tokens)), skip_special_tokens=False))
+        ids = [int(token) for token in tokens if token < _MEDIA_ID]
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def media_in(self, tokens: RawIds) -> list[int]:
+        """The images in tokens that were encoded `bare`."""
+        return list(tokens[tokens >= _MEDIA_ID][::2].tolist())
+
+    def with_media(self, tokens: RawIds) -> RawIds:
+        if not (self.media_tokens and len(at := np.flatnonzero(tokens >= _MEDIA_ID))):
+            return tokens
+        repeats = np.ones(len(tokens), np.int64)
+        repeats[at[1::2]] = [self.media_tokens.get(media, 2) - 1 for media in tokens[at[::2]].tolist()]
+        return np.repeat(tokens, repeats)
 
     def _encode_pieces(self, batch: list[list[str]]) -> Iterator[RawIds]:
         if self._known_characters > _REMEMBERED_CHARACTERS:
-            self._known, self._known_characters = {}, 0
-        new = list({piece for pieces in batch for piece in pieces if piece not in self._known})
-        encodings = self._tokenizer.encode_batch_fast(list(map(_valid, new)), add_special_tokens=False)
-        for piece, encoding in zip(new, encodings, strict=True):
-            self._known[piece] = np.array(encoding.ids, np.uint32)
-            self._known_characters += len(piece)
+            self._older, self._known, self._known_characters = self._known, {}, 0
+        wanted = set().union(*batch).difference(self._known)
+        self._known_characters += sum(map(len, wanted))
+        self._known |= {piece: self._older.pop(piece) for piece in wanted if piece in self._older}
+        new = [(piece, MEDIA.match(piece)) for piece in wanted if piece not in self._known]
+        texts = [_valid(piece[media.end() :] if media else piece) for piece, media in new]
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        for (piece, media), encoding in zip(new, encodings, strict=True):
+            own = [_MEDIA_ID | int(half, 16) for half in media.groups()] if media else []
+            self._known[piece] = np.array(own + encoding.ids, np.uint32)
         for pieces in batch:
             yield np.concatenate(list(map(self._known.__getitem__, pieces)), dtype=np.uint64)
 
@@ -171,7 +198,7 @@ def _cuts(tokenizer: Any, template: str) -> re.Pattern[str]:
         and not (token.lstrip or token.normalized or token.content[0].isspace())
         and not any(other.single_word or overlaps(token.content, other.content) for other in added)
     ]
-    return re.compile("|".join(markers) or r"(?!)")
+    return re.compile("|".join([*markers, MEDIA.pattern]))
 
 
 def _folder(name: str) -> Path:

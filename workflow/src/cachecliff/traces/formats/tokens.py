@@ -81,6 +81,8 @@ def _read(table: Table, reading: Reading) -> Requests:
             raise table.refusal(row, "attention_mask", [], "as long as the token ids")
         reading.note("Padding tokens that the attention mask leaves out: {}.", (mask == 0).sum())
         prompts[row] = prompts[row][mask != 0]
+    if reading.recipe:
+        _fill_in_from_text(table, prompts, reading)
     replies: list[RawIds | None] = [None] * table.rows
     if table.has("output_ids"):
         column = table.column("output_ids")
@@ -90,7 +92,24 @@ def _read(table: Table, reading: Reading) -> Requests:
         own = table if len(logged) == table.rows else table.take(logged)
         for row, reply in zip(logged, own.id_lists("output_ids").rows(), strict=False):
             replies[row] = reply
-    return cut_into_blocks(table, zip(prompts, replies, strict=True), reading)
+    requests = cut_into_blocks(table, zip(prompts, replies, strict=True), reading)
+    if reading.recipe:
+        requests.extras["lacks_text"] = (requests.prompt_tokens == 0).astype(np.int64)
+    return requests
+
+
+def _fill_in_from_text(table: Table, prompts: list[RawIds], reading: Reading) -> None:
+    """An engine logs some prompts as text alone, after its chat template if it applied one."""
+    for row, text in enumerate(table.cells("prompt")):
+        if text and not len(prompts[row]):
+            reading.has_unread_text |= not reading.options.tokenizer
+            if reading.options.tokenizer:
+                encode = (
+                    reading.tokenizer.encode
+                    if text.startswith(("<", "["))
+                    else reading.tokenizer.encode_plain
+                )
+                prompts[row] = next(encode([text]))
 
 
 TOKENS = LogFormat("tokens", lambda table: table.has("tokens") or _prompt_is_ids(table), _read, finish_tokens)

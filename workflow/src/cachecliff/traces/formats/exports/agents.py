@@ -1,12 +1,13 @@
-"""The session files of Claude Code and Codex. They lack the system prompt and tools, so their counts are used."""
+"""The session files of coding agents. They lack the system prompt and tools, so their counts are used."""
 
 from typing import Any
 
 from cachecliff.traces.files.cells import is_true, name_in, whole_number
 from cachecliff.traces.files.table import Table
-from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt, offer_sum, words
 
 _CLAUDE_CODE_FIELDS = ("isSidechain", "parentUuid", "leafUuid", "isSnapshotUpdate")
+_KIMI_USAGE = ("usage", "message.payload.token_usage")
 _CODEX_ROWS = {"session_meta", "event_msg", "response_item", "turn_context"}
 
 
@@ -104,13 +105,50 @@ def _codex(table: Table, file: File) -> list[bool]:
     return has_prompt(table)
 
 
+def _gemini_cli(table: Table, file: File) -> list[bool]:
+    """Each reply states its request's tokens. `input` holds the cached ones, and `output` lacks the thoughts."""
+    table.derive("input", "tokens.input", table.first("tokens.input"))
+    table.derive("cache_read", "tokens.cached_tokens", table.first("tokens.cached"))
+    offer_sum(table, "output", "tokens.output", "tokens.thoughts")
+    table.offer("request", "id")
+    return _in_one_session(table, file)
+
+
+def _kimi(table: Table, file: File) -> list[bool]:
+    def counts(*keys: str) -> list[Any]:
+        rows = zip(*(table.first(*(f"{usage}.{key}" for usage in _KIMI_USAGE)) for key in keys), strict=True)
+        return [sum(whole_number(cell) or 0 for cell in row) for row in rows]
+
+    table.derive(
+        "input", "inputOther+inputCacheRead", counts("inputOther", "inputCacheRead", "inputCacheCreation")
+    )
+    table.derive("cache_read", "inputCacheRead", counts("inputCacheRead"))
+    table.derive("output", "output", counts("output"))
+    # Other rows repeat a step's usage, or add up a session's.
+    kinds = zip(words(table, "message.type", "type"), words(table, "usageScope"), strict=True)
+    calls = [kind in ("usage.record", "statusupdate") and scope in ("", "turn") for kind, scope in kinds]
+    return [call and counted for call, counted in zip(calls, _in_one_session(table, file), strict=True)]
+
+
+def _in_one_session(table: Table, file: File) -> list[bool]:
+    """For a file that is one conversation, and whose text is not the prompt."""
+    table.derive("conversation", "file", [file.name] * table.rows)
+    for role in ("messages", "prompt"):
+        table.derive(role, "", [None] * table.rows)
+    return has_prompt(table)
+
+
 CLAUDE_CODE = Export(
     "Claude Code",
     lambda table: (
         table.holds("message.usage.input_tokens")
-        or (table.holds("type") and any(map(table.holds, _CLAUDE_CODE_FIELDS)) and not table.has("input"))
+        or (
+            (table.holds("type") and any(map(table.holds, _CLAUDE_CODE_FIELDS)) and not table.has("input"))
+            and not table.holds("usageMetadata")
+        )
     ),
     _claude_code,
+    opens_objects=False,
 )
 CODEX = Export(
     "Codex",
@@ -119,4 +157,20 @@ CODEX = Export(
         or (table.holds("payload") and not _CODEX_ROWS.isdisjoint(words(table, "type")))
     ),
     _codex,
+    opens_objects=False,
+)
+GEMINI_CLI = Export(
+    "Gemini CLI",
+    lambda table: table.holds("projectHash") or (table.holds("tokens") and "gemini" in words(table, "type")),
+    _gemini_cli,
+    opens_objects=False,
+)
+KIMI = Export(
+    "Kimi",
+    lambda table: (
+        any(table.holds(f"{usage}.inputOther") for usage in _KIMI_USAGE)
+        or (table.holds("protocol_version") and "metadata" in words(table, "type"))
+    ),
+    _kimi,
+    opens_objects=False,
 )

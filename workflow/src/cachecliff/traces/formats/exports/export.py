@@ -25,6 +25,10 @@ class Export:
     matches: Callable[[Table], bool]
     map: Callable[[Table, File], list[bool]]
     time_unit: str = ""
+    # Whether the keys of `request`, `usage` and the like count as columns.
+    opens_objects: bool = True
+    # For an engine's own log: how to make it hold whole prompts.
+    recipe: str = ""
 
 
 def words(table: Table, *paths: str) -> list[str]:

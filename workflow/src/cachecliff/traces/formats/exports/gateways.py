@@ -76,9 +76,17 @@ def _litellm(table: Table, file: File) -> list[bool]:
 
 def _langfuse(table: Table, file: File) -> list[bool]:
     """Observations, from the API, the UI or blob storage. Only a generation is a call to a model."""
-    _offer_messages(table, "input.messages", "input.input", "input.prompt", "input")
-    table.offer("system", "input.system", "input.instructions")
-    table.offer("tools", "input.tools", "input.functions", "modelParameters.tools", "tools")
+    _offer_messages(table, "input.messages", "input.contents", "input.input", "input.prompt", "input")
+    table.offer(
+        "system",
+        "input.system",
+        "input.instructions",
+        "input.system_instruction",
+        "input.config.system_instruction",
+    )
+    table.offer(
+        "tools", "input.tools", "input.functions", "input.config.tools", "modelParameters.tools", "tools"
+    )
     if not table.has("tools") and table.holds("tool_definitions"):
         table.derive("tools", "tool_definitions", list(map(_listed_tools, table.first("tool_definitions"))))
     table.offer("input", "usageDetails.input", "usageDetails.input_tokens")

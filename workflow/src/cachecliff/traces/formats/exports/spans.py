@@ -1,12 +1,13 @@
 """OpenTelemetry's GenAI spans, as OTLP JSON or one flat record each."""
 
-from collections.abc import Iterator
-from itertools import chain, count, takewhile
+from collections.abc import Callable, Iterator
+from itertools import chain, compress, count, takewhile
 from typing import Any
 
-from cachecliff.traces.files.cells import decoded, name_in
+from cachecliff.traces.files.cells import as_object, decoded, name_in
 from cachecliff.traces.files.table import Table, plain
 from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
+from cachecliff.traces.times import parse_date, parse_number
 
 _HOLDERS = ("", "attributes.", "SpanAttributes.", "tags.")
 # Today's name first, then those of earlier conventions, of OpenLLMetry and of OpenInference.
@@ -44,10 +45,18 @@ def _spans(table: Table, file: File) -> list[bool]:
     if all(isinstance(time, list) and list(map(type, time)) == [int, int] for time in times):
         # The JavaScript SDK writes seconds and nanoseconds.
         table.derive("time", "startTime", [seconds * 10**9 + rest for seconds, rest in times])
+    if table.holds("references") and not table.holds("parentSpanId"):  # Jaeger
+        listed = (decoded(cell) or [{}] for cell in table.first("references"))
+        table.derive("parentSpanId", "references", [as_object(each[0]).get("spanID") for each in listed])
+    else:
+        table.offer("parentSpanId", "parentSpanId", "parent_id")
     traces = words(table, "traceId", "context.trace_id")
     spans, parents = (
-        [f"{trace} {span}" if span else "" for trace, span in zip(traces, words(table, *paths), strict=True)]
-        for paths in (("spanId", "context.span_id"), ("parentSpanId", "parent_id"))
+        [
+            f"{trace} {name.lower()}" if name else ""
+            for trace, name in zip(traces, map(name_in, cells), strict=True)
+        ]
+        for cells in (table.first("spanId", "context.span_id", "id"), table.cells("parentSpanId"))
     )
     if any(spans):
         table.derive("request", "spanId", spans)
@@ -64,7 +73,7 @@ def _spans(table: Table, file: File) -> list[bool]:
         cells = table.cells(role)
         lines = ((cells[at] for at in chain([row], ancestors(row))) for row in range(table.rows))
         table.derive(role, table.name_of(role) or role, [next(filter(name_in, line), None) for line in lines])
-    operations = words(table, *_paths("gen_ai.operation.name"), "name", "SpanName")
+    operations = words(table, *_paths("gen_ai.operation.name"), "name", "SpanName", "operationName")
     calls = [
         prompt and not name.startswith(_NO_CALLS) and kind in ("", "llm")
         for prompt, name, kind in zip(
@@ -72,8 +81,36 @@ def _spans(table: Table, file: File) -> list[bool]:
         )
     ]
     # A framework and the client under it may each make a span of one call. The inner one counts.
-    outer = {above for row, is_call in enumerate(calls) if is_call for above in ancestors(row)}
+    encloses = _enclosure(table)
+    outer = {
+        above
+        for row in compress(count(), calls)
+        for above in ancestors(row)
+        if calls[above] and encloses(above, row)
+    }
     return [is_call and row not in outer for row, is_call in enumerate(calls)]
+
+
+def _enclosure(table: Table) -> Callable[[int, int], bool]:
+    """Some programs make each turn the parent of the next. Such a parent has ended, and is a call of its own."""
+    starts, lengths = table.cells("time"), table.first("duration")
+    ends, replies = table.first("endTimeUnixNano", "end_time"), words(table, *_paths("gen_ai.response.id"))
+
+    def moment(cell: Any) -> Any:
+        if isinstance(cell := decoded(cell), list) and list(map(type, cell)) == [int, int]:
+            return cell[0] * 10**9 + cell[1]
+        number = parse_number(cell)
+        return number if number is not None else (date := parse_date(str(cell), False)) and date.timestamp()
+
+    def encloses(outer: int, inner: int) -> bool:
+        end, start, length = moment(ends[outer]), parse_number(starts[outer]), parse_number(lengths[outer])
+        if not end and start and length:
+            end = start + length
+        if end and (inner_start := moment(starts[inner])) and end != moment(starts[outer]):
+            return bool(inner_start < end)
+        return not (replies[outer] and replies[inner]) or replies[outer] == replies[inner]
+
+    return encloses
 
 
 def _numbered_messages(table: Table) -> list[Any]:

@@ -1,0 +1,131 @@
+"""Real files that were once misread or refused, and others of their kinds."""
+
+import json
+
+import pytest
+
+from cachecliff import InputError, headroom, read_trace
+from traces.logs import BYTES, FAULTS, blocks_of
+
+TEXT = {"tokenizer": BYTES}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "counts"),
+    [
+        ("gemini-session.json", TEXT, (4, 27_600, 19_600)),
+        ("gemini-session.json", {}, (4, 27_600, 19_600)),
+        ("kimi-wire.jsonl", TEXT, (3, 63_200, 40_800)),
+        ("chained-spans.json", {}, (3, 3600, 2192)),
+        ("jaeger-spans.json", {}, (3, 3600, 2192)),
+        ("cloudwatch-bedrock.json", TEXT, (3, 720, 384)),
+        ("langfuse-gemini-request.json", TEXT, (2, 800, 304)),
+        ("pruned-screenshots.jsonl.gz", TEXT, (20, 104_092, 24_656)),
+        ("pruned-images.jsonl.gz", TEXT, (16, 91_338, 51_792)),
+    ],
+)
+def test_the_right_counts(name, options, counts):
+    answer = headroom(read_trace(FAULTS / name, **options))
+    assert (answer.requests, answer.engine.prompt_tokens, answer.engine.reachable_tokens) == counts
+
+
+def said(role, **fields):
+    return {"role": role, "content": "some words " * 4} | fields
+
+
+UNKNOWN_MAKES = {
+    "in messages": [
+        {"messages": [said("user"), said("assistant", stats={"promptTokens": 9000}), said("user")]}
+    ],
+    "in other rows": [
+        {"kind": "ask", "prompt": "words " * 9},
+        {"kind": "bill", "meter": {"tokens": {"input_new": 9000}}},
+    ],
+    "beside the text": [
+        {"prompt": "words " * 9, "metrics": json.dumps({"llm": {"context_token_total": 9000}})}
+    ],
+}
+
+
+@pytest.mark.parametrize("where", UNKNOWN_MAKES)
+def test_text_that_is_a_small_part_of_what_the_file_states_is_refused(where, read):
+    with pytest.raises(
+        InputError, match=r"states 9,000, so they are not what the model was sent.* --column input=$"
+    ):
+        read(UNKNOWN_MAKES[where], **TEXT)
+    assert read(UNKNOWN_MAKES[where], **TEXT, columns={"input": ""}).requests == 1
+
+
+def test_a_smaller_gap_is_no_measurement_and_a_limit_is_no_count(read):
+    row = {"prompt": "x" * 1000}
+    assert read([row | {"stats": {"tokens_in_prompt": 3000}}], **TEXT).evidence == "reconstructed"
+    assert read([row | {"limits": {"max_input_tokens": 128_000}}], **TEXT).evidence == "measured"
+
+
+def test_a_parent_that_is_still_running_is_the_same_call(read):
+    spans = json.loads((FAULTS / "chained-spans.json").read_text())["spans"]
+    spans[0]["end_time"] = "2026-01-05T10:01:04+00:00"
+    assert read(spans).prompt_tokens.tolist() == [1200, 1400]
+    untimed = [{key: value for key, value in span.items() if key != "end_time"} for span in spans]
+    assert read(untimed).requests == 3
+
+
+def test_a_jaeger_span_round_a_call_is_not_counted_too(read):
+    export = json.loads((FAULTS / "jaeger-spans.json").read_text())
+    outer, inner, _ = export["data"][0]["spans"]
+    outer["duration"], inner["references"] = 6_000_000, [{"refType": "CHILD_OF", "spanID": outer["spanID"]}]
+    assert read([export]).prompt_tokens.tolist() == [1200, 1400]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows: [{"logEvents": [{"message": "START"}, *({"message": json.dumps(row)} for row in rows)]}],
+        lambda rows: [{"hits": {"hits": [{"_id": 1, "_source": row} for row in rows]}}],
+        lambda rows: [{"severity": "INFO", "jsonPayload": row} for row in rows],
+        lambda rows: [{"log": json.dumps(row), "stream": "stdout"} for row in rows],
+    ],
+)
+def test_rows_inside_a_log_services_wrapper(wrap, read):
+    rows = [{"session": "s", "prompt_tokens": 16 * at} for at in (1, 2)]
+    assert blocks_of(read(wrap(rows))) == [[0], [0, 1]]
+
+
+def test_a_refusal_names_nested_fields_and_its_options_work(read):
+    rows = [{"at": 1, "outer": {"call": {"blocks": [1, 2], "size": 32}}}]
+    with pytest.raises(InputError, match=r"fields are: at, outer\.call\.blocks, outer\.call\.size\."):
+        read(rows)
+    assert read(rows, columns={"hashes": "outer.call.blocks"}, block_tokens=16).requests == 1
+    log = FAULTS / "ids-cover-more.jsonl"
+    with pytest.raises(InputError, match="give --ids start and --block-tokens"):
+        read_trace(log)
+    blocks = blocks_of(read_trace(log, ids="start", block_tokens=32))
+    assert (list(map(len, blocks)), blocks[2][:13]) == ([10, 20, 21], [*range(12), 20])
+    with pytest.raises(InputError, match="conversation=file") as refusal:
+        read("in\n16\n32\n")
+    assert "--format turns" not in str(refusal.value)
+
+
+def picture(name):
+    return {"type": "image", "source": {"type": "base64", "data": name}}
+
+
+def test_an_image_is_sized_from_a_count_that_leaves_out_cached_tokens(read):
+    first = [{"role": "user", "content": [picture("a")]}]
+    second = [*first, said("assistant"), {"role": "user", "content": [picture("b"), picture("c")]}]
+    usages = (
+        {"input_tokens": 817, "cache_read_input_tokens": 0},
+        {"input_tokens": 900, "cache_read_input_tokens": 800},
+    )
+    trace = read(
+        [{"messages": each, "usage": usage} for each, usage in zip((first, second), usages, strict=True)],
+        **TEXT,
+    )
+    assert (trace.prompt_tokens.tolist(), trace.evidence) == ([817, 1700], "measured")
+    assert headroom(trace).engine.reachable_tokens == 816
+
+
+def test_an_image_of_unknown_size_is_no_measurement(read):
+    trace = read([{"messages": [{"role": "user", "content": [picture("a")]}]}], **TEXT)
+    assert (trace.prompt_tokens.tolist(), trace.evidence) == ([1017], "reconstructed")
+    assert "taken as 1,000 tokens" in trace.warnings[0]
