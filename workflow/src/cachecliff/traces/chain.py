@@ -4,18 +4,23 @@ While a log is read, the ids that it gives go into an `IdTree`. What keeps reque
 the log gives no id for, is only known at its end. `chain` then makes the `BlockTree`.
 """
 
-from typing import Any
+import mmap
+from contextlib import suppress
+from functools import cached_property
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.jit import compiled
 from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.spool import temporary_file
 from cachecliff.traces.tree import BlockTree, Int32s
 
 RawIds = NDArray[np.uint64]
 GOLDEN_RATIO = 0x9E3779B97F4A7C15
 """The step of SplitMix64, which keeps the inputs of `scramble` far apart."""
+_HELD_IDS = 1 << 21
 
 
 @compiled
@@ -29,23 +34,32 @@ def scramble(value: np.uint64) -> np.uint64:
 class IdTree:
     """Sequences of raw ids, with each distinct prefix held once. A sequence is named by its tip and its length.
 
-    A node holds what one sequence added: `ids[firsts[n]:firsts[n + 1]]`, from `depths[n]` on, behind an id of node
-    `parents[n]`. Equal sequences have one tip, and an empty one has -1.
+    A node holds what one sequence added: the ids from `firsts[n]` up to `firsts[n + 1]`, which stand from `depths[n]`
+    on, behind an id of node `parents[n]`. Equal sequences have one tip, and an empty one has -1. The latest ids are
+    in memory, and the older ones in a temporary file.
     """
 
     def __init__(self, *arrays: NDArray[Any]) -> None:
         """Empty, or from the `arrays` of another."""
         ids, lengths, parents, depths = arrays or [np.empty(0, np.int32)] * 4
-        self._ids, self._firsts, self._nodes = ids.astype(np.uint64), offsets_of(lengths), len(lengths)
-        self._parents, self._depths, self._slots = parents.copy(), depths.copy(), np.empty(0, np.int32)
+        self._older, self._latest = np.empty(0, np.uint64), ids.astype(np.uint64)
+        self._firsts, self._nodes = offsets_of(lengths), len(lengths)
+        self._heads, self._slots = self._latest[self._firsts[:-1]], np.empty(0, np.int32)
+        self._parents, self._depths = parents.copy(), depths.copy()
+        self._passed = 0
 
     def arrays(self) -> tuple[RawIds, Ints, Int32s, Int32s]:
-        """The ids, and each node's length, parent and depth. They are views, which `add` leaves dangling."""
-        firsts = self._firsts[: self._nodes + 1]
-        return self._ids[: firsts[-1]], np.diff(firsts), *self.shape
+        """The ids, and each node's length, parent and depth."""
+        ids = np.concatenate((self._older, self._latest[: self._held]))
+        return ids, np.diff(self._firsts[: self._nodes + 1]), *self.shape
+
+    @property
+    def _held(self) -> int:
+        return int(self._firsts[self._nodes]) - len(self._older)
 
     @property
     def shape(self) -> tuple[Int32s, Int32s]:
+        """Each node's parent and depth, as views that the next `add` leaves dangling."""
         return self._parents[: self._nodes], self._depths[: self._nodes]
 
     def add(self, ids: RawIds, counts: Ints) -> Int32s:
@@ -54,20 +68,36 @@ class IdTree:
         if not len(ids):
             return tips
         nodes, placed = self._nodes + len(counts), self._nodes
-        _grow(self._ids, int(self._firsts[self._nodes]) + len(ids))
-        for column in (self._firsts, self._parents, self._depths):
+        self._make_room(len(ids))
+        for column in (self._firsts, self._heads, self._parents, self._depths):
             _grow(column, nodes + 1)
         if 2 * nodes > len(self._slots):
             self._slots, placed = np.full(2 << nodes.bit_length(), -1, np.int32), 0
-        tree = self._ids, self._firsts, self._parents, self._depths
+        tree = self._older, self._latest, self._firsts, self._heads, self._parents, self._depths
         self._nodes = _add(ids, counts, tips, *tree, self._slots, placed, self._nodes)
         return tips
 
     def ids_of(self, tips: NDArray[Any], counts: Ints) -> RawIds:
         """The first `counts` ids of each sequence, one sequence after another."""
         ids = np.empty(int(counts.sum()), np.uint64)
-        _spell(tips.astype(np.int32), counts, self._ids, self._firsts, self._parents, self._depths, ids)
+        _spell(tips.astype(np.int32), counts, self._older, self._latest, self._firsts, *self.shape, ids)
         return ids
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return temporary_file(self)
+
+    def _make_room(self, ids: int) -> None:
+        self._passed += ids
+        if self._passed > _HELD_IDS and (len(self._older) or self._held > _HELD_IDS):
+            # Mapping the file afresh lets go of the pages that were read. With no room for it, all stays in memory.
+            with suppress(OSError):
+                self._passed = 0
+                self._file.seek(self._older.nbytes)
+                self._file.write(self._latest[: self._held].data)
+                self._file.flush()
+                self._older = np.frombuffer(mmap.mmap(self._file.fileno(), self._file.tell()), np.uint64)
+        _grow(self._latest, self._held + ids)
 
 
 def _grow(array: NDArray[Any], size: int) -> None:
@@ -84,12 +114,20 @@ def _home(parent: int, depth: int, first_id: np.uint64, slots: Int32s) -> int:
 
 
 @compiled
+def _ids_in(node: int, older: RawIds, latest: RawIds, firsts: Ints) -> RawIds:
+    start, end = firsts[node], firsts[node + 1]
+    return older[start:end] if start < len(older) else latest[start - len(older) : end - len(older)]
+
+
+@compiled
 def _add(
     given: RawIds,
     counts: Ints,
     tips: Int32s,
-    ids: RawIds,
+    older: RawIds,
+    latest: RawIds,
     firsts: Ints,
+    heads: RawIds,
     parents: Int32s,
     depths: Int32s,
     slots: Int32s,
@@ -97,7 +135,7 @@ def _add(
     nodes: int,
 ) -> int:
     for node in range(placed, nodes):
-        slot = _home(int(parents[node]), int(depths[node]), ids[firsts[node]], slots)
+        slot = _home(int(parents[node]), int(depths[node]), heads[node], slots)
         while slots[slot] >= 0:
             slot = (slot + 1) & (len(slots) - 1)
         slots[slot] = node
@@ -108,20 +146,18 @@ def _add(
             slot = _home(tip, depth, own[depth], slots)
             while True:
                 node = slots[slot]
-                if node < 0 or (
-                    parents[node] == tip and depths[node] == depth and ids[firsts[node]] == own[depth]
-                ):
+                if node < 0 or (parents[node] == tip and depths[node] == depth and heads[node] == own[depth]):
                     break
                 slot = (slot + 1) & (len(slots) - 1)
             rest, shared = own[depth:], 0
             if node < 0:
-                slots[slot], parents[nodes], depths[nodes] = nodes, tip, depth
-                held, firsts[nodes + 1] = ids[firsts[nodes] :], firsts[nodes] + len(rest)
+                slots[slot], heads[nodes], parents[nodes], depths[nodes] = nodes, rest[0], tip, depth
+                held, firsts[nodes + 1] = latest[firsts[nodes] - len(older) :], firsts[nodes] + len(rest)
                 for at in range(len(rest)):
                     held[at] = rest[at]
                 tip, shared, nodes = nodes, len(rest), nodes + 1
             else:
-                tip, held = node, ids[firsts[node] : firsts[node + 1]]
+                tip, held = node, _ids_in(node, older, latest, firsts)
                 while shared < min(len(held), len(rest)) and held[shared] == rest[shared]:
                     shared += 1
             depth += shared
@@ -132,14 +168,22 @@ def _add(
 
 @compiled
 def _spell(
-    tips: Int32s, counts: Ints, ids: RawIds, firsts: Ints, parents: Int32s, depths: Int32s, spelt: RawIds
+    tips: Int32s,
+    counts: Ints,
+    older: RawIds,
+    latest: RawIds,
+    firsts: Ints,
+    parents: Int32s,
+    depths: Int32s,
+    spelt: RawIds,
 ) -> None:
     offset = 0
     for request in range(len(tips)):
         node, end = tips[request], counts[request]
         while end > 0:
+            held = _ids_in(node, older, latest, firsts)
             for depth in range(depths[node], end):
-                spelt[offset + depth] = ids[firsts[node] + depth - depths[node]]
+                spelt[offset + depth] = held[depth - depths[node]]
             node, end = parents[node], min(end, depths[node])
         offset += counts[request]
 

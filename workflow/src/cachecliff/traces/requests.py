@@ -46,7 +46,7 @@ _ABSENT: dict[str, Any] = {
     **dict.fromkeys(("tip", "kept", "fill", "reply_fill"), 0),
     # For Details only. The space is the scope without the splits.
     **dict.fromkeys((*SPLITS, "group"), ""),
-    **dict.fromkeys(("tokens", "chat"), None),
+    **dict.fromkeys(("tokens", "chat", "reply"), None),
     "space": 0,
 }
 

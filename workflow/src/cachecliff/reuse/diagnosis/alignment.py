@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, scramble
 from cachecliff.traces.ragged import Ints
+from cachecliff.traces.spool import Tokens as Tokens
 
-Tokens = NDArray[np.uint32]
 # Every shared run of _GRAM + _STRIDE - 1 tokens is found, and a shorter one than _SHORTEST_RUN never counts.
 _GRAM, _STRIDE, _SHORTEST_RUN = 10, 3, 12
 _MOST_RUNS = 1024

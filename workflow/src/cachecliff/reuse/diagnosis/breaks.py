@@ -8,7 +8,7 @@ import numpy as np
 
 from cachecliff.reuse.diagnosis.edits import LEAST_FIXED, LEAST_REPEAT, Edit, Shape, find_edits
 from cachecliff.reuse.diagnosis.faults import Examiner, Fault, Kind
-from cachecliff.reuse.diagnosis.mending import Mender, Misses
+from cachecliff.reuse.diagnosis.mending import Misses, mended_trace
 from cachecliff.reuse.diagnosis.places import Place
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.tree import SLACK
@@ -98,13 +98,16 @@ def find_breaks(
     ]
     if not faults:
         return [], misses
-    mender, replays = Mender(trace, prompts, tree, gpu_blocks), {frozenset[int](): misses}
+    replays = {frozenset[int](): misses}
 
     def without(numbers: frozenset[int]) -> Misses:
         if numbers not in replays:
             own = [faults[number] for number in numbers]
             moved = (edit for fault in own if fault.kind in _MOVED for edit in fault.edits)
-            replays[numbers] = mender.replay((edit for fault in own for edit in fault.edits), moved)
+            mended = mended_trace(
+                trace, prompts, tree, (edit for fault in own for edit in fault.edits), moved
+            )
+            replays[numbers] = Misses.of(mended, gpu_blocks)
         return replays[numbers]
 
     priced = [

@@ -134,7 +134,7 @@ def account_of(
         capacity_tokens=rates_at(curve_of(stretches, size, total.prompt_tokens), gpu_blocks, size)
         .captures[1]
         .total_tokens,
-        split_by=tuple(details.splits) if details else (),
+        split_by=details.splits if details else (),
         departures=None if prompts or details is None else _departures(trace, details.scopes[rows], misses),
         recorded=None if recorded is None else compare_recorded(trace, recorded[rows], misses, stretches),
         oversized=oversized_prompts(trace.prompt_tokens, gpu_blocks * size),

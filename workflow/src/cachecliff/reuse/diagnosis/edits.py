@@ -84,6 +84,7 @@ def find_edits(prompts: Prompts) -> tuple[list[Edit], PromptTree]:
     """The edits in the order of requests and positions, and the tree of the prompts with all of them undone."""
     search = _Search(prompts, frozenset())
     if fixed := _fixed_text(search.tree):
+        del search
         search = _Search(prompts, fixed)
     return search.edits, search.tree
 
@@ -92,7 +93,7 @@ def _fixed_text(tree: PromptTree) -> frozenset[int]:
     """The anchors of long text that nearly all prompts of one template hold, behind text of their own."""
     templates = defaultdict(list)
     for request, (parent, start) in enumerate(zip(tree.parents, tree.starts, strict=True)):
-        if len(tree.added[request]) > LEAST_FIXED:
+        if tree.sizes[request] > LEAST_FIXED:
             # Prompts that part at one place agree by chance for a few tokens more.
             length = max(start - 16, 0) // 32 * 32
             templates[tree.above(parent, length), length].append(request)
@@ -101,7 +102,7 @@ def _fixed_text(tree: PromptTree) -> frozenset[int]:
         if len(requests) >= 5:
             sample = requests[:: max(len(requests) // 16, 1)]
             counts = Counter(
-                each for request in sample for each in set(anchors_of(tree.added[request]).tolist())
+                each for request in sample for each in set(anchors_of(tree.added(request)).tolist())
             )
             common = {anchor for anchor, count in counts.items() if count >= 0.9 * len(sample)}
             if len(common) >= LEAST_FIXED // ANCHOR_SPACING // 2:
@@ -165,8 +166,7 @@ class _Search:
             tokens = np.concatenate((branch.tokens[: last.old_end], tokens[last.end :]))
             settled = last.old_end
             match = tree.match(request, tokens)
-        added = own[len(own) - len(tokens) + match.length :]
-        tree.add(match, added if own is self._prompts.tokens[request] else added.copy())
+        tree.add(match, own[len(own) - len(tokens) + match.length :])
         return edits
 
     def _compare(

@@ -1,20 +1,19 @@
 """Count each request's hits, in the log as it is and with some of its edits undone."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
 
-from cachecliff.reuse.diagnosis.alignment import Tokens
 from cachecliff.reuse.diagnosis.edits import Edit
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.tree import PromptTree
 from cachecliff.reuse.distances import Stretches, engine_stretches
-from cachecliff.traces.chain import IdTree, RawIds, chain
+from cachecliff.traces.chain import IdTree, chain
 from cachecliff.traces.formats.tokens import hash_blocks
-from cachecliff.traces.ragged import Ints
+from cachecliff.traces.ragged import Ints, batches
 from cachecliff.traces.trace import Trace
 
 
@@ -41,33 +40,28 @@ class Misses:
         return cls(gpu, unlimited, trace.prompt_tokens)
 
 
-class Mender:
-    def __init__(self, trace: Trace, prompts: Prompts, tree: PromptTree, gpu_blocks: int) -> None:
-        self._trace, self._prompts, self._tree, self._gpu_blocks = trace, prompts, tree, gpu_blocks
-        self._blocks = list(map(self._cut, prompts.tokens))
-
-    def _cut(self, tokens: Tokens) -> RawIds:
-        blocks = np.empty(len(tokens) // self._trace.block_tokens, np.uint64)
-        hash_blocks(tokens, self._trace.block_tokens, blocks)
-        return blocks
-
-    def replay(self, undone: Iterable[Edit], moved: Iterable[Edit]) -> Misses:
-        """The new text of a `moved` edit is still needed, so it goes to the end of its prompt."""
-        blocks, lengths = list(self._blocks), self._trace.prompt_tokens.copy()
-        kept = {(edit.request, edit.start) for edit in moved if edit.fresh}
-        for request, edits in groupby(
-            sorted(undone, key=attrgetter("request", "start")), attrgetter("request")
-        ):
-            own, at = self._prompts.tokens[request], 0
+def mended_trace(
+    trace: Trace, prompts: Prompts, tree: PromptTree, undone: Iterable[Edit], moved: Iterable[Edit]
+) -> Trace:
+    """The trace with these edits undone. The new text of a `moved` edit is still needed, so it goes to the end."""
+    edits, needed = defaultdict(list), {(edit.request, edit.start) for edit in moved if edit.fresh}
+    for edit in sorted(undone, key=attrgetter("start")):
+        edits[edit.request].append(edit)
+    logged, size = IdTree(), trace.block_tokens
+    tips, lengths = np.empty(trace.requests, np.int32), trace.prompt_tokens.copy()
+    for rows in batches(trace.prompt_tokens):
+        blocks = []
+        for request in range(rows.start, rows.stop):
+            own, at = prompts.tokens[request], 0
             pieces, tail = [], []
-            for edit in edits:
-                pieces += [own[at : edit.start], *edit.old_pieces(self._tree)]
-                if (request, edit.start) in kept:
+            for edit in edits.get(request, ()):
+                pieces += [own[at : edit.start], *edit.old_pieces(tree)]
+                if (request, edit.start) in needed:
                     tail.append(own[edit.start : edit.end])
                 at = edit.end
-            mended = np.concatenate([*pieces, own[at:], *tail])
-            blocks[request], lengths[request] = self._cut(mended), len(mended)
-        counts = lengths // self._trace.block_tokens
-        logged = IdTree()
-        tree = chain(logged, logged.add(np.concatenate(blocks), counts), counts, self._prompts.scopes)
-        return Misses.of(replace(self._trace, tree=tree, prompt_tokens=lengths), self._gpu_blocks)
+            mended = np.concatenate([*pieces, own[at:], *tail]) if pieces else own
+            blocks.append(np.empty(len(mended) // size, np.uint64))
+            hash_blocks(mended, size, blocks[-1])
+            lengths[request] = len(mended)
+        tips[rows] = logged.add(np.concatenate(blocks), lengths[rows] // size)
+    return replace(trace, tree=chain(logged, tips, lengths // size, prompts.scopes), prompt_tokens=lengths)

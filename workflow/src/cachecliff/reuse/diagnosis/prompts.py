@@ -11,6 +11,7 @@ from cachecliff.reuse.diagnosis.alignment import Tokens
 from cachecliff.traces.details import Details
 from cachecliff.traces.ragged import Ints, dense
 from cachecliff.traces.requests import Chat
+from cachecliff.traces.spool import Spooled
 from cachecliff.traces.trace import Trace
 
 if TYPE_CHECKING:
@@ -22,10 +23,11 @@ _TELLING_CHARACTERS = 30
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prompts:
-    tokens: Sequence[Tokens]
+    tokens: Spooled[Tokens]
     scopes: Ints
     conversations: Ints | None
-    chats: Sequence[Chat] | None
+    chats: Spooled[Chat] | None
+    replies: Spooled[Tokens | None] | None
     tokenizer: "ChatTokenizer | None"
     # At most this many tokens are in no earlier prompt's prefix.
     new_tokens: int
@@ -36,10 +38,11 @@ class Prompts:
             return None
         rows = trace.file_positions.tolist()
         return cls(
-            tokens=[details.tokens[row] for row in rows],
+            tokens=details.tokens.take(rows),
             scopes=dense(details.scopes[trace.file_positions]),
             conversations=trace.conversations,
-            chats=details.chats and [details.chats[row] for row in rows],
+            chats=None if details.chats is None else details.chats.take(rows),
+            replies=None if details.replies is None else details.replies.take(rows),
             tokenizer=details.tokenizer,
             new_tokens=(trace.block_count + trace.requests) * trace.block_tokens,
         )
@@ -68,7 +71,8 @@ class Prompts:
             before = own
             if own is None and self.chats and (messages := self.chats[request][0]):
                 replied = _last_reply(messages)
-                own, before = _telling(messages[-1]), _telling(messages[replied - 1]) if replied else None
+                own, before = hash(_telling(messages[-1])), replied and _telling(messages[replied - 1])
+                before = hash(before) if before else None
             turns.append(-1 if before is None else latest.get((scope, before), -1))
             latest[scope, own] = request
         return turns

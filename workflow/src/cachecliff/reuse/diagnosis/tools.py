@@ -33,31 +33,34 @@ class ToolLists:
         # Sets that replace each other within a conversation lead, step by step, to the earliest of them.
         self._replaces: dict[int, int] = {}
         self._changes: set[int] = set()
-        firsts: dict[tuple[int, frozenset[str]], int] = {}
-        spellings: dict[tuple[int, str], int] = {}
-        turns: dict[object, set[int]] = {}
+        firsts: dict[int, int] = {}
+        spellings: dict[int, int] = {}
+        turns: dict[int, tuple[int, ...]] = {}
         for request, (messages, variables) in enumerate(prompts.chats or ()):
             if not (tools := variables.get("tools")) or prompts.is_redacted(request):
                 self._sets.append(-1)
                 continue
             scope = prompts.scopes.item(request)
-            spelt = spellings.setdefault((scope, json.dumps(tools, default=str)), request)
+            spelt = spellings.setdefault(hash((scope, json.dumps(tools, default=str))), request)
             if spelt == request:
                 members = frozenset(json.dumps(tool, sort_keys=True, default=str) for tool in tools)
-                own = firsts.setdefault((scope, members), request)
+                own = firsts.setdefault(hash((scope, members)), request)
             else:
                 own = self._sets[spelt]
             self._sets.append(own)
             if spelt != own:
                 self._respelt[request] = spelt == request
             counts = range(len(messages) - 2, max(len(messages) - _MOST_NEW_MESSAGES, 0), -1)
-            before = next(filter(None, (turns.get(_turn(scope, messages, count)) for count in counts)), {own})
+            before = next(
+                filter(None, (turns.get(_turn(scope, messages, count)) for count in counts)), (own,)
+            )
             # With the same names only a description changed, perhaps by a clock, and the tokens will show how.
             if own not in before and self._names(own) != self._names(max(before)):
                 earliest, later = sorted(map(self._earliest, (own, max(before))))
                 self._replaces[later] = earliest
                 self._changes.add(request)
-            turns.setdefault(_turn(scope, messages, len(messages)), set()).add(own)
+            if own not in turns.get(turn := _turn(scope, messages, len(messages)), ()):
+                turns[turn] = (*turns.get(turn, ()), own)
 
     def _tools(self, request: int) -> list[Any]:
         assert self._prompts.chats
@@ -88,9 +91,9 @@ class ToolLists:
         return ToolChange(*where, what, self._respelt[request])
 
 
-def _turn(scope: int, messages: Sequence[dict[str, Any]], count: int) -> object:
+def _turn(scope: int, messages: Sequence[dict[str, Any]], count: int) -> int:
     """Names the first `count` messages, whatever the system message says."""
     said = [
         message for message in messages[: min(count, 3)] if message["role"] not in ("system", "developer")
     ]
-    return scope, count, *(hash(message.get("content")) for message in (*said, messages[count - 1]))
+    return hash((scope, count, *(message.get("content") for message in (*said, messages[count - 1]))))

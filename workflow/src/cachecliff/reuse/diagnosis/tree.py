@@ -11,11 +11,14 @@ from cachecliff.jit import compiled
 from cachecliff.reuse.diagnosis.alignment import Tokens, common_length
 from cachecliff.traces.chain import GOLDEN_RATIO, scramble
 from cachecliff.traces.ragged import Ints
+from cachecliff.traces.spool import Spool
 
 SLACK = 8
 """A prompt's last tokens open the reply, and a template may spell them differently in the next turn."""
 # An anchor is a stretch of _ANCHOR_TOKENS whose hash happens to start with three zero bits: one in eight.
 _ANCHOR_TOKENS, ANCHOR_SPACING = 16, 8
+# The index remembers the latest 30 million new tokens or so, and more in a log of very many requests.
+_USUAL_SLOTS, _MOST_SLOTS = 1 << 22, 1 << 27
 _LEAVING = pow(GOLDEN_RATIO, _ANCHOR_TOKENS, 2**64)
 Anchors = NDArray[np.uint64]
 
@@ -49,15 +52,18 @@ class PromptTree:
         self.scopes: list[int] = scopes.tolist()
         self.parents: list[int] = []
         self.starts: list[int] = []
-        self.added: list[Tokens] = []
+        self.sizes: list[int] = []
+        self._spool, self._added = Spool(), list[int]()
         # The last request that passed through each node.
         self.latest: list[int] = []
         self._children: dict[tuple[int, int, int], int] = {}
         self._forked: set[int] = set()
         # A later anchor takes the slot of an earlier one, so the index never grows.
-        self._index = np.zeros(
-            1 << min(max(2 * new_tokens // ANCHOR_SPACING, 4096).bit_length(), 27), np.uint64
-        )
+        slots = min(2 * new_tokens // ANCHOR_SPACING, max(_USUAL_SLOTS, 32 * len(scopes)), _MOST_SLOTS)
+        self._index = np.zeros(1 << max(slots - 1, 4096).bit_length(), np.uint64)
+
+    def added(self, node: int) -> Tokens:
+        return np.frombuffer(bytearray(self._spool.get(self._added[node])), np.uint32)
 
     def match(self, request: int, tokens: Tokens) -> Match:
         node, length, extended = -1 - self.scopes[request], 0, 0
@@ -65,26 +71,23 @@ class PromptTree:
             length < len(tokens)
             and (child := self._children.get((node, length, tokens.item(length)), -1)) >= 0
         ):
-            node, shared = child, common_length(tokens[length:], self.added[child])
+            node, shared = child, common_length(tokens[length:], self.added(child))
             length += shared
-            if len(self.added[child]) - shared <= SLACK:
+            if self.sizes[child] - shared <= SLACK:
                 extended = length
         return Match(node, length, extended)
 
     def is_tip(self, match: Match) -> bool:
         """Whether the prompt extends one that nothing else has extended, so that it cannot have left any."""
         node = match.node
-        return (
-            node >= 0
-            and node not in self._forked
-            and match.length == self.starts[node] + len(self.added[node])
-        )
+        return node >= 0 and node not in self._forked and match.length == self.starts[node] + self.sizes[node]
 
     def add(self, match: Match, added: Tokens) -> None:
         request = len(self.parents)
         self.parents.append(match.node)
         self.starts.append(match.length)
-        self.added.append(added)
+        self.sizes.append(len(added))
+        self._added.append(self._spool.put(added.tobytes()))
         self.latest.append(request)
         node = match.node
         while node >= 0:
@@ -113,9 +116,9 @@ class PromptTree:
 
     def branch(self, node: int) -> Branch:
         pieces, nodes, starts, ends = [], [], [], []
-        end = self.starts[node] + len(self.added[node])
+        end = self.starts[node] + self.sizes[node]
         while node >= 0:
-            start, added = self.starts[node], self.added[node]
+            start, added = self.starts[node], self.added(node)
             if start + len(added) - end <= SLACK:
                 ends.append(end)
             pieces.append(added[: end - start])
@@ -129,7 +132,7 @@ class PromptTree:
         pieces = []
         while end > start:
             if (first := self.starts[node]) < end:
-                pieces.append(self.added[node][max(start - first, 0) : end - first])
+                pieces.append(self.added(node)[max(start - first, 0) : end - first])
                 end = first
             node = self.parents[node]
         return pieces[::-1]

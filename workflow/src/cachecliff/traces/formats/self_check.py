@@ -171,4 +171,6 @@ def _count_by_length(requests: Requests, reading: Reading, short: Mask, stated: 
     elif "tokens" in requests.extras:
         # A token of the conversation's own, beyond any vocabulary, gives the same matches as its blocks.
         for row in np.flatnonzero(by_length).tolist():
-            requests.extras["tokens"][row] = np.full(lengths[row], 2**31 + names[row] % 2**31, np.uint32)
+            requests.extras["tokens"][row] = np.broadcast_to(
+                np.uint32(2**31 + names[row] % 2**31), lengths[row]
+            )

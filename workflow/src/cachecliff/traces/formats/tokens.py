@@ -28,11 +28,15 @@ def cut_into_blocks(
     blocks, replies = [requests.ids], requests.extra("replies")
     if reading.detail:
         requests.extras["tokens"] = np.empty(table.rows, object)
+        if table.has("output_ids"):
+            requests.extras["reply"] = np.empty(table.rows, object)
     for row, (prompt, reply) in enumerate(turns):
         if reading.detail:
             requests.extras["tokens"][row] = prompt.astype(np.uint32)
         cached = prompt
         if reply is not None:
+            if "reply" in requests.extras:
+                requests.extras["reply"][row] = reply.astype(np.uint32)
             requests.output_tokens[row] = len(reply) * replies[row]
         if reading.options.cache_generated and (table.rejected is None or not table.rejected[row]):
             if reply is None:
