@@ -8,7 +8,6 @@ import pytest
 from cachecliff import headroom
 from cachecliff.serving.server import build_server
 from cachecliff.simulator import Deployment, generated, simulate, starts_together, workload_of
-from cachecliff.simulator.affinity import route
 from simulation.cases import TEN_MS, random_trace, trace_of, with_tiers
 
 PLAIN = Deployment(step_time=TEN_MS, scheduling="sync")
@@ -68,19 +67,6 @@ def test_only_a_shared_tier_serves_another_replica(keys, cached):
 def test_idle_blocks_expire_everywhere(placement, ttl_s, cached):
     deployment = with_tiers(replace(SERVED, ttl_s=ttl_s, placement=placement), 16, 100)
     assert simulate(deployment, spaced(A, B, A, A)).cached_tokens.tolist() == cached
-
-
-def test_kv_aware_routing_follows_the_prefix_until_work_queues_there():
-    deployment = replace(PLAIN, replicas=3, max_num_batched_tokens=64)
-    assert simulate(deployment, spaced(A, B, A, B, B)).replica.tolist() == [0, 1, 0, 1, 1]
-    trace = trace_of([A, [*A, *range(8, 108)], A], [65, 1665, 65], [1] * 3, [0, 10, 10.001], 16)
-    assert simulate(deployment, workload_of(trace)).replica.tolist() == [0, 0, 2]
-
-
-def test_prefix_affinity_is_that_of_size():
-    trace = random_trace(np.random.default_rng(0), 16)
-    run = simulate(replace(PLAIN, replicas=3, routing="prefix-affinity"), workload_of(trace))
-    assert run.replica.tolist() == route(trace, 3, "prefix-affinity").tolist()
 
 
 @pytest.mark.parametrize(("size", "cached"), [(4, 48), (16, 48), (20, 40), (32, 32)])

@@ -29,8 +29,8 @@ VLLM_NIXL_SHARE = 0.92
 """A cache that NIXL reads cannot grow after warm-up, so vLLM sizes it ahead, with this default share."""
 SGLANG_FREE_SHARE = 0.98
 """SGLang's share is of what is free before the weights load."""
-SGLANG_STATE_SHARE = 0.9 / 1.9
-"""Of the pool of a model with recurrent layers, for their states."""
+SGLANG_STATE_RATIO = 0.9
+"""With recurrent layers, the memory for their states beside that for KV."""
 SGLANG_STATES_PER_REQUEST = 5
 SGLANG_MARGIN_TOKENS = 6
 """A prompt must be this much shorter than the context and the pool."""
@@ -101,8 +101,6 @@ def _room_bytes(server: "Server", memory_share: float) -> float:
 
 def pool_tokens(server: "Server", pool_bytes: float) -> int:
     """The size of the cache as the engine logs it."""
-    if server.engine == "sglang" and server.model.recurrent:
-        pool_bytes *= 1 - SGLANG_STATE_SHARE
     return int(pool_bytes // server.storage.hbm_bytes_per_token)
 
 
@@ -174,7 +172,7 @@ def _vllm_context(server: "Server", longest_tokens: int, asked: int | None) -> l
 
 def _sglang_states(server: "Server", pool_bytes: float) -> int:
     """The requests whose recurrent states fit."""
-    states = int(pool_bytes * SGLANG_STATE_SHARE // server.storage.lanes[-1].hbm_bytes)
+    states = int(pool_bytes * SGLANG_STATE_RATIO // server.storage.lanes[-1].hbm_bytes)
     if states < SGLANG_STATES_PER_REQUEST:
         raise InputError(
             f"SGLang would not start: {server.title} has no room for the recurrent states of one request. "
@@ -224,6 +222,8 @@ def start(
     if server and not cache_tokens:
         room = _room_bytes(server, share)
         pool_bytes = server.tp * (room - weights)
+        if engine == "sglang" and server.model.recurrent:
+            pool_bytes /= 1 + SGLANG_STATE_RATIO
         cache_tokens, longest = pool_tokens(server, pool_bytes), _longest_tokens(server, pool_bytes, tokens)
         if longest <= SGLANG_MARGIN_TOKENS:
             raise InputError(

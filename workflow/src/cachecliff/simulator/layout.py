@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from cachecliff.serving.server import Server
 
 UNLIMITED = 1 << 60
-# What an engine keeps on each GPU for activations, CUDA graphs and buffers, from the pools of published runs.
-RESERVE_SHARE, MOST_RESERVE_BYTES = 0.07, 6.5e9
 
 
 @dataclass(frozen=True)
@@ -89,13 +87,6 @@ def _depth(server: "Server", tier: "Tier", name: str) -> Depth:
     return Depth(name, capacity, rate, constants.load_latency_s + tier.latency_s, shared)
 
 
-def _pool_bytes(server: "Server", memory_share: float) -> float:
-    reserve = (
-        0 if server.engine == "ideal" else min(RESERVE_SHARE * server.gpu.memory_bytes, MOST_RESERVE_BYTES)
-    )
-    return server.kv_room_bytes(1, memory_share) - server.tp * reserve
-
-
 def layout_of(deployment: Deployment, log_block_tokens: int | None) -> Layout:
     """`log_block_tokens` is None for requests that share no blocks."""
     server, block_tokens = deployment.server, _block_tokens(deployment, log_block_tokens)
@@ -104,7 +95,7 @@ def layout_of(deployment: Deployment, log_block_tokens: int | None) -> Layout:
         return Layout(block_tokens, (Lane(1),), (Depth("hbm", blocks),))
     lanes = _lanes(server, block_tokens)
     page = lanes[0].hbm_bytes
-    blocks = deployment.gpu_blocks or int(_pool_bytes(server, deployment.pools[-1].gpu_memory_share) // page)
+    blocks = deployment.gpu_blocks or int((deployment.pools[-1].limits.pool_bytes or 0) // page)
     if blocks < 2:
         raise InputError(
             f"{server.title} has no room for blocks of {block_tokens:,} tokens. Use a higher tp or FP8."

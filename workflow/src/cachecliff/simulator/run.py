@@ -86,7 +86,9 @@ def _engines(
             link_bytes_per_s=layout.link_bytes_per_s,
         )
         pools.append(engines)
-        times_s = np.concatenate((times_s, step.per_sum, step.table(pool.max_num_batched_tokens)))
+        times_s = np.concatenate(
+            (times_s, step.per_sum, step.table(max(pool.max_num_batched_tokens, pool.max_num_seqs)))
+        )
     engines = np.concatenate(pools, dtype=pools[0].dtype)
     engines["index"] = np.arange(len(engines))
     return engines, times_s

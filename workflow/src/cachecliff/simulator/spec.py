@@ -7,20 +7,22 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from cachecliff import settings
 from cachecliff.errors import InputError
 from cachecliff.hardware.specs import Gpu, Tier, tier_fields
 from cachecliff.models.dtypes import dtype_named, kv_dtype_named
+from cachecliff.serving.engines import Limits, Role, start
 from cachecliff.serving.server import MAX_GPUS, Server, build_server
 from cachecliff.serving.step_time import StepTime, read_step_time, step_time_of
-from cachecliff.serving.storage import engine_named
+from cachecliff.serving.storage import VLLM_BLOCK_TOKENS, engine_named
 from cachecliff.settings import Keys, bandwidth, count, number, seconds, setting, switch, word
+from cachecliff.simulator.kernel.routers import ROUTERS
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.units import share
 
-ROUTINGS = ("round-robin", "least-load", "prefix-affinity", "kv-aware", "random")
+ROUTINGS = tuple(ROUTERS)
 MAX_TIERS = 8
 MAX_CLIENTS = 10_000_000
 _GPUS, _CLIENTS, _POSITIVE = (1, MAX_GPUS), (1, MAX_CLIENTS), (1e-9, math.inf)
@@ -96,13 +98,23 @@ class PrefillMachine:
 class Pool:
     """Replicas of one server, with every default settled. The limits are each scheduler's."""
 
-    role: Literal["both", "prefill", "decode"]
+    role: Role
     server: Server | None
     step_time: StepTime
     replicas: int
-    gpu_memory_share: float
-    max_num_batched_tokens: int
-    max_num_seqs: int
+    limits: Limits
+
+    @property
+    def gpu_memory_share(self) -> float:
+        return self.limits.memory_share
+
+    @property
+    def max_num_batched_tokens(self) -> int:
+        return self.limits.step_tokens
+
+    @property
+    def max_num_seqs(self) -> int:
+        return self.limits.sequences
 
     @property
     def ranks(self) -> int:
@@ -128,7 +140,7 @@ class Deployment:
     engine: str = "vllm"
     """With a server, it is the server's."""
     replicas: int = setting(1, count, "Copies of the server.", within=(1, 1024))
-    routing: str = setting("kv-aware", word, "The router.", choices=ROUTINGS)
+    routing: str = setting("kv-aware", word, "The router. kv-aware is Dynamo's.", choices=ROUTINGS)
     tiers: tuple[Tier, ...] = setting(
         (),
         _tiers,
@@ -216,20 +228,22 @@ class Deployment:
         prefill = self._pool("prefill", self.prefill_server or self.server, self.prefill_replicas)
         return prefill, self._pool("decode", self.server, self.replicas)
 
-    def _pool(self, role: Literal["both", "prefill", "decode"], server: Server | None, replicas: int) -> Pool:
+    def _pool(self, role: Role, server: Server | None, replicas: int) -> Pool:
         step_time = self.step_time
         if step_time is None:
             assert server
             step_time = step_time_of(server)
-        return Pool(
-            role,
+        limits = start(
+            self.engine,
             server,
-            step_time,
-            replicas,
-            self.gpu_memory_share or 0.9,
-            self.max_num_batched_tokens or 8192,
-            self.max_num_seqs or 1024,
+            role=role,
+            memory_share=self.gpu_memory_share,
+            step_tokens=self.max_num_batched_tokens,
+            sequences=self.max_num_seqs,
+            context_tokens=self.max_model_len,
+            cache_tokens=self.gpu_blocks and (self.gpu_blocks - 1) * (self.block_tokens or VLLM_BLOCK_TOKENS),
         )
+        return Pool(role, server, step_time, replicas, limits)
 
     @property
     def ranks(self) -> int:

@@ -1,7 +1,7 @@
 """What is asked of the servers: copies of a log's requests, and the rule by which they arrive."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,7 +51,6 @@ class Workload:
     """For each request of the trace: how many of its leading blocks are the same in every copy."""
     counted: range | None = None
     """In a steady state only these arrivals count, and the run ends with them."""
-    _affinities: dict[int, Ints] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.warmup >= self.requests:
@@ -114,15 +113,6 @@ class Workload:
         if load.clients and not load.steady:
             load = replace(load, repeat=math.ceil(load.repeat * factor))
         return _arranged(self.demand, load)
-
-    def affinities(self, engines: int) -> Ints:
-        """Where the prefix affinity router sends each request of one copy."""
-        from cachecliff.simulator.affinity import route
-
-        if engines not in self._affinities:
-            routing = "prefix-affinity" if len(self.trace.blocks) else "round-robin"
-            self._affinities[engines] = route(self.trace, engines, routing)
-        return self._affinities[engines]
 
 
 def starts_together(trace: Trace) -> bool:

@@ -1,9 +1,10 @@
 """Which engine gets a request. A router knows each prompt, but not how long its reply will be."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
-from cachecliff.simulator.kernel.routers import given, kv_aware, least_load
+from cachecliff.simulator.kernel.routers import affinity, balancers, cache_aware, dynamo, llm_d
 from cachecliff.simulator.kernel.state import AnySim, Request, Setup
 
 
@@ -21,11 +22,15 @@ class Router(Protocol):
 
 
 ROUTERS: dict[str, Callable[[Setup, bool], Router]] = {
-    "round-robin": given.round_robin,
-    "least-load": least_load.start,
-    "prefix-affinity": given.prefix_affinity,
-    "kv-aware": kv_aware.start,
-    "random": given.random,
+    "kv-aware": dynamo.start,
+    "dynamo": dynamo.start,
+    "llm-d": llm_d.start,
+    "sglang": cache_aware.start,
+    "session": partial(affinity.start, True),
+    "prefix-affinity": partial(affinity.start, False),
+    "least-load": partial(balancers.start, balancers.LEAST_LOAD),
+    "round-robin": partial(balancers.start, balancers.ROUND_ROBIN),
+    "random": partial(balancers.start, balancers.RANDOM),
 }
 """Each is told whether it is the run's router. If not, it gives arrays of the same types with nothing in them."""
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cachecliff.simulator.kernel.schedulers import vllm
+from cachecliff.simulator.kernel.caches.radix import RadixEngine, RadixRequest
+from cachecliff.simulator.kernel.schedulers import sglang, vllm
 from cachecliff.simulator.kernel.state import Engine, Request, Scheduler, Setup
 
 
@@ -17,4 +18,4 @@ class Rules:
 
 
 _VLLM = Rules(vllm.PagedRequest, vllm.PagedEngine, vllm.start)
-SCHEDULERS = {"vllm": _VLLM, "ideal": _VLLM, "sglang": _VLLM}
+SCHEDULERS = {"vllm": _VLLM, "ideal": _VLLM, "sglang": Rules(RadixRequest, RadixEngine, sglang.start)}

@@ -105,9 +105,6 @@ def _note_tokens(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
         request = sim.requests[index]
         if isnan(request.first_token_s):
             copy_down(sim, engine, request, now_s, engine.busy_until_s)
-            paid = max(request.owed_tokens - (request.prompt - request.computed), 0)
-            request.owed_tokens -= paid
-            engine.owed_tokens -= paid
         batch.deliver(sim, engine, request, engine.busy_until_s)
         index = request.behind
 

@@ -1,0 +1,122 @@
+"""Against SGLang 1.0.1's own scheduler and radix cache, driven without a GPU, and HiCache on cases worked by hand."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cachecliff import read_trace
+from cachecliff.serving.server import build_server
+from cachecliff.serving.step_time import read_step_time
+from cachecliff.simulator import Deployment, simulate, workload_of
+from cachecliff.simulator.kernel import loop
+from cachecliff.simulator.kernel.state import columns
+from simulation.cases import REFERENCES, TEN_MS, random_trace, tier, trace_of, with_tiers
+
+FOLDER = REFERENCES.with_name("sglang-scheduler")
+CASES = json.loads((FOLDER / "cases.json").read_text())
+SERVED = Deployment(build_server("llama-3.1-8b", "h100", engine="sglang"), TEN_MS, gpu_blocks=41)
+TOKEN_BYTES = 131_072
+A, B, C = (list(range(first, first + 32)) for first in (0, 32, 64))
+
+
+def spaced(*ids, gap_s=100):
+    prompts = [16 * len(row) + 1 for row in ids]
+    return workload_of(trace_of(ids, prompts, [1] * len(ids), np.arange(len(ids)) * gap_s, 16), ties="keep")
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["answer"])
+def test_every_request_of_a_reference_run(case, real_file):
+    log = (
+        real_file("mooncake/conversation_trace.jsonl") if case["log"] == "mooncake" else FOLDER / case["log"]
+    )
+    limits = {
+        key: case[key]
+        for key in ("engine", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs", "scheduling")
+    }
+    deployment = Deployment(step_time=read_step_time(FOLDER / case["step_time"]), **limits)
+    load = {"requests": case["requests"], "max_tokens": case.get("max_new_tokens", "exact"), "ties": "keep"}
+    run = simulate(deployment, workload_of(read_trace(log), **load))
+    theirs = np.genfromtxt(FOLDER / case["answer"], delimiter=",", names=True)
+    for name in theirs.dtype.names[1:]:
+        np.testing.assert_allclose(getattr(run, name), theirs[name], 0, 1e-4, err_msg=name)
+
+
+def test_a_host_hit_is_loaded_within_the_step_that_admits_it():
+    deployment = with_tiers(SERVED, 16, 100, keys=",bandwidth=100MB/s,efficiency=100%")
+    run = simulate(deployment, spaced(A, B, A))
+    assert run.cached_tokens.tolist() == [0, 0, 512] and run.hit_tokens[1] == 512
+    load_s = 512 * TOKEN_BYTES / 100e6 + run.layout.depths[1].delay_s
+    assert run.first_token_s[2] - 200 == pytest.approx(load_s)
+
+
+@pytest.mark.parametrize(("placement", "cached"), [("copy", 0), ("add", 512)])
+def test_write_through_spends_the_host_pool_on_what_the_gpu_has_too(placement, cached):
+    deployment = with_tiers(replace(SERVED, gpu_blocks=70, placement=placement), 16, 70)
+    assert simulate(deployment, spaced(A, B, C, [*range(96, 128)], A)).cached_tokens[-1] == cached
+
+
+def test_a_request_is_passed_over_while_its_prefetch_runs():
+    storage = tier("nvme=1TB,bandwidth=100MB/s,efficiency=100%")
+    trace = trace_of([A, B, A, [99]], [513, 513, 513, 17], [1] * 4, [0, 100, 200, 200], 16)
+    run = simulate(replace(SERVED, tiers=(storage,)), workload_of(trace, ties="keep"))
+    assert run.cached_tokens.tolist() == [0, 0, 512, 0]
+    read_s = 512 * TOKEN_BYTES / 100e6 + run.layout.depths[1].delay_s
+    assert run.first_token_s[2:] - 200 == pytest.approx([read_s + 0.01, 0.01])
+
+
+def test_a_slow_prefetch_stops_at_the_timeout_with_what_has_come():
+    storage = tier("nvme=1TB,bandwidth=20MB/s,efficiency=100%")
+    run = simulate(replace(SERVED, tiers=(storage,)), spaced(A, B, A))
+    timeout_s = 1 + 0.25 * 513 / 1024
+    assert run.cached_tokens[2] == int(timeout_s * 20e6 / TOKEN_BYTES) // 16 * 16 == 160
+    assert run.first_token_s[2] - 200 == pytest.approx(timeout_s + 0.01)
+
+
+@pytest.mark.parametrize(("keys", "cached"), [("", 0), (",shared", 512)])
+def test_only_shared_storage_serves_another_replica(keys, cached):
+    deployment = replace(
+        SERVED, replicas=2, routing="round-robin", tiers=(tier("ddr=1GB"), tier(f"nvme=1TB{keys}"))
+    )
+    assert simulate(deployment, spaced(A, A)).cached_tokens[1] == cached
+
+
+@pytest.mark.parametrize(
+    ("changes", "cached"), [({"ttl_s": 150}, 512), ({"ttl_s": 50}, 0), ({"prefix_caching": False}, 0)]
+)
+def test_a_prefix_that_has_expired_or_was_never_kept_does_not_hit(changes, cached):
+    assert simulate(replace(SERVED, **changes), spaced(A, A)).cached_tokens[1] == cached
+
+
+def test_a_recurrent_model_resumes_only_where_a_state_was_saved():
+    deployment = Deployment(build_server("Qwen/Qwen3.5-397B-A17B", "b200", 8, engine="sglang"), TEN_MS)
+    branches = [[*A, *range(first, first + 16)] for first in (100, 200, 300)]
+    assert simulate(deployment, spaced(*branches, branches[0])).cached_tokens.tolist() == [0, 0, 512, 768]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_request_ends_and_nothing_stays_locked(seed, monkeypatch):
+    sims, advance = [], loop.advance
+    monkeypatch.setattr(loop, "advance", lambda sim, *rest: sims.append(sim) or advance(sim, *rest))
+    rng = np.random.default_rng(seed)
+    trace = random_trace(rng, 16, requests=80, gap_s=0.02, most_outputs=80)
+    blocks = int((trace.prompt_tokens + trace.output_tokens).max()) // 16 + int(rng.integers(3, 20))
+    deployment = replace(
+        SERVED,
+        gpu_blocks=blocks,
+        replicas=int(rng.integers(1, 4)),
+        max_num_batched_tokens=int(rng.integers(8, 200)),
+        scheduling=rng.choice(["sync", "async"]),
+        placement=rng.choice(["copy", "add"]),
+    )
+    deployment = with_tiers(deployment, 16, *rng.integers(2, 60, rng.integers(3)), keys=",bandwidth=2GB/s")
+    simulate(deployment, workload_of(trace, max_tokens=[1, "exact", None][seed % 3]))
+    sim = sims[-1]
+    trees, nodes = columns(sim.memory.forest.trees), columns(sim.memory.forest.nodes)
+    assert np.isfinite(columns(sim.requests)["finish_s"]).all()
+    assert not columns(sim.engines)["own_tokens"].any() and not trees["locked_tokens"].any()
+    nodes = nodes[len(trees) + 1 :]
+    for place, limit in (("device", "capacity_tokens"), ("host", "host_tokens")):
+        held = np.bincount(nodes["tree"], (nodes["end"] - nodes["start"]) * nodes[f"on_{place}"], len(trees))
+        assert (held == trees[f"{place}_tokens"]).all() and (held <= columns(sim.engines)[limit]).all()
