@@ -13,6 +13,7 @@ from cachecliff.files import PAGE, REQUEST_TIMES, claim_output, json_bytes
 from cachecliff.report.simulation.text import in_words
 from cachecliff.settings import Keys
 from cachecliff.simulator.spec import SERVERS, Load
+from cachecliff.traces.options import ReadOptions
 
 
 def _choice(metavar: str, help: str) -> object:
@@ -24,15 +25,7 @@ def simulate(
         list[Path],
         typer.Argument(metavar="LOG...", help="Files, folders, - for standard input, or a SCENARIO.yaml."),
     ],
-    keys: Annotated[Keys, Flags(*SERVERS, Load)],
-    format: log.Format = None,
-    block_tokens: log.BlockTokens = None,
-    tokenizer: log.Tokenizer = None,
-    columns: log.Columns = None,
-    time_unit: log.TimeUnit = None,
-    day_first: log.DayFirst = None,
-    cache_generated: log.CacheGenerated = False,
-    ids: log.Ids = None,
+    keys: Annotated[Keys, Flags(*SERVERS, Load, ReadOptions)],
     range: Annotated[bool, typer.Option(help="Also run slower and faster servers, for the range.")] = True,
     per_request: Annotated[Path | None, _choice("F.csv", "Write each request's times and hits.")] = None,
     report: Annotated[
@@ -48,15 +41,14 @@ def simulate(
     cachecliff simulate resources/examples/chat.jsonl --model llama-3.1-8b --gpu h100 --tier ddr=256GB
     cachecliff simulate resources/scenarios/chat.yaml
     """
-    reading = (format, block_tokens, tokenizer, columns, time_unit, day_first, cache_generated, ids)
-    with log.reading_options(*reading) as options:
-        named = [*files, tokenizer, *keys.values()]
+    with log.progress() as progress:
+        named = [*files, *keys.values()]
         outputs = [path for path in (per_request, report) if path]
         if len({path.resolve() for path in outputs}) < len(outputs):
             raise InputError(f"{report}: is given for both --report and --per-request. Name two files.")
         table = claim_output(per_request, REQUEST_TIMES, named, force)
         page = claim_output(report, PAGE, named, force)
-        answer = simulation.simulate(files, range=range, **keys, **options)
+        answer = simulation.simulate(files, range=range, progress=progress, **keys)
         if table:
             with table.writing() as partial, partial.open("w", newline="") as file:
                 file.writelines(answer.csv_pieces())

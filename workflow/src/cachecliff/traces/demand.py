@@ -36,8 +36,8 @@ def demand_of(trace: Trace, *, needs_times: bool = True) -> Demand:
             f"{_name(trace)}: its times are numbers whose unit nothing in the log settles, and the load depends on "
             f"it. {again} --time-unit s, ms, us or ns."
         )
-    if retries := _count(trace.retries):
-        trace = trace.take(np.flatnonzero(np.logical_not(trace.retries)))
+    if trace.retries is not None and (retries := _count(trace.retries)):
+        trace = trace.take(np.flatnonzero(~trace.retries))
         trace = replace(trace, left_out=(("repeated try", retries), *trace.left_out))
     rejected, drawn, requests = _count(trace.rejected), _count(trace.blank_outputs), trace.requests
     trace = _with_outputs(trace)

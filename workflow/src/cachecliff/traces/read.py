@@ -174,7 +174,7 @@ def _settle_times(requests: Requests, times: list[Times], format: LogFormat, rea
     unit = options.time_unit or reading.named_time_unit or None
     usual_unit = reading.usual_time_unit or format.time_unit
     times_ns, how, is_usual = resolve_times(times, requests.place, usual_unit or "s", unit, options.day_first)
-    if is_usual and times_ns is not None and (span_s := np.ptp(times_ns) / 1e9):
+    if is_usual and times_ns is not None and (span_s := int(np.ptp(times_ns)) / 1e9):
         rate = (len(times_ns) - 1) / span_s
         if not usual_unit:
             # Seconds are the only unit left if milliseconds would make more requests than any service has.

@@ -42,8 +42,8 @@ def finish_with_rejected(
     requests.keep(sources)
     requests.extras |= own
     reading.times_ns = times_ns
-    labels = requests.private_labels()[last]
-    for name, value in {"tip": -1, "kept": 0, "fill": labels, "reply_fill": labels}.items():
+    labels, none = requests.private_labels()[last], np.zeros_like(rows)
+    for name, value in (("tip", none - 1), ("kept", none), ("fill", labels), ("reply_fill", labels)):
         requests.extras[name] = np.where(drawn, value, requests.extra(name))
     requests.conversations = np.where(drawn & (requests.conversations != 0), labels, requests.conversations)
     reading.note("Requests that were turned away, and so touched no cache: {}.", (rejected > 0).sum())

@@ -261,7 +261,9 @@ def _unwrapped(table: Table) -> Table | None:
     records, times, place = [cells[row] for row in rows], table.cells("time"), table.place
     inner = Table.of_records(records, lambda at: place(rows[at]))
     if not inner.has("time") and table.has("time"):
-        inner = Table.of_records([cells[row] | {"timestamp": times[row]} for row in rows], inner.place)
+        inner = Table.of_records(
+            [as_object(cells[row]) | {"timestamp": times[row]} for row in rows], inner.place
+        )
     inner.renamed = table.renamed
     return inner
 
