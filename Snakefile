@@ -17,9 +17,13 @@ if "headroom" in config:
     include: "workflow/rules/headroom.smk"
 
 
-if "tiers" in config:
+if "tiers" in config and (checks("tiers") or config["tiers"]["scenarios"]):
 
     include: "workflow/rules/tiers.smk"
+
+
+if "tiers" in config and checks("tiers"):
+
     include: "workflow/rules/simulation.smk"
 
 

@@ -20,3 +20,13 @@ def only(*kept, **added):
         dropped = {key: dict.fromkeys(sorted(entries.keys() - set(kept))) for key, entries in lists.items()}
         config[part] = dropped if used else None
     return merged(config, added)
+
+
+def split_log(folder, parts):
+    """The example log as several files, with conversations that cross them."""
+    rows = (HOME / "resources/examples/chat.jsonl").read_text().splitlines(keepends=True)
+    folder.mkdir(parents=True)
+    files = [folder / f"day-{part}.jsonl" for part in range(parts)]
+    for part, file in enumerate(files):
+        file.write_text("".join(rows[len(rows) * part // parts : len(rows) * (part + 1) // parts]))
+    return files

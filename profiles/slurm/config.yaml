@@ -7,8 +7,9 @@ latency-wait: 60
 rerun-incomplete: true
 
 default-resources:
-  mem_mb: max(4000, 6 * input.size_mb)
-  runtime: 20 + int(input.size_mb / 100)
+  # A log is streamed, so past a few gigabytes its size says little about the memory.
+  mem_mb: min(max(4000, 6 * input.size_mb), 32000)
+  runtime: min(20 + int(input.size_mb / 100), 720)
 
 # sacct needs accounting; squeue works everywhere.
 slurm-status-command: squeue

@@ -4,24 +4,58 @@ import subprocess
 import pytest
 import yaml
 
+from cachecliff import InputError
 from cachecliff.files import write_whole
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
 
+PLAN = ("--model", "llama-3.1-8b", "--gpu", "h100=2.50/h", "--target-p99", "2s")
+LOG = HOME / "resources/examples/chat.jsonl"
 
-def test_init_starts_a_study_and_replaces_nothing(cli, tmp_path):
-    (tmp_path / "resources").mkdir()
-    (tmp_path / "resources" / "anchors.csv").write_text("mine")
-    assert cli("init", tmp_path).code == 0
+
+def test_init_starts_from_the_log_and_the_plan_alone(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_whole(tmp_path / "s/traffic/a.jsonl", LOG.read_bytes())
+    write_whole(tmp_path / "b.jsonl", LOG.read_bytes())
+    assert cli("init", "s", "s/traffic", "b.jsonl", *PLAN, "--users", "3", "--column", "time=at").code == 0
+    config = load_config(tmp_path / "s", {})
+    (plan,) = config["tiers"]["plans"].values()
+    assert (config.keys() & {"residency", "headroom"}, config["tiers"]["scenarios"]) == (set(), {})
+    assert (plan["logs"], plan["read"]) == (
+        ["traffic", str(tmp_path / "b.jsonl")],
+        {"columns": {"time": "at"}},
+    )
+    assert (plan["with"]["users"], plan["assumed_prices"]) == ("3", False)
+    assert cli("init", "h", "b.jsonl").code == 0
+    assert list(load_config(tmp_path / "h", {})["headroom"]["traces"]) == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [(("absent.jsonl", *PLAN), "no such file"), ((LOG, *PLAN[:4]), "target"), (("-",), "standard input")],
+)
+def test_init_refuses_a_study_that_could_not_run(cli, tmp_path, given, said):
+    done = cli("init", tmp_path, *given)
+    assert (done.code, said in done.err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_the_publications_are_an_option_and_nothing_is_replaced(cli, tmp_path):
+    write_whole(tmp_path / "resources" / "anchors.csv", b"mine")
+    assert cli("init", tmp_path, "--publications").code == 0
     assert (tmp_path / "resources" / "anchors.csv").read_text() == "mine"
-    assert {"mine", "mooncake"} <= load_config(tmp_path, {})["headroom"]["traces"].keys()
-
-    config = tmp_path / "config" / "config.yaml"
-    head, device = config.read_text().split("# residency:")
-    config.write_text(edited := head + "residency:" + device.replace("\n# ", "\n"))
-    assert "my-gpu" in load_config(tmp_path, {})["residency"]["devices"]
+    assert {"mine", "mooncake"} <= load_config(tmp_path, {})["tiers"]["plans"].keys()
     assert cli("init", tmp_path).code == 2
-    assert config.read_text() == edited
+    some = load_config(tmp_path, {"publications": ["residency"]})
+    assert ("residency" in some, "headroom" in some, list(some["tiers"]["plans"])) == (True, False, ["mine"])
+
+
+def test_a_config_from_before_the_option_still_extends_the_default_study(tmp_path):
+    write_whole(tmp_path / "config/config.yaml", b"headroom: {traces: {mine: {logs: [a.jsonl]}, weka: null}}")
+    config = load_config(tmp_path, {})
+    assert config["headroom"]["traces"].keys() == {"mooncake", "wildchat", "example", "mine"}
+    assert {"residency", "tiers"} <= config.keys()
+    with pytest.raises(InputError, match="this study is empty"):
+        load_config(tmp_path, {"publications": False, "headroom": None})
 
 
 def test_a_clone_that_converts_line_endings_keeps_what_receipts_name(cli, tmp_path):

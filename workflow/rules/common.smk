@@ -71,6 +71,11 @@ def figure(name):
     return [report(svg, category=name.split("/")[0].capitalize()), png, csv]
 
 
+def checks(part):
+    """Whether this part of the study checks its publication."""
+    return part in config["publications"]
+
+
 def on_slurm():
     """For use in a rule's functions. While the Snakefile is read, Snakemake does not yet know its executor."""
     return workflow.executor_plugin is not None and workflow.executor_plugin.name == "slurm"

@@ -1,6 +1,7 @@
 # Needs the traces in the config and the publication's figures.
 # Makes each trace's counts, curve and controls in a job of its own, then the figures and the claims.
 
+from cachecliff.studies.headroom.config import read_keys
 from cachecliff.studies.headroom.logs import log_files
 
 TRACES = config["headroom"]["traces"]
@@ -13,6 +14,7 @@ wildcard_constraints:
 
 rule replay_trace:
     input:
+        lambda w: shards(TRACES[w.trace], read_keys(TRACES[w.trace])),
         logs=lambda w: log_files(TRACES[w.trace], source, RUN),
         publication=HEADROOM_PUBLICATION,
     output:
@@ -64,7 +66,7 @@ rule headroom_summary:
     conda:
         ANALYSIS_ENV
     params:
-        call=call("headroom_claims:summarise"),
+        call=call("headroom_claims:summarise", own=not checks("headroom")),
         files=named_files,
     shell:
         STEP

@@ -14,6 +14,7 @@ wildcard_constraints:
 
 rule search_family:
     input:
+        lambda w: shards(PLANS[w.plan], PLANS[w.plan]["read"] | {"lengths_only": True}),
         files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
         logs=lambda w: log_files(PLANS[w.plan], source, RUN),
     output:
@@ -37,6 +38,7 @@ rule search_family:
 
 rule decide_plan:
     input:
+        lambda w: shards(PLANS[w.plan], PLANS[w.plan]["read"] | {"lengths_only": True}),
         files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
         logs=lambda w: log_files(PLANS[w.plan], source, RUN),
         families=lambda w: expand(rules.search_family.output, plan=w.plan, family=FAMILIES[w.plan]),

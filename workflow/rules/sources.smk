@@ -1,10 +1,12 @@
 # Needs the pins in resources/sources.yaml. Makes `source(name)`: the checked files of a public trace.
 # They are found while the jobs are planned, on the submitting machine, because compute nodes are often offline.
+# Also makes `shards(entry, options)`: the jobs that convert a log of many files ahead of the steps that read it.
 
 from functools import cache
 
 from cachecliff.errors import unknown_name
 from cachecliff.runner import sources
+from cachecliff.studies.headroom import logs as study_logs
 
 
 @cache
@@ -21,3 +23,30 @@ def source(name):
         return [str(path) for path in sources.supply(name, pins[name], mirrors, download, strict)]
     except CachecliffError as error:
         launch.stop_planning(RUN, error)
+
+
+def shards(entry, options):
+    """For use in an input function. `options` are those that the step gives to `read_logs`.
+
+    A job on a cluster plans again, when the log may have grown. It takes the shards that it finds.
+    """
+    if "logs" not in entry or not workflow.is_main_process:
+        return []
+    jobs = study_logs.plan_shards(RUN, study_logs.log_files(entry, source, RUN), options)
+    return expand(rules.convert_shard.output, job=jobs)
+
+
+rule convert_shard:
+    input:
+        lambda w: study_logs.files_of_job(RUN, w.job),
+    output:
+        touch(str(RUN.shards / "{job}.done")),
+    log:
+        log_file("shards/{job}"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call("shards:convert", record=False, job=lambda w: w.job),
+        files=named_files,
+    shell:
+        STEP

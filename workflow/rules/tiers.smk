@@ -54,6 +54,7 @@ rule check_servers:
 
 rule size_scenario:
     input:
+        lambda w: shards(SCENARIOS[w.scenario], SCENARIOS[w.scenario]["read"]),
         files=lambda w: scenario_files(SCENARIOS[w.scenario], resource),
         logs=lambda w: log_files(SCENARIOS[w.scenario], source, RUN),
         calibration=rules.validate_tiers.output.calibration,

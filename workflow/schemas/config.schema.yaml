@@ -265,6 +265,13 @@ additionalProperties: false
 description: A cachecliff study, once its layers are merged. See config/README.md.
 properties:
   name: {default: local, description: The run's name. Its files go to results/<name> and receipts/<name>., type: string}
+  publications:
+    default: [residency, headroom, tiers]
+    description: 'The parts of the default study, which checks three publications, to start from: `true`, `false` or a list.'
+    items:
+      enum: [residency, headroom, tiers]
+      type: string
+    type: array
   strict: {default: false, description: Make a source that cannot be had an error. The published run is always strict., type: boolean}
   sources: {default: resources/sources.yaml, description: The file that pins public traces by URL and SHA-256., type: string}
   mirrors:

@@ -84,7 +84,7 @@ def check_steps(check: Check, files: Snapshot, manifest: Manifest) -> None:
                 check.require(same, files.result(file.name), f"{step.function} read another version of it")
                 if same:
                     graph.add(step.outputs[0].name, manifest.makers[file.name].outputs[0].name)
-        if logs := {file.sha256 for file in step.inputs if file.origin == "trace"}:
+        if logs := {file.sha256 for file in step.inputs if file.origin == "trace" and not file.unread}:
             for name in (files.result(file.name) for file in step.outputs if file.name.endswith(".json")):
                 with check.reading(name):
                     parsed = {digest for _, digest in parsed_logs(files.json(name))}

@@ -60,6 +60,10 @@ class StudyRun:
         return self.root / "work" / self.name
 
     @property
+    def shards(self) -> Path:
+        return self.work / "shards"
+
+    @property
     def staged(self) -> "StudyRun":
         """Where steps write, so that a failed run leaves the earlier results as they were."""
         return StudyRun(self.work, self.name)

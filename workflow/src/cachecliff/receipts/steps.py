@@ -23,6 +23,8 @@ class StepInput:
     name: str
     sha256: Digest
     origin: Origin
+    unread: bool = False
+    """It lay among the logs, and its reader found that it is none."""
 
     @property
     def is_stored(self) -> bool:

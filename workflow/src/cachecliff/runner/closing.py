@@ -4,6 +4,7 @@ import textwrap
 
 from cachecliff.errors import CachecliffError
 from cachecliff.files import read_json, sha256_file
+from cachecliff.receipts import store
 from cachecliff.receipts.layout import PUBLISHED, StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.report.claims import tally
@@ -52,7 +53,8 @@ def _against_published(run: StudyRun) -> list[str]:
 
 
 def closing_summary(run: StudyRun) -> str:
-    for name, digest in read_manifest(run).subjects.items():
+    made = read_manifest(run)
+    for name, digest in made.subjects.items():
         if sha256_file(run.root / name) != digest:
             raise CachecliffError(
                 f"{run.root / name} no longer matches its receipt. Delete it and run again."
@@ -63,7 +65,6 @@ def closing_summary(run: StudyRun) -> str:
             summary = read_json(path)
             findings = [f"{finding['text']} [{finding['evidence']}]" for finding in summary["findings"]]
             lines += [title, *map(_bullet, [*findings, *summary.get("not_run", [])])]
-    claims = ["Claims", _bullet(tally(read_claims(run)))]
-    return "\n".join(
-        ["", *lines, *claims, *_against_published(run), f"Report: {run.results / 'report.html'}"]
-    )
+    if store.get_json(run, made.predicate.config).get("publications", True):
+        lines += ["Claims", _bullet(tally(read_claims(run))), *_against_published(run)]
+    return "\n".join(["", *lines, f"Report: {run.results / 'report.html'}"])

@@ -1,8 +1,9 @@
 """Merge the config's layers, and declare the keys that belong to no one study."""
 
 import re
+from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -68,8 +69,19 @@ class Receipts(Section):
     )
 
 
+Part = Literal["residency", "headroom", "tiers"]
+
+
+def _parts(given: Any) -> Any:
+    return get_args(Part) * given if isinstance(given, bool) else [given] if isinstance(given, str) else given
+
+
 class RunConfig(Section):
     name: Id = about("The run's name. Its files go to results/<name> and receipts/<name>.", "local")
+    publications: Annotated[tuple[Part, ...], parsed_by(_parts)] = about(
+        "The parts of the default study, which checks three publications, to start from: `true`, `false` or a list.",
+        get_args(Part),
+    )
     strict: bool = about(
         "Make a source that cannot be had an error. The published run is always strict.", False
     )
@@ -103,8 +115,11 @@ def load_layers(shape: type[RunConfig], root: Path, overrides: Json, source: str
     The result is plain JSON with every default filled in, because rules pass it to steps and receipts store it.
     """
     own = root / "config" / "config.yaml"
-    given = merged(read_yaml(HOME / "config" / "config.yaml"), read_yaml(own) if own.exists() else {})
-    given = _without_nulls(merged(given, overrides))
+    layers = [read_yaml(own) if own.exists() else {}, overrides]
+    asked = _without_nulls({"publications": merged(*layers).get("publications")})
+    kept, default = RunConfig.parse(asked, source).publications, read_yaml(HOME / "config" / "config.yaml")
+    given = {key: value for key, value in default.items() if key in kept or key not in get_args(Part)}
+    given = _without_nulls(reduce(merged, layers, given))
     config = merged(
         given, shape.parse(given, source).model_dump(mode="json", by_alias=True, exclude_none=True)
     )

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,10 +12,10 @@ from functools import cache
 from pathlib import Path
 
 from cachecliff.errors import CachecliffError, InputError
-from cachecliff.files import json_bytes, read_as, read_json, replacing, sha256_file, write_whole
+from cachecliff.files import json_bytes, read_as, read_json, replacing, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.steps import MARKS, Mark, Origin, StepInput, StepOutput, StepRecord, parsed_logs
-from cachecliff.records import Json, encode
+from cachecliff.records import Digest, Json, encode
 from cachecliff.runner.home import HOME, code_digest
 from cachecliff.runner.places import remove_places, without_places
 from cachecliff.runner.step_ids import resolve
@@ -24,6 +25,8 @@ Files = Mapping[str, str | list[str]]
 TRACES_ARGUMENT = "logs"
 # Holds the run's name while `cachecliff run` drives Snakemake, and so prints the errors and the summary itself.
 DRIVEN = "CACHECLIFF_DRIVEN"
+# Holds the run's name within a step.
+RUN_NAME = "CACHECLIFF_RUN"
 # The folder in which steps leave their errors for it.
 ERRORS = "CACHECLIFF_ERRORS"
 # The descriptor that takes the progress lines. It is not set when the user sees Snakemake's own output.
@@ -74,16 +77,38 @@ def read_record(run: StudyRun, name: str) -> tuple[StepRecord, list[tuple[StepIn
     return kept.step, list(zip(kept.step.inputs, map(Path, kept.paths), strict=True))
 
 
+def file_version(path: Path) -> tuple[int, ...]:
+    """It changes with the file's bytes. Unlike the time of modification, the time of change cannot be set back."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def log_digest(run: StudyRun, path: Path) -> Digest:
+    """A log may be hundreds of gigabytes, so it is hashed once for each version."""
+    kept, version = run.work / "digests" / sha256_bytes(os.fsencode(path)), list(file_version(path))
+    if kept.exists() and (known := read_json(kept))["version"] == version:
+        return Digest(known["sha256"])
+    # A file system's clock is coarse, so a file that has only just changed could change again unseen.
+    settled, digest = time.time_ns() - version[2] > 2 * 10**9, sha256_file(path)
+    if settled and list(file_version(path)) == version:
+        write_whole(kept, json_bytes({"version": version, "sha256": digest}))
+    return digest
+
+
+def _digest(run: StudyRun, argument: str, path: Path) -> Digest:
+    return log_digest(run, path) if argument == TRACES_ARGUMENT else sha256_file(path)
+
+
 def stale_results(run: StudyRun) -> list[Path]:
     """Snakemake goes by modification time, so it would miss an input that an older file has replaced."""
-    digest, records = cache(sha256_file), run.work / "records"
+    digest, records = cache(_digest), run.work / "records"
     names = (path.relative_to(records).as_posix().removesuffix(".json") for path in records.rglob("*.json"))
     return [
         run.staged.results / name
         for name in sorted(names)
         if (run.staged.results / name).exists()
         and any(
-            file.origin != "result" and path.is_file() and digest(path) != file.sha256
+            file.origin != "result" and path.is_file() and digest(run, file.argument, path) != file.sha256
             for file, path in read_record(run, name)[1]
         )
     ]
@@ -103,7 +128,9 @@ def _describe(run: StudyRun, argument: str, path: Path) -> StepInput:
         if absolute.is_relative_to(folder.absolute()) and path.resolve().is_relative_to(folder.resolve()):
             name, origin = absolute.relative_to(folder.absolute()).as_posix(), kind
             break
-    return StepInput(argument, name, sha256_file(path), "trace" if argument == TRACES_ARGUMENT else origin)
+    return StepInput(
+        argument, name, _digest(run, argument, path), "trace" if argument == TRACES_ARGUMENT else origin
+    )
 
 
 def _inherited_mark(run: StudyRun, file: StepInput) -> Mark:
@@ -128,12 +155,18 @@ def _as_read(read: list[tuple[StepInput, Path]], results: list[Path]) -> tuple[S
     for file, path in read:
         if file.origin == "trace" and parsed:
             later = [digest for name, digest in grown if name == path.name]
-            found = [file.sha256] if file.sha256 in digests else later
+            found = [file.sha256] if file.sha256 in digests or not later else later
         else:
             found = [file.sha256] if sha256_file(path) == file.sha256 else []
         if len(found) != 1:
             raise CachecliffError(f"{path} changed while it was being read. Run again, or on a copy of it.")
-        files.append(replace(file, sha256=found[0]))
+        files.append(
+            replace(
+                file,
+                sha256=found[0],
+                unread=file.origin == "trace" and bool(parsed) and found[0] not in digests,
+            )
+        )
     return tuple(files)
 
 
@@ -187,6 +220,7 @@ def main(call_json: str, files_json: str) -> None:
     """The entry point of every rule. `record` is false for the steps that write the receipts themselves."""
     spec, files = json.loads(call_json), json.loads(files_json)
     run = StudyRun(Path(), spec["run"])
+    os.environ[RUN_NAME] = run.name
     call = Call(spec["function"], spec["parameters"], spec["mark"])
     try:
         try:

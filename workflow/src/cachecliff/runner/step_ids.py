@@ -20,6 +20,8 @@ STEPS = {
     "residency:draw_test": "studies.residency.steps:draw_test",
     "residency:draw_experiment": "studies.residency.steps:draw_experiment",
     "residency_claims:summarise": "studies.residency.claims:summarise",
+    # Request logs
+    "shards:convert": "studies.headroom.logs:convert_shards",
     # Offload headroom
     "headroom:replay_trace": "studies.headroom.steps:replay_trace",
     "headroom:draw": "studies.headroom.steps:draw",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import yaml
 
+from cachecliff.errors import InputError
 from cachecliff.records import Json
 from cachecliff.runner.config import RunConfig, load_layers
 from cachecliff.studies.headroom.config import HeadroomConfig
@@ -22,6 +23,10 @@ class Config(RunConfig):
 
 def load_config(root: Path, overrides: Json, source: str = "the config") -> Json:
     config = load_layers(Config, root, overrides, source)
+    if not config.keys() - RunConfig.model_fields.keys() and not config["publications"]:
+        raise InputError(
+            f"{source}: this study is empty. Add a plan or a trace, or set `publications: true`."
+        )
     if "residency" in config:
         Design(config["residency"]).check()
     return config

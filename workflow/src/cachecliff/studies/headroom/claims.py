@@ -29,9 +29,11 @@ class HeadroomSummary(Summary):
     credits: dict[str, str]
 
 
-def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Path) -> None:
+def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Path, own: bool = False) -> None:
+    """A study of one's `own` makes no claim about the publication."""
     results, pinned = list(map(read_counts, traces)), read_yaml(pins)
     streams = {t.source: t for t in reversed(results) if isinstance(t, TraceCounts) and t.source in STREAMS}
+    streams = {} if own else streams
     both, shown = (
         Comparison(publication, read_yaml(publication).get("figures", {}), streams),
         to_show(results),
@@ -43,7 +45,10 @@ def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Pat
             for trace in results
             if trace.source and not trace.run
         ),
-        claims=(*claims(both), *(claim for trace in shown for claim in trace_claims(both, trace))),
+        claims=(
+            *(() if own else claims(both)),
+            *(claim for trace in shown for claim in trace_claims(both, trace)),
+        ),
         shown=[trace.id for trace in shown],
         evidence=weakest([Evidence.MEASURED, *(trace.answer["evidence"] for trace in shown)]),
         streams={stream: trace.id for stream, trace in streams.items()},

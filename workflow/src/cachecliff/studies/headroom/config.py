@@ -1,6 +1,6 @@
 """The `headroom` section of the config."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -42,3 +42,7 @@ class HeadroomConfig(Section):
     traces: dict[Id, TraceEntry] = Field(
         description="The request logs, by id. Each is one job.", min_length=1
     )
+
+
+def read_keys(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key in ReadKeys.model_fields}

@@ -1,19 +1,17 @@
 """The headroom steps: replay one trace, and draw them all."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 
+from cachecliff.api.headroom import headroom
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json
 from cachecliff.records import Json, decode, encode
-from cachecliff.report.headroom.text import explained
 from cachecliff.report.headroom_findings import TraceCounts, TraceResult
-from cachecliff.reuse import arrange, headroom
-from cachecliff.reuse.sweeps import control_points, curve_points
+from cachecliff.studies.headroom.config import read_keys
 from cachecliff.studies.headroom.logs import read_logs
-from cachecliff.traces.options import ReadOptions
 
 # The cases that stand beside a whole trace in the figure.
 _DRAWN_CASES = {
@@ -41,20 +39,18 @@ def replay_trace(
 def _replayed(
     head: TraceResult, logs: list[Path], settings: Json, gpu_tokens: int, cases: Json
 ) -> TraceCounts:
-    whole = read_logs(
-        logs, {key.name: settings[key.name] for key in fields(ReadOptions) if key.name in settings}
-    )
-    trace = arrange(
-        whole.served(), **{key: settings.get(key) for key in ("order", "interleave", "requests", "regroup")}
-    )
-    answer = explained(headroom(trace, gpu_tokens=gpu_tokens), trace)
+    whole = read_logs(logs, read_keys(settings))
+    controls = {
+        key: settings[key] for key in ("order", "interleave", "requests", "regroup") if key in settings
+    }
+    answer = headroom(whole, gpu_tokens=gpu_tokens, **controls)
     return TraceCounts(
         **vars(head),
         gpu_tokens=gpu_tokens,
         answer=answer.as_dict(),
-        cases={case: explained(headroom(whole, **flags), whole).as_dict() for case, flags in cases.items()},
-        controls=control_points(trace, gpu_tokens),
-        curve=curve_points(answer),
+        cases={case: headroom(whole, **flags).as_dict() for case, flags in cases.items()},
+        controls=answer.controls,
+        curve=answer.curve_points,
     )
 
 
