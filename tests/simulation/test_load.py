@@ -47,7 +47,7 @@ def test_ten_times_the_users_are_ten_shifted_copies_of_the_log(named):
     )
     times_s, ids = zip(*rows, strict=True)
     written_out = trace_of(ids, [16 * len(one) for one in ids], [20] * len(ids), times_s, 16)
-    tight = replace(SERVER, gpu_blocks=400)
+    tight = replace(SERVER, gpu_blocks=200)
     ours, theirs = simulate(tight, workload_of(trace, users=10)), simulate(tight, workload_of(written_out))
     assert ours.cached_tokens.tolist() == theirs.cached_tokens.tolist()
     assert ours.finish_s == pytest.approx(theirs.finish_s, abs=1e-6)
