@@ -9,11 +9,12 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from cachecliff import InputError
 from cachecliff.files import sha256_file
 from cachecliff.report.figures import axes, picture
 from cachecliff.runner.home import HOME
 from cachecliff.studies.overview import write_report
-from cachecliff.units import show_bytes, show_seconds
+from cachecliff.units import count, show_bytes, show_seconds, show_span, size_bytes
 
 HOSTILE = "<script>window.hacked=1<\\script><img src=x onerror='window.hacked=1'>$x^$"
 SERVER = ("--model", "llama-3.1-8b", "--gpu", "h100")
@@ -38,11 +39,20 @@ def opened(browser):
         page.on("pageerror", faults.append)
         page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
         page.goto(path.as_uri())
+        if page.locator(".chart").count():
+            page.wait_for_selector("body.drawn", timeout=120_000)
+        fold = "open => document.querySelectorAll('details').forEach(one => one.open = open)"
+        page.evaluate(fold, True)
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth && image.width)")
+        widths += page.evaluate(
+            "[...document.querySelectorAll('.chart svg:first-child')].map(one => one.clientWidth)"
+        )
         assert len(widths) >= least_figures and min(widths, default=301) > 300
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.evaluate("window.hacked") is None
         assert not {"None", "nan", "inf"} & set(page.inner_text("main").split())
+        text = page.inner_text("main")
+        page.evaluate(fold, False)
         papers = []
         for media in ({"color_scheme": "light"}, {"color_scheme": "dark"}, {"media": "print"}):
             page.emulate_media(**media)
@@ -50,6 +60,7 @@ def opened(browser):
         page.emulate_media(media="screen")
         assert papers[0] == papers[2] != papers[1]
         assert faults == []
+        page.all_text = text
         return page
 
     return open_page
@@ -74,7 +85,7 @@ def test_the_study_report(opened, study):
 def test_the_published_report_shows_every_figure(opened):
     results = HOME / "results" / "published"
     page = opened(results / "report.html", least_figures=len(list(results.rglob("*.svg"))))
-    assert "anchors are reconstructed" in page.inner_text("main")
+    assert "anchors are reconstructed" in page.all_text
 
 
 def test_a_headline_number_leads_to_its_id_file_and_digest_by_visible_text(opened, cli):
@@ -82,6 +93,7 @@ def test_a_headline_number_leads_to_its_id_file_and_digest_by_visible_text(opene
     page = opened(results / "report.html", least_figures=6)
     page.get_by_role("link", name="13.004").first.click()
     row = page.locator(":target")
+    row.wait_for()
     box = row.bounding_box()
     assert box["x"] >= 0 and box["x"] + box["width"] <= 390 and -1 <= box["y"] < 400
     assert "reproduced" in row.inner_text()
@@ -107,23 +119,44 @@ def test_a_traces_title_stays_text_in_the_study_report(opened, tmp_path):
     write_report(
         results=files, names=[str(path.relative_to(results)) for path in files], page=tmp_path / "page.html"
     )
-    assert HOSTILE in opened(tmp_path / "page.html", least_figures=6).inner_text("main")
+    assert HOSTILE in opened(tmp_path / "page.html", least_figures=6).all_text
+
+
+def test_the_first_screen_says_what_was_measured_and_what_was_not(opened):
+    page = opened(HOME / "results" / "published" / "report.html", least_figures=6)
+    box = page.get_by_text("Nothing in this run was measured on a GPU.").bounding_box()
+    assert box["y"] + box["height"] < 800
+    assert all(row.locator(".tag").count() for row in page.locator("main > .figures tr").all())
+    page.get_by_role("link", name="sealed experiments wait").click()
+    page.get_by_text("Does a set-aside reserve").wait_for()
+
+
+def test_explain_takes_any_number_of_the_findings(opened, cli):
+    page = opened(HOME / "results" / "published" / "report.html", least_figures=6)
+    links = page.locator(".finding a[href^='#']").evaluate_all("all => all.map(a => [a.textContent, a.hash])")
+    numbers = {text: anchor[1:] for text, anchor in links if re.fullmatch(r"[\d,]+\.\d\d+", text)}
+    assert len(numbers) > 10
+    for text, claim in numbers.items():
+        done = cli("explain", text, "--dir", HOME)
+        assert claim in done.out + done.err
 
 
 def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
     made = cli("size", "--trace", log, *SERVER, "--tier", "ddr=256GB", "--report", tmp_path / "page.html")
     assert made.code == 0
     page = opened(tmp_path / "page.html", least_figures=2)
-    assert HOSTILE in page.inner_text("main") and str(tmp_path) not in page.content()
-    rates = set()
-    for positions in [(0, 3), (1, 7)]:
-        for name, position in zip(("GPU cache", "ddr"), positions, strict=True):
-            page.get_by_role("slider", name=name).fill(str(position))
-        gpu, tier = (stop.partition(" (")[0] for stop in page.locator(".explorer output").all_inner_texts())
-        given = ("--gpu-cache", gpu, "--tier", f"ddr={tier}")
-        outcome = json.loads(cli("size", "--trace", log, *SERVER, *given, "--json").out)["outcome"]
+    assert HOSTILE in page.all_text and str(tmp_path) not in page.content()
+    slider, rates = page.get_by_role("slider", name="ddr"), set()
+    for position in ("0", slider.get_attribute("max")):
+        slider.fill(position)
+        size = page.get_by_role("textbox", name="ddr").input_value()
+        outcome = json.loads(cli("size", "--trace", log, *SERVER, "--tier", f"ddr={size}", "--json").out)[
+            "outcome"
+        ]
         assert readouts(page)["Hit rate"] == f"{outcome['reuse']:.1%}"
         assert readouts(page)["p99 TTFT"] == show_seconds(outcome["ttft_p99_s"])
+        shown = f"{show_bytes(size_bytes(size))} of ddr" if size_bytes(size) else "HBM alone"
+        assert page.inner_text("output").startswith(f"Shown: {shown}.")
         rates.add(readouts(page)["Hit rate"])
     assert len(rates) == 2
 
@@ -134,31 +167,74 @@ def test_no_position_on_the_size_page_beats_the_recommendation(opened, cli, tmp_
     page, cost = opened(tmp_path / "page.html", least_figures=2), round(answer["recommended"]["cost"])
     assert (readouts(page)["Target"], readouts(page)["Cost"]) == ("met", f"{cost:,}")
     cheapest = page.evaluate("""() => {
-        const [gpu, ddr, storage] = document.querySelectorAll("[type=range]");
+        const [ddr, storage] = document.querySelectorAll("[type=range]");
         const [cost, target] = document.querySelectorAll(".explorer dd");
         const positions = (slider) => Array.from({length: +slider.max + 1}, (_, at) => at);
+        const move = (slider, to) => { slider.value = to; slider.dispatchEvent(new Event("input", {bubbles: true})); };
         const met = [];
-        for (const a of positions(gpu)) for (const b of positions(ddr)) for (const c of positions(storage)) {
-            [gpu.value, ddr.value, storage.value] = [a, b, c];
-            gpu.dispatchEvent(new Event("input", {bubbles: true}));
+        for (const a of positions(ddr)) for (const b of positions(storage)) {
+            move(ddr, a);
+            move(storage, b);
             if (target.textContent === "met") met.push(+cost.textContent.replaceAll(",", ""));
         }
         return Math.min(...met);
     }""")
     assert cheapest == cost
-    page.get_by_role("spinbutton", name="GPU cache").fill("500")
-    assert (
-        page.locator(".explorer output")
-        .first.inner_text()
-        .startswith(show_bytes(answer["tiers"][0]["capacity_bytes"]))
-    )
-    page.get_by_role("spinbutton", name="ddr").fill("0")
-    page.get_by_role("spinbutton", name="storage").fill("333")
-    assert page.get_by_role("slider", name="storage").get_attribute("aria-valuetext") == "333 GB"
+    ddr, storage = (page.get_by_role("textbox", name=name) for name in ("ddr", "storage"))
+    ddr.fill("0")
+    storage.fill("333 GB")
     typed = ("--tier=ddr=0", "--tier=storage=333GB,bandwidth=28GB/s", "--json")
     low, high = (float(share.strip("%")) for share in readouts(page)["Hit rate"].split(" to "))
     assert low <= 100 * json.loads(cli("size", chat, *typed).out)["outcome"]["reuse"] <= high
     assert (readouts(page)["Target"], readouts(page)["Cost"]) == ("not met", "33")
+    storage.fill("2TB")
+    assert readouts(page)["Cost"] == "200"
+    storage.fill("5e6")
+    assert readouts(page)["Cost"] == "–" and "has no unit" in page.inner_text(".explorer")
+
+    spellings = "5,5m 5e6 2TB 2tb 2Tb 1.5TiB 0 30.000 30,000 1,00 -3 +3k 1.2345k 2_000 1e30 .5M x 7"
+    for kind, read in (("count", count), ("size", size_bytes)):
+        for spelling in ["", "64k tokens", "512 GB", *spellings.split()]:
+            try:
+                expected = read(spelling)
+            except InputError as error:
+                expected = str(error).removeprefix(repr(spelling))[:8]
+            script = """([kind, typed]) => {
+                try { return readQuantity(kind, typed) } catch (error) { return error.message.split("”")[1].slice(0, 8) }
+            }"""
+            assert page.evaluate(script, [kind, spelling]) == expected, spelling
+
+
+def test_the_simulation_page_leads_to_the_worst_moment(opened, cli, tmp_path):
+    times_s = sorted([*range(3000), *(2000 + at / 100 for at in range(120)), 30_000])
+    rows = "".join(f"{time_s},4000,4\n" for time_s in times_s)
+    (log := tmp_path / "log.csv").write_text(f"timestamp_s,input_tokens,output_tokens\n{rows}")
+    answer = json.loads(cli("simulate", log, *SERVER, "--report", tmp_path / "page.html", "--json").out)
+    page, worst = opened(tmp_path / "page.html", least_figures=5), answer["worst_window"]
+    assert worst["start_s"] <= 2000 <= worst["end_s"]
+    said = page.inner_text("#worst")
+    assert (
+        f"from {show_span(worst['start_s'])} to {show_span(worst['end_s'])}" in said
+        and "in the queue" in said
+    )
+    spans = page.evaluate("[...document.querySelectorAll('.chart')].map(one => one.layout.xaxis.range)")
+    assert all(span == spans[0] for span in spans) and spans[0][1] < 3001
+    chart = page.locator(".chart").first
+    times, values = chart.evaluate("one => [one.data[1].x, one.data[1].y]")
+    peak = values.index(max(values))
+    assert times[peak] == pytest.approx(2000, abs=40)
+    chart.focus()
+    for key in ["ArrowDown", *["ArrowRight"] * peak]:
+        page.keyboard.press(key)
+    assert (
+        page.locator(".said").first.inner_text()
+        == f"p99: {show_seconds(max(values))} at {show_span(times[peak])}"
+    )
+    page.locator(".hovertext").first.wait_for()
+    page.emulate_media(color_scheme="light")
+    page.wait_for_function("() => document.querySelector('.chart').data[0].line.color === '#00629b'")
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function("() => document.querySelector('.chart').data[0].line.color === '#6cbcf0'")
 
 
 def test_the_plan_page_shows_the_deciding_columns_on_a_phone(opened, cli, log, tmp_path):

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -6,7 +7,9 @@ import typer
 from cachecliff.api import checking
 from cachecliff.cli import _log_options as log
 from cachecliff.cli._flags import Flags, Json
-from cachecliff.files import json_bytes
+from cachecliff.cli._run_options import Force
+from cachecliff.files import PAGE, claim_output, json_bytes
+from cachecliff.report.check_page import check_page
 from cachecliff.settings import Keys
 from cachecliff.simulator.spec import SERVERS, Load
 from cachecliff.traces.options import ReadOptions
@@ -29,6 +32,10 @@ def check(
         tuple[Path, Path] | None,
         typer.Option(metavar="BEFORE AFTER", help="The server's /metrics, saved before and after the run."),
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="F.html", help="Write a page with predicted against measured.")
+    ] = None,
+    force: Force = False,
     json: Json = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every run in full.")] = False,
 ) -> None:
@@ -39,7 +46,11 @@ def check(
     \b
     cachecliff check run1 --log replay.jsonl --model llama-3.1-70b --gpu h100 --tp 4
     """
+    page = claim_output(report, PAGE, [*results, *(replayed or ()), *(metrics or ()), *keys.values()], force)
     with log.progress() as progress:
         answer = checking.check(results, replayed or None, metrics=metrics, progress=progress, **keys)
+    if page:
+        page.write(check_page(answer))
+        print(f"Wrote {report}", file=sys.stderr)
     print(json_bytes(answer.as_dict()).decode() if json else answer.in_words(verbose), end="")
     raise typer.Exit(int(answer.verdict == "disagrees"))

@@ -168,6 +168,9 @@ class Chart:
 
         stacked = [one.y for one in self.series if one.kind == "stack"]
         xs = [*(x for one in self.series for x in one.x), *(mark.x for mark in self.marks)]
+        if stacked:
+            starts = self.series[0].x
+            xs.append(starts[-1] + (starts[-1] - starts[0]) / max(len(starts) - 1, 1))
         ys = [y for one in self.series for y in (*one.y, *(end for ends in one.ranges for end in ends))]
         series = [
             {

@@ -1,8 +1,6 @@
 """Render a self-contained HTML page. The study, headroom and size pages all come through here."""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -11,26 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cachecliff import units
 from cachecliff.report.charts import library
 from cachecliff.report.claims import prose
-
-
-@dataclass(frozen=True)
-class Slider:
-    label: str
-    stops: Sequence[str]
-    start: int
-    sizes_gb: Sequence[float] = ()
-    """The size at each stop. With these, the reader can also type a size."""
-    price_per_gb: float | None = None
-
-
-@dataclass(frozen=True)
-class Readout:
-    """`values` holds finished text, nested one list deep per slider. The page only looks it up."""
-
-    label: str
-    values: Sequence[Any]
-    unsure: str = ""
-    """Shown for a typed size whose neighbouring stops disagree. Left empty, both their values are shown."""
 
 
 def _number(value: float | str | None, digits: int = 4) -> str:

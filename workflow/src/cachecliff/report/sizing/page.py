@@ -1,60 +1,131 @@
-"""The `size` page, laid out as the talk's reporting template: inputs, working sets, reuse, tiers, outputs."""
+"""The page that `cachecliff size --report` writes. Every figure and sentence on it names its setting."""
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from cachecliff.report.page import Readout, Slider, render
+from cachecliff.planning.sizing.options import TierOption
+from cachecliff.report.charts import Axis, Chart, Mark, Series, show_share
+from cachecliff.report.page import render
 from cachecliff.report.sizing import text
-from cachecliff.report.sizing.figures import concurrency_figure, map_figure, reuse_figure
-from cachecliff.units import show_bytes
+from cachecliff.units import show_bytes, show_number, show_seconds, typed_bytes
 
 if TYPE_CHECKING:
     from cachecliff.api.sizing import Sizing
 
 
-def _slider(sizing: "Sizing", depth: int) -> Slider:
-    """It starts at the recommendation."""
+def _option(sizing: "Sizing", one: TierOption) -> dict[str, Any]:
+    figures = {
+        "Target": "met" if one.meets else "not met",
+        "Hit rate": f"{one.outcome.reuse:.1%}",
+        "Mean TTFT": text.ttft_in_words(one.outcome.ttft_s),
+    }
+    if sizing.log and sizing.log.queued:
+        figures["p99 TTFT"] = text.ttft_in_words(one.outcome.ttft_p99_s)
+    name = text.tiers_in_words(one)
+    role = " This is the recommendation." * bool(
+        sizing.recommended and one.sizes_bytes == sizing.shown.sizes_bytes
+    )
+    words = f"Shown: {name}.{role} {text.reuse_in_words(sizing, one)} {text.collapse_in_words(one)}"
+    return {"figures": figures, "name": name, "words": words.strip()}
+
+
+def _tier(sizing: "Sizing", depth: int) -> dict[str, Any]:
     sizes, tier = sorted({one.sizes_bytes[depth] for one in sizing.grid}), sizing.tiers[depth]
-    start = sizing.shown.sizes_bytes[depth]
-    named = {tier.capacity_bytes: " (default)" if sizing.default_tiers else " (as given)"}
-    named |= {start: " (recommended)"} if sizing.recommended else {}
-    labels = [show_bytes(size) + named.get(size, "") for size in sizes]
-    price = tier.price and tier.price / tier.capacity_bytes * 1e9
-    return Slider(tier.kind, labels, sizes.index(start), [size / 1e9 for size in sizes], price)
+    return {
+        "kind": tier.kind,
+        "sizes": sizes,
+        "labels": [typed_bytes(size) for size in sizes],
+        "start": sizes.index(sizing.shown.sizes_bytes[depth]),
+        "price": tier.price and tier.price / tier.capacity_bytes,
+    }
+
+
+def _ttft_chart(sizing: "Sizing", depth: int) -> Chart:
+    """One tier's size varies, and the others are as shown."""
+    shown = sizing.shown.sizes_bytes
+    line = [
+        one
+        for one in sizing.grid
+        if (*one.sizes_bytes[:depth], shown[depth], *one.sizes_bytes[depth + 1 :]) == shown
+    ]
+    sizes = [one.sizes_bytes[depth] for one in line]
+    series = [Series("mean", sizes, [one.outcome.ttft_s or math.nan for one in line])]
+    if sizing.log and sizing.log.queued:
+        series.append(Series("p99", sizes, [one.outcome.ttft_p99_s or math.nan for one in line]))
+    kind, marks = sizing.tiers[depth].kind, [Mark(_shown_as(sizing), x=shown[depth])] * bool(shown[depth])
+    across = Axis(f"Size of {kind}", show_bytes, log=len(sizes) > 2)
+    return Chart(
+        f"TTFT against the size of {kind}", across, Axis("TTFT", show_seconds, log=None), series, marks, 240
+    )
+
+
+def _shown_as(sizing: "Sizing") -> str:
+    return "recommended" if sizing.recommended else "default" if sizing.default_tiers else "as given"
+
+
+def _reuse_chart(sizing: "Sizing") -> Chart:
+    curve = sizing.reuse_curve
+    sizes = [point.capacity_bytes for point in curve]
+    series = [
+        Series("oracle bound", sizes, [point.oracle for point in curve], "dashed", "green"),
+        Series("random bound", sizes, [point.random for point in curve], "dashed", "red"),
+    ]
+    if sizing.log:
+        series.insert(0, Series("the log, exact", sizes, [point.exact or 0 for point in curve]))
+    marks = [Mark(_shown_as(sizing), x=size) for size in [sizing.shown.bounds.capacity_bytes] if size]
+    across = Axis("All caches together", show_bytes, log=True)
+    return Chart("Reuse against capacity", across, Axis("Prompt tokens that hit", show_share), series, marks)
+
+
+def _closed_form_charts(sizing: "Sizing") -> list[tuple[Chart, str]]:
+    charts = []
+    if cells := sizing.capacity_bandwidth_map:
+        series = []
+        for rate in sorted({cell.delivered_bytes_per_s for cell in cells}):
+            own = [cell for cell in cells if cell.delivered_bytes_per_s == rate]
+            name = f"{show_bytes(rate)}/s"
+            sizes, times_s = [cell.capacity_bytes for cell in own], [cell.unqueued_ttft_s for cell in own]
+            series.append(
+                Series(name, sizes, times_s, labels=[f"{name}, bound by {cell.binds}" for cell in own])
+            )
+        axes = Axis("Tier capacity", show_bytes, log=True), Axis("TTFT without waiting", show_seconds)
+        caption = "One tier below HBM, at each delivered bandwidth. Where lines lie together, bandwidth does not matter."
+        charts.append((Chart("Capacity against bandwidth", *axes, series), caption))
+    if curve := sizing.concurrency_curve:
+        counts, across = (
+            [point.concurrency for point in curve],
+            Axis("Live conversations", show_number, log=True),
+        )
+        reuse = Series("reuse", counts, [point.reuse for point in curve])
+        ttft = Series("TTFT", counts, [point.ttft_s or math.nan for point in curve])
+        caption = f"With {text.tiers_in_words(sizing.shown)}."
+        charts += [
+            (
+                Chart("Reuse against concurrency", across, Axis("Reuse", show_share), [reuse], (), 200),
+                caption,
+            ),
+            (
+                Chart("TTFT against concurrency", across, Axis("TTFT", show_seconds), [ttft], (), 200),
+                f"{caption} The line ends where the load cannot be sustained.",
+            ),
+        ]
+    return charts
 
 
 def sizing_page(sizing: "Sizing") -> bytes:
-    sliders = [_slider(sizing, depth) for depth in range(1, len(sizing.tiers))]
-    rows = [
-        {"Target": "met" if one.meets else "not met", "Hit rate": f"{one.outcome.reuse:.1%}"}
-        | {"Mean TTFT": text.ttft_in_words(one.outcome.ttft_s)}
-        | (
-            {"p99 TTFT": text.ttft_in_words(one.outcome.ttft_p99_s)}
-            if sizing.log and sizing.log.queued
-            else {}
-        )
-        for one in sizing.grid
-    ]
-    shape = [len(slider.stops) for slider in sliders]
-    readouts = [
-        Readout(
-            label,
-            np.reshape([row[label] for row in rows], shape).tolist(),
-            "too close to call" * (label == "Target"),
-        )
-        for label in rows[0]
-    ]
-    priced = all(slider.price_per_gb is not None for slider in sliders)
+    depths = range(1, len(sizing.tiers))
+    grid = {
+        "tiers": [_tier(sizing, at) for at in depths],
+        "options": [_option(sizing, one) for one in sizing.grid],
+    }
     return render(
         "size.html.j2",
         sizing=sizing,
         words=text,
-        command=sizing.shared_command,
-        sliders=sliders,
-        readouts=readouts,
-        cost=f"{sizing.shown.cost or 0:,.0f}" if priced else None,
-        reuse_svg=reuse_figure(sizing).svg,
-        map_svg=map_figure(sizing).svg,
-        concurrency_svg=concurrency_figure(sizing).svg if sizing.concurrency_curve else None,
+        grid=grid,
+        start=_option(sizing, sizing.shown),
+        shown_as=_shown_as(sizing),
+        reuse_chart=_reuse_chart(sizing),
+        ttft_charts=[_ttft_chart(sizing, depth) for depth in depths],
+        closed_form_charts=_closed_form_charts(sizing),
     )

@@ -13,12 +13,18 @@
     title: { text: text(label), standoff: 8 }, type: log ? "log" : "linear", range: log ? ends.map(Math.log10) : ends,
     tickvals: ticks, ticktext: words.map(text), gridcolor: colour("line"), zeroline: false, fixedrange: true,
   });
+  // A column reaches to the next one, but not across a pause.
+  const widths = (x) => {
+    const gaps = x.slice(1).map((next, at) => next - x[at]);
+    const usual = gaps.toSorted((a, b) => a - b)[gaps.length >> 1] ?? 1;
+    return x.map((_, at) => 0.94 * Math.min(gaps[at] ?? usual, 1.5 * usual));
+  };
   const trace = ({ name, kind, x, y, ranges, words, picks, ...one }) => {
     const color = colour(one.colour);
     const dots = kind === "points" || kind === "rings";
     const reach = (end) => ranges.map((ends, at) => Math.abs(ends[end] - y[at]));
     return {
-      name: text(name), x, y, customdata: picks, hovertext: words.map(wrapped), hoverinfo: "text",
+      name: text(name), x, y, ...(kind === "stack" && { offset: 0, width: widths(x) }), customdata: picks, hovertext: words.map(wrapped), hoverinfo: "text",
       type: kind === "stack" ? "bar" : "scatter", mode: dots ? "markers" : x.length < 20 ? "lines+markers" : "lines",
       line: { color, width: 2, dash: kind === "dashed" ? "dash" : "solid" },
       marker: kind === "stack" ? { color } : {
@@ -43,7 +49,7 @@
   const charts = [...document.querySelectorAll(".chart")].map((box) => [box, JSON.parse(box.dataset.chart)]);
   const draw = () => Promise.all(charts.map(([box, chart]) => Plotly.react(box, chart.series.map(trace), {
     xaxis: axis(chart.x), yaxis: axis(chart.y), shapes: chart.marks.map((mark, at) => shape(mark, chart, at)),
-    barmode: "stack", bargap: 0.05, hovermode: "closest", hoverdistance: 60, dragmode: false, showlegend: false,
+    barmode: "stack", hovermode: "closest", hoverdistance: 60, dragmode: false, showlegend: false,
     margin: { l: 76, r: 22, t: 8, b: 46 }, paper_bgcolor: "#0000", plot_bgcolor: "#0000",
     font: { family: "system-ui, sans-serif", size: 12, color: colour("soft") },
     hoverlabel: { bgcolor: colour("panel"), font: { color: colour("ink") }, align: "left" },
