@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from cachecliff.runner.home import HOME
 from report.test_pages import HOSTILE, SERVER, browser, log, opened  # noqa: F401
 from reuse.planted import clock, traffic, write_tokenizer
+from servers import written
+from servers.test_check import benchmark
 from traces.logs import write
 
 pytestmark = pytest.mark.slow
@@ -74,10 +75,10 @@ def test_the_diagnosis_page(opened, cli, tmp_path):  # noqa: F811
 
 
 def test_the_check_page(opened, cli, tmp_path):  # noqa: F811
-    result = HOME / "tests/servers/real/aiperf"
+    result = written.saved(tmp_path / "result.json", written.vllm(benchmark(slowed=3)))
     done = cli("check", result, *SERVER, "--report", tmp_path / "page.html", "--json")
     answer, page = json.loads(done.out), opened(tmp_path / "page.html", least_figures=3)
-    assert answer["verdict"] in page.inner_text(".lead") and str(HOME) not in page.content()
+    assert answer["verdict"] in page.inner_text(".lead") and str(tmp_path) not in page.content()
     ttft = answer["metrics"]["ttft_mean_s"]
     drawn = page.locator(".chart").first.evaluate("one => one.data[1].y[0]")
     assert drawn == pytest.approx(ttft["measured"] / ttft["predicted"], rel=1e-5)

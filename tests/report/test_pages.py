@@ -142,7 +142,8 @@ def test_explain_takes_any_number_of_the_findings(opened, cli):
 
 
 def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
-    made = cli("size", "--trace", log, *SERVER, "--tier", "ddr=256GB", "--report", tmp_path / "page.html")
+    server = ("--model", "llama-3.1-8b", "--gpu", "l4")
+    made = cli("size", "--trace", log, *server, "--tier", "ddr=256GB", "--report", tmp_path / "page.html")
     assert made.code == 0
     page = opened(tmp_path / "page.html", least_figures=2)
     assert HOSTILE in page.all_text and str(tmp_path) not in page.content()
@@ -150,7 +151,7 @@ def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
     for position in ("0", slider.get_attribute("max")):
         slider.fill(position)
         size = page.get_by_role("textbox", name="ddr").input_value()
-        outcome = json.loads(cli("size", "--trace", log, *SERVER, "--tier", f"ddr={size}", "--json").out)[
+        outcome = json.loads(cli("size", "--trace", log, *server, "--tier", f"ddr={size}", "--json").out)[
             "outcome"
         ]
         assert readouts(page)["Hit rate"] == f"{outcome['reuse']:.1%}"
@@ -200,7 +201,7 @@ def test_no_position_on_the_size_page_beats_the_recommendation(opened, cli, tmp_
             except InputError as error:
                 expected = str(error).removeprefix(repr(spelling))[:8]
             script = """([kind, typed]) => {
-                try { return readQuantity(kind, typed) } catch (error) { return error.message.split("”")[1].slice(0, 8) }
+                try { return readQuantity(kind, typed) } catch (no) { return no.message.split("”")[1].slice(0, 8) }
             }"""
             assert page.evaluate(script, [kind, spelling]) == expected, spelling
 
@@ -237,15 +238,59 @@ def test_the_simulation_page_leads_to_the_worst_moment(opened, cli, tmp_path):
     page.wait_for_function("() => document.querySelector('.chart').data[0].line.color === '#6cbcf0'")
 
 
-def test_the_plan_page_shows_the_deciding_columns_on_a_phone(opened, cli, log, tmp_path):
-    offers = ("--gpu", "l4=0.8/h", "--gpu", "h100=2.5/h", "--tier", "ddr=256GB,price=4/GB", "--tp", 1)
-    asked = ("plan", log, "--model", "llama-3.1-8b", *offers, "--rate-scale", 20, "--target-p99", "8s")
-    answer = json.loads(cli(*asked, "--report", tmp_path / "page.html", "--json").out)
+def test_a_cheaper_fleet_can_be_picked_and_shows_its_true_figures(opened, cli, log, tmp_path):
+    asked = (
+        "plan",
+        log,
+        "--model",
+        "llama-3.1-8b",
+        "--gpu",
+        "l4=0.8/h",
+        "--tp",
+        1,
+        "--routing",
+        "round-robin",
+    )
+    asked += ("--rate-scale", 20, "--target-p99", "8s", "--report", tmp_path / "page.html", "--json")
+    answer = json.loads(cli(*asked).out)
     page = opened(tmp_path / "page.html", least_figures=1)
     assert answer["answer"][0] in page.inner_text("main") and str(tmp_path) not in page.content()
     for heading in ("Fleet", "Cost/h", "p99 TTFT", "TPOT"):
         box = page.get_by_role("columnheader", name=heading, exact=True).bounding_box()
         assert box["x"] + box["width"] <= 390
+    card = page.locator(".card:visible")
+    assert "It meets the target" in card.inner_text()
+
+    cheapest = answer["frontier"][0]
+    assert cheapest["misses"] and cheapest["cost_per_hour"] < answer["plan"]["cost_per_hour"]
+    again = json.loads(
+        cli("simulate", log, *cheapest["flags"], "--rate-scale", 20, "--no-range", "--json").out
+    )
+    true_s, chart = again["worst_window"]["ttft_p99_s"], page.locator(".chart").first
+    assert chart.evaluate("one => one.data[0].y[0]") == pytest.approx(true_s, rel=1e-6)
+    chart.scroll_into_view_if_needed()
+    mark = chart.locator(".point").first.bounding_box()
+    page.mouse.move(mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2)
+    chart.locator(".hovertext").wait_for()
+    page.mouse.down()
+    page.mouse.up()
+    page.locator(".card[data-for=fleet-0]").wait_for()
+    assert (
+        show_seconds(true_s) in card.locator(".tiles").inner_text()
+        and "against a limit of 8 s" in card.inner_text()
+    )
+    card.get_by_role("button", name="Copy").first.click()
+    assert page.evaluate("getSelection().toString()").split() == " ".join(cheapest["settings"]).split()
+
+
+def test_the_compare_page_shows_each_option(opened, cli, log, tmp_path):
+    asked = ("compare", log, *SERVER, "--rate-scale", 20, "--vs", "--replicas 2", "--vs", "--max-num-seqs 1")
+    answer = json.loads(cli(*asked, "--report", tmp_path / "page.html", "--json").out)
+    page = opened(tmp_path / "page.html", least_figures=2)
+    assert str(tmp_path) not in page.content()
+    for at, option in enumerate(answer["options"], 1):
+        page.get_by_role("radio").nth(at).check()
+        assert show_seconds(option["ttft_s"]["p99"]) in page.locator(".card:visible .tiles").inner_text()
 
 
 def test_a_figure_is_the_same_bytes_each_time_and_its_table_holds_no_formula():

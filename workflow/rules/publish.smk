@@ -32,6 +32,7 @@ rule report:
     params:
         call=call(
             "overview:write_report",
+            own=not config["publications"],
             names=[
                 str(Path(path).relative_to(RUN.staged.results)) for path in [*RESULTS, *rules.claims.output]
             ],

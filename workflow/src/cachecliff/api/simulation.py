@@ -56,6 +56,8 @@ class Simulation:
     evidence: Evidence
     range: dict[str, Interval] | None
     """The low and high end of the mean and p99 TTFT, the mean TPOT and the throughput. None if not asked for."""
+    gpu_cache_tokens_range: Interval | None
+    """An engine's own buffers differ between versions, so the cache that is left is uncertain too."""
     untested: tuple[str, ...]
     """What no measurement covers in this set-up."""
     worst_window: Peak
@@ -70,6 +72,7 @@ class Simulation:
     def of(cls, ranged: Ranged) -> "Simulation":
         run = ranged.run
         by_ttft, by_tpot = worst_windows(run)
+        caches = [tokens for one in ranged.varied if (tokens := one.layout.gpu_cache_tokens)]
         return cls(
             run.requests,
             run.rejected,
@@ -85,6 +88,7 @@ class Simulation:
             run.e2e_s,
             weakest((run.workload.trace.evidence, Evidence.MODELLED)),
             ranged.range if ranged.varied else None,
+            Interval(min(caches), max(caches)) if caches else None,
             untested(run.deployment, run.workload),
             peak_of(run, by_ttft),
             by_tpot,

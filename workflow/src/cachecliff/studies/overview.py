@@ -20,7 +20,8 @@ def _is_gpu_measurement(result: Json) -> bool:
     return is_measurement and result["evidence"] == "measured" and result["protocol"].get("device") == "cuda"
 
 
-def write_report(*, results: list[Path], names: list[str], page: Path) -> None:
+def write_report(*, results: list[Path], names: list[str], page: Path, own: bool = False) -> None:
+    """`own` is for a study that checks no publication."""
     files = dict(zip(names, results, strict=True))
     parts = {part: title for part, title in PARTS.items() if f"{part}/summary.json" in files}
     summaries = {part: read_json(files[f"{part}/summary.json"]) for part in parts}
@@ -30,6 +31,7 @@ def write_report(*, results: list[Path], names: list[str], page: Path) -> None:
         render(
             "study.html.j2",
             parts=parts,
+            own_study=own,
             words=claim_words,
             claims=claims,
             by_id={claim.id: claim for own in claims.values() for claim in own},

@@ -1,13 +1,66 @@
-"""The page that `cachecliff compare --report` writes."""
+"""The page that `cachecliff compare --report` writes: each change against today, with its range."""
 
+import math
 from typing import TYPE_CHECKING
 
-from cachecliff.report.comparison.text import comparison_table
+from cachecliff.report.charts import Axis, Chart, Mark, Series
+from cachecliff.report.comparison import text
 from cachecliff.report.page import render
+from cachecliff.report.plan.page import Card, commands_of
+from cachecliff.report.simulation.page import range_tiles
+from cachecliff.report.simulation.text import fleet_in_words, untested_in_words
 
 if TYPE_CHECKING:
-    from cachecliff.api.comparison import Comparison
+    from cachecliff.api.comparison import Compared, Comparison
+
+_TIMES = {"ttft_p99_s": "p99 TTFT", "tpot_mean_s": "mean TPOT"}
+
+
+def _card(at: int, one: "Compared", name: str) -> Card:
+    changes = [text.change_in_words(one.change[key]) if one.change else "" for key in _TIMES]
+    users = text.users_in_words(one.users_held)
+    said = [fleet_in_words(one.simulation.run.deployment), untested_in_words(one.simulation.untested)]
+    tiles = [*range_tiles(one.simulation), ("Users that it holds", users, "")]
+    row = [f"{at}. {name}" if at else name, text.label(one), *changes, users]
+    return Card(
+        f"option-{at}", row, text.label(one), " ".join(said), tiles, *commands_of(one.settings, one.simulate)
+    )
+
+
+def _chart(comparison: "Comparison", key: str) -> Chart | None:
+    options = {
+        at: (one, one.change[key])
+        for at, one in enumerate(comparison.options, 1)
+        if one.change and not math.isnan(one.change[key].value)
+    }
+    if not options:
+        return None
+    series = Series(
+        _TIMES[key],
+        list(options),
+        [1 + change.value for _, change in options.values()],
+        "points",
+        ranges=[(1 + change.low, 1 + change.high) for _, change in options.values()],
+        labels=[text.label(one) for one, _ in options.values()],
+        picks=[f"option-{at}" for at in options],
+    )
+    across = Axis(
+        "The change's number in the table", "{:.0f}".format, ends=(0.5, max(options) + 0.5), ticks=[*options]
+    )
+    upward = Axis("Multiple of today's", "{:.3g}×".format, log=True)
+    return Chart(
+        f"What each change does to the {_TIMES[key]}", across, upward, [series], [Mark("today", y=1)], 260
+    )
 
 
 def comparison_page(comparison: "Comparison") -> bytes:
-    return render("compare.html.j2", comparison=comparison, rows=comparison_table(comparison))
+    sides, names = (
+        (comparison.base, *comparison.options),
+        [row[0] for row in text.comparison_table(comparison)[1:]],
+    )
+    return render(
+        "compare.html.j2",
+        comparison=comparison,
+        cards=[_card(at, one, name) for at, (one, name) in enumerate(zip(sides, names, strict=True))],
+        charts=[chart for key in _TIMES if (chart := _chart(comparison, key))],
+    )

@@ -62,8 +62,10 @@ def latency_table(simulation: "Simulation") -> Table:
 def cache_table(simulation: "Simulation") -> Table:
     run = simulation.run
     tokens, each = run.layout.gpu_cache_tokens, "rank" if run.deployment.ranks > 1 else "replica"
+    ends = simulation.gpu_cache_tokens_range
+    spread = f" ({ends.low:,} to {ends.high:,})" if ends and ends.low < ends.high else ""
     sizes = [
-        "no limit" if tokens is None else f"{tokens:,} tokens a {each}",
+        "no limit" if tokens is None else f"{tokens:,} tokens a {each}{spread}",
         *(tier_size(run, depth) for depth in run.layout.depths[1:]),
     ]
     rows = zip(simulation.hit_shares.items(), sizes, run.busy_shares, strict=True)
@@ -140,6 +142,7 @@ def warnings(run: Run) -> tuple[str, ...]:
         ),
         "The backlog grows for as long as requests arrive, so these latencies depend on the length of the run. "
         "Add replicas, or let `cachecliff plan` find how many.": run.overloaded,
+        **dict.fromkeys((note for pool in deployment.pools for note in pool.limits.fitted), True),
         **block_warnings(trace, server, layout),
         "The KV cache has no limit. Give one with --gpu-blocks, or with --model and --gpu.": (
             layout.gpu_cache_tokens is None

@@ -89,7 +89,7 @@ def _closed_form_charts(sizing: "Sizing") -> list[tuple[Chart, str]]:
                 Series(name, sizes, times_s, labels=[f"{name}, bound by {cell.binds}" for cell in own])
             )
         axes = Axis("Tier capacity", show_bytes, log=True), Axis("TTFT without waiting", show_seconds)
-        caption = "One tier below HBM, at each delivered bandwidth. Where lines lie together, bandwidth does not matter."
+        caption = "One tier below HBM, at each delivered bandwidth. Where lines meet, bandwidth does not matter."
         charts.append((Chart("Capacity against bandwidth", *axes, series), caption))
     if curve := sizing.concurrency_curve:
         counts, across = (

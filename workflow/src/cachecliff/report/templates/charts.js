@@ -57,7 +57,7 @@
   await draw();
   matchMedia("screen and (prefers-color-scheme: dark)").addEventListener("change", draw);
 
-  const pick = (id) => id && document.getElementById(id).click();
+  const pick = (id) => typeof id === "string" && document.getElementById(id).click();
   for (const [box, { series }] of charts) {
     box.on("plotly_click", ({ points }) => pick(points[0].customdata));
     // Left and right go along a series, up and down change it, and Enter picks the point.

@@ -71,7 +71,7 @@ def decide_plan(
     figure: list[Path],
 ) -> None:
     from cachecliff.report.figures import not_run_figure
-    from cachecliff.report.plan.page import cost_figure
+    from cachecliff.report.plan.figure import cost_figure
 
     planned = Planned(
         name, entry.get("title", name), entry.get("source"), entry["with"], entry["assumed_prices"]
