@@ -60,6 +60,20 @@ KINDS = {
         "changing text",
         "In {}, move the text that changes behind the text that stays the same.",
     ),
+    Kind.DROPPED_OPENING: (
+        "the loss",
+        "Keep {} in every request of a conversation, also in one that asks for a summary or hands over to "
+        "another agent. Put its instruction in a last message, and turn tools off with tool_choice.",
+    ),
+    Kind.PASTED_HISTORY: (
+        "pasted history",
+        "To summarise or judge a conversation, send it as it was, with its system prompt and tools, and add the "
+        "instruction as a last message. Do not paste it into one message.",
+    ),
+    Kind.RETOKENISED_REPLY: (
+        "other tokens",
+        "Send each reply back as the token ids that the model generated, and not as text that is tokenised again.",
+    ),
 }
 # A cause with a smaller share of the prompt tokens is not worth a change.
 _WORTH = 0.02
@@ -82,8 +96,10 @@ def moment_in_words(moment: Moment) -> str:
 
 
 def _part_in_words(place: Place) -> str:
-    if place.part in (Part.PROMPT, Part.TOOLS):
-        return "the prompt" if place.part is Part.PROMPT else "the tool list"
+    if place.role is None:
+        return {Part.TOOLS: "the tool list", Part.REPLY: "the last reply"}.get(
+            place.part, f"the {place.part}"
+        )
     message = f"{place.role} messages" if place.message is None else f"message {place.message} ({place.role})"
     around = {Part.TOOL_CALLS: "the tool calls of ", Part.TEMPLATE: "the chat template's own text before "}
     return around.get(place.part, "") + message
@@ -102,6 +118,10 @@ def _fix(found: Break) -> str:
             "The chat template writes the date. Pass it a fixed one, or serve a template that leaves it out."
         )
     return KINDS[found.kind][1].format(_part_in_words(found.place))
+
+
+def _named(found: Break) -> str:
+    return f"{KINDS[found.kind][0]} {'of' if found.kind is Kind.DROPPED_OPENING else 'in'} {found.where}"
 
 
 def by_fault(breaks: Sequence[Break]) -> list[list[Break]]:
@@ -160,6 +180,8 @@ def advice(diagnosis: Account) -> Iterator[str]:
     if missed.partial_block >= 5 * _WORTH * total and diagnosis.block_tokens > 16:
         changes[f"Use smaller blocks: {diagnosis.block_tokens} tokens is much for prompts this short."] = 0
     if recorded and explanation and (change := _SERVER_CHANGES.get(explanation)):
+        if explanation in (Explanation.CAPACITY, Explanation.EXPIRY) and not recorded.shows_prompts:
+            change += " First log the prompts, to rule out that they change."
         changes[change] = recorded.reachable_tokens - recorded.recorded_hit_tokens
     yield from sorted(changes, key=lambda change: -changes[change])
     if not changes:
@@ -171,6 +193,8 @@ _SERVER_CHANGES = {
     Explanation.NOTHING_CACHED: "Turn on the server's prefix caching, or its reporting of cached tokens.",
     Explanation.CAPACITY: "Give the server more cache. It misses as a cache that is too small does.",
     Explanation.EXPIRY: "Keep cached prefixes for longer, or send a conversation's turns closer together.",
+    Explanation.UNSETTLED: "Log the prompts, as text, token ids or block ids, and diagnose those. Look for a clock or "
+    "another change near the start of the prompt before you change the server.",
     Explanation.OTHER: "Send the turns of a conversation to one replica, and check the server for restarts.",
 }
 
@@ -189,7 +213,13 @@ def recorded_in_words(recorded: Recorded, requests: int) -> str:
         f"idle for over {show_seconds(recorded.expiry_s or 0)}.",
         Explanation.OTHER: "Capacity does not explain the gap, since the server also misses prefixes that were "
         "just used. Routing over several replicas, restarts or missing cache marks would do that.",
+        Explanation.UNSETTLED: "Lengths cannot say why. A prompt that changes, as with a clock in it, would look the "
+        "same as expiry, a small cache or routing, and neither of the first two fits every request.",
     }[recorded.explanation]
+    if recorded.explanation in (Explanation.CAPACITY, Explanation.EXPIRY) and not recorded.shows_prompts:
+        why += (
+            " The log has only lengths, and a prompt that changed at just those requests would look the same."
+        )
     return (
         f"The server recorded {recorded.recorded_hit_tokens / total:.1%} of prompt tokens as cached{some}. The "
         f"replay gives {recorded.hit_tokens / total:.1%}, and {recorded.reachable_tokens / total:.1%} with no "
@@ -219,6 +249,8 @@ def _assumptions(diagnosis: Account) -> Iterator[str]:
             "A break is priced by replaying the log with the earlier text put back. Text that is still needed, "
             "such as a clock, is moved to the end of its prompt. The price is how many fewer tokens are computed."
         )
+    if any(each.kind is Kind.RETOKENISED_REPLY for each in diagnosis.breaks):
+        yield "A retokenised reply is priced for an engine that keeps what it generates, as vLLM and SGLang do."
     if diagnosis.split_by:
         yield f"A split cache is what would repeat if {' and '.join(diagnosis.split_by)} kept nothing apart."
 
@@ -232,7 +264,7 @@ def verdict(diagnosis: Account) -> str:
         f"{missed[largest] / total:.1%} of prompt tokens."
     )
     if faults := by_fault(diagnosis.breaks):
-        worst = f"{KINDS[faults[0][0].kind][0]} in {faults[0][0].where}"
+        worst = _named(faults[0][0])
         what = f"the break, {worst}," if len(faults) == 1 else f"all {len(faults)} breaks"
         words += f" Fixing {what} would raise the hit rate to {diagnosis.mended_hit_tokens / total:.1%}."
         return words + (f" The worst is {worst}." if len(faults) > 1 else "")
@@ -285,9 +317,9 @@ def break_in_words(breaks: Sequence[Break], diagnosis: Account) -> str:
         sum(getattr(each, name) for each in breaks)
         for name in ("recoverable_tokens", "unlimited_tokens", "added_hit_tokens", "requests")
     )
-    what, groups = KINDS[worst.kind][0], groups_in_words(breaks, diagnosis.by)
+    what, groups = _named(worst), groups_in_words(breaks, diagnosis.by)
     words = (
-        f"{what[0].upper()}{what[1:]} in {worst.where}: {counted(requests, 'request')}"
+        f"{what[0].upper()}{what[1:]}: {counted(requests, 'request')}"
         f"{groups and f' with {groups}'}, since {first.since}. A fix recovers {saved:,} tokens "
         f"({saved / diagnosis.prompt_tokens:.1%})"
     )

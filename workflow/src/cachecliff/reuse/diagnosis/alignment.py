@@ -43,8 +43,10 @@ class Gap(NamedTuple):
         return Gap(self.start, later.end, self.old_start, later.old_end, later.run)
 
 
-def gaps_between(new: Tokens, old: Tokens, shared: int) -> list[Gap]:
+def gaps_between(new: Tokens, old: Tokens, shared: int, reorders: bool = True) -> list[Gap]:
     """The differences after the first `shared` tokens, in order. One that nothing shared follows is left out."""
+    if not reorders:
+        return _aligned(new, old, shared, shared)
     gaps: list[Gap] = []
     at = old_at = shared
     while True:

@@ -11,6 +11,7 @@ from cachecliff.reuse.diagnosis.faults import Examiner, Fault, Kind
 from cachecliff.reuse.diagnosis.mending import Misses, mended_trace
 from cachecliff.reuse.diagnosis.places import Place
 from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.reuse.diagnosis.replies import reply_edits
 from cachecliff.reuse.diagnosis.tree import SLACK
 from cachecliff.traces.details import Labels
 from cachecliff.traces.ragged import Ints
@@ -18,7 +19,8 @@ from cachecliff.traces.trace import Trace
 
 MOST_FAULTS, MOST_BREAKS = 12, 200
 # The new text of these is still needed, and a fix moves it to the end of the prompt.
-_MOVED = (Kind.CLOCK, Kind.ID, Kind.CHANGING_TEXT)
+_MOVED = (Kind.CLOCK, Kind.ID, Kind.CHANGING_TEXT, Kind.DROPPED_OPENING)
+_HISTORY = (Kind.TRUNCATED_HISTORY, Kind.EDITED_HISTORY, Kind.PASTED_HISTORY, Kind.RETOKENISED_REPLY)
 _VAGUE = (Kind.CHANGING_TEXT, Kind.CHANGED_TOOLS, Kind.REORDERED_TEXT)
 _EXCERPT_TOKENS = 24
 _LEAST_CLOSING_SHARE = 0.3
@@ -96,22 +98,34 @@ def find_breaks(
     faults = [fault for fault in examiner.faults(edits) if _changes(fault) >= _least_changes(fault)][
         :MOST_FAULTS
     ]
+    if replies := list(reply_edits(prompts, tree, trace.block_tokens)):
+        faults.append(Fault(Kind.RETOKENISED_REPLY, replies, False))
     if not faults:
         return [], misses
     replays = {frozenset[int](): misses}
 
     def without(numbers: frozenset[int]) -> Misses:
-        if numbers not in replays:
-            own = [faults[number] for number in numbers]
-            moved = (edit for fault in own if fault.kind in _MOVED for edit in fault.edits)
-            mended = mended_trace(
-                trace, prompts, tree, (edit for fault in own for edit in fault.edits), moved
+        if numbers in replays:
+            return replays[numbers]
+        if faults[last := max(numbers)].kind is Kind.RETOKENISED_REPLY:
+            replays[numbers] = without(numbers - {last}).with_replies(replies, trace.block_tokens)
+        else:
+            own = [(faults[number].kind, edit) for number in numbers for edit in faults[number].edits]
+            moved = (
+                edit
+                for kind, edit in own
+                if kind in _MOVED or (edit.shape is Shape.PASTED and edit.in_opening)
             )
+            mended = mended_trace(trace, prompts, tree, (edit for _, edit in own), moved)
             replays[numbers] = Misses.of(mended, gpu_blocks)
         return replays[numbers]
 
+    def before(earlier: frozenset[int]) -> Misses:
+        """A fix that does harm by itself must not make the next one look the better for it."""
+        return min(without(earlier), misses, key=lambda each: each.unlimited.sum())
+
     priced = [
-        _Priced(fault, earlier, without(earlier), without(earlier | {number}))
+        _Priced(fault, earlier, before(earlier), without(earlier | {number}))
         for number, (fault, earlier) in enumerate(zip(faults, _earlier_faults(faults), strict=True))
     ]
     kept = {number for number, each in enumerate(priced) if _is_costly(each, codes, trace.block_tokens)}
@@ -125,6 +139,12 @@ def find_breaks(
         for number in ranked
         for row in _by_group(priced[number], misses, without(frozenset({number})), codes, trace.block_tokens)
     ]
+    # Fixes that save the same tokens would together recover more than was missed.
+    prices = np.array([row[0] for row in rows], np.int64).reshape(-1, 4)
+    for column, missed in enumerate((misses.gpu.sum(), misses.unlimited.sum())):
+        if (claimed := prices[:, column].sum()) > missed:
+            prices[:, column] = prices[:, column] * (missed / claimed)
+    rows = [(tuple(price), *row[1:]) for price, row in zip(prices.tolist(), rows, strict=True)]
     breaks = []
     for at, (tokens, requests, own, number) in enumerate(
         sorted(rows, key=lambda row: row[0], reverse=True)[:MOST_BREAKS]
@@ -187,7 +207,7 @@ def _is_costly(priced: _Priced, groups: Ints, block_tokens: int) -> bool:
     if not hurt.any():
         return False
     each, share = saved / hurt.sum(), saved / missed[hurt].sum()
-    if fault.kind in (Kind.TRUNCATED_HISTORY, Kind.EDITED_HISTORY):
+    if fault.kind in _HISTORY:
         matters = each >= LEAST_FIXED or (each >= LEAST_REPEAT // 2 and share >= 0.03)
     elif _is_vague(fault) and fault.kind is not Kind.REORDERED_TEXT:
         is_long = any(edit.shape is Shape.LONG_TEXT for edit in fault.edits)

@@ -42,6 +42,11 @@ class Shape(Enum):
     CUT = auto()
     SHORT_TEXT = auto()
     LONG_TEXT = auto()
+    # The label says what a conversation's request lacks: its system prompt, its tools or both.
+    OPENING = auto()
+    # History that is quoted in one message: first what stands before it, and then the history itself.
+    PASTED = auto()
+    REPLY = auto()
 
 
 _PLAIN = (Shape.CLOCK, Shape.ID, Shape.FIELD, Shape.REORDERED)
@@ -73,7 +78,7 @@ class Edit:
     # Whether no request had this text here before.
     fresh: bool
     repeat_tokens: int
-    # For the tool list, which has no owner.
+    # For the tool list and a reply, which have no owner.
     old: Tokens | None = None
 
     def old_pieces(self, tree: PromptTree) -> list[Tokens]:
@@ -159,7 +164,9 @@ class _Search:
                 break
             for gap, look in found:
                 key = _key(gap, tokens, branch)
-                fresh = key not in self._seen
+                # Each request that leaves its conversation's form does so afresh, though in the same words.
+                leaves = look.shape is Shape.OPENING and self._prompts.dropped_opening(request, node)
+                fresh = key not in self._seen or look.shape is Shape.PASTED or bool(leaves)
                 look = self._seen.setdefault(key, look)
                 where = gap.start + shift, gap.end + shift, key[0], gap.old_start, gap.old_end
                 edits.append(Edit(request, *where, *look, fresh, gap.run + gap.reordered * gap.added))
@@ -181,9 +188,19 @@ class _Search:
         if is_next_turn and not (self._fields and match.extended - shared < _SMALL_TOKENS):
             return []
         gaps = gaps_between(tokens, branch.tokens, shared)
+        continues = bool(gaps) and self._prompts.continues(request, branch.nodes[-1])
+        # Marks that leave the old turns and turn up in the new one, such as empty reasoning, are no reordering.
+        if (continues or len(branch.ends) > 1) and any(
+            gap.reordered and _crosses(gap, branch) for gap in gaps
+        ):
+            gaps = gaps_between(tokens, branch.tokens, shared, reorders=False)
+        if not gaps:
+            return []
         if not self._fields:
             gaps = [self._shuffles.marked(request, gap, branch) for gap in gaps]
-        continues = bool(gaps) and self._prompts.continues(request, branch.nodes[-1])
+        if not continues and len(gaps) > 1 and self._prompts.pastes(request, branch.nodes[-1]):
+            history = gaps[1].through(gaps[-1])._replace(run=sum(gap.run for gap in gaps[1:]))
+            return [(gaps[0], _Look(Shape.PASTED, "", True)), (history, _Look(Shape.PASTED, "", True, False))]
         if (
             continues
             and gaps[-1].end + gaps[-1].run >= len(tokens) - SLACK
@@ -242,6 +259,8 @@ class _Search:
                 ]
             shape = {"clock": Shape.CLOCK, "id": Shape.ID}.get(differs.fields[0], shape)
             label = differs.label if in_opening else ""
+        elif continues and in_opening and (label := self._prompts.dropped_opening(request, branch.nodes[-1])):
+            shape = Shape.OPENING
         elif continues and not in_opening and self._prompts.lost_messages(request, branch.nodes[-1]):
             shape = Shape.CUT
         elif gap.reordered:
@@ -257,6 +276,11 @@ class _Search:
         ):
             shape = Shape.FIELD
         return [(gap, _Look(shape, label, continues, in_opening))]
+
+
+def _crosses(gap: Gap, branch: Branch) -> bool:
+    """Whether it reaches from one turn into the next."""
+    return any(gap.old_start < end - SLACK <= gap.old_end for end in branch.ends)
 
 
 def _is_cut(gap: Gap, branch: Branch) -> bool:

@@ -34,8 +34,12 @@ class Kind(StrEnum):
     EDITED_HISTORY = "edited history"
     TRUNCATED_HISTORY = "truncated history"
     CHANGING_TEXT = "changing text"
+    DROPPED_OPENING = "dropped system prompt or tools"
+    PASTED_HISTORY = "pasted history"
+    RETOKENISED_REPLY = "retokenised reply"
 
 
+_SURE_KINDS = {Shape.OPENING: Kind.DROPPED_OPENING, Shape.PASTED: Kind.PASTED_HISTORY}
 _TOOL_KINDS = {"order": Kind.REORDERED_TOOLS, "keys": Kind.REORDERED_KEYS, "set": Kind.CHANGED_TOOLS}
 
 
@@ -56,7 +60,10 @@ def _weight(edits: Sequence[Edit]) -> int:
 
 
 def _sample(edits: Sequence[Edit], count: int) -> list[Edit]:
-    fresh = [edit for edit in edits if edit.fresh] or edits
+    # Pasted history is shown by its start.
+    fresh = [
+        edit for edit in edits if edit.fresh and (edit.in_opening or edit.shape is not Shape.PASTED)
+    ] or edits
     return list(dict.fromkeys(fresh[(2 * at + 1) * len(fresh) // (2 * count)] for at in range(count)))
 
 
@@ -140,13 +147,15 @@ class Examiner:
         )
 
     def _place(self, edit: Edit) -> Place:
+        if edit.shape in (Shape.OPENING, Shape.REPLY):
+            return Place(Part(edit.label or Part.REPLY), edit.start)
+        if edit.shape is Shape.TOOLS:
+            return Place(Part.TOOLS, edit.start)
         if edit not in self._places:
             differs = self._difference(edit)
-            lead = differs.lead_characters if differs else 0
-            self._places[edit] = (
-                place_of(self._prompts, edit.request, edit.start, lead)
-                if edit.old is None
-                else Place(Part.TOOLS, edit.start)
+            token = edit.end if edit.shape is Shape.PASTED else edit.start
+            self._places[edit] = place_of(
+                self._prompts, edit.request, token, differs.lead_characters if differs else 0
             )
         return self._places[edit]
 
@@ -156,6 +165,8 @@ class Examiner:
         part = place.part, place.role
         if shape is Shape.TOOLS:
             return _TOOL_KINDS[edit.label], True, Part.TOOLS
+        if shape in _SURE_KINDS:
+            return _SURE_KINDS[shape], True, edit.label
         earlier = self._tree.above(edit.owner, edit.old_start + 1)
         is_field = shape in (Shape.CLOCK, Shape.ID)
         if (

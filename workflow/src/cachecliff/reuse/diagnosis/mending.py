@@ -29,6 +29,15 @@ class Misses:
     def hits(self) -> Ints:
         return self.prompt_tokens - self.gpu
 
+    def with_replies(self, edits: Iterable[Edit], block_tokens: int) -> "Misses":
+        """A reply that is sent back as it was is found wherever the prompt before it is."""
+        gpu, unlimited = self.gpu.copy(), self.unlimited.copy()
+        for edit in edits:
+            for missed in (gpu, unlimited):
+                if missed[edit.request] < edit.old_end + 2 * block_tokens:
+                    missed[edit.request] -= min(edit.repeat_tokens, missed[edit.request] - 1)
+        return Misses(gpu, unlimited, self.prompt_tokens)
+
     @classmethod
     def of(cls, trace: Trace, gpu_blocks: int, stretches: Stretches | None = None) -> "Misses":
         found = stretches or engine_stretches(trace)

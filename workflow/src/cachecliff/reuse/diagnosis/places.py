@@ -14,6 +14,10 @@ class Part(StrEnum):
     MESSAGE = "message"
     TOOLS = "tools"
     TOOL_CALLS = "tool calls"
+    # Of a request that lacks what its conversation had before its first message.
+    SYSTEM_PROMPT = "system prompt"
+    OPENING = "system prompt and tools"
+    REPLY = "reply"
     # What the chat template writes between messages, such as the date.
     TEMPLATE = "template"
     # The log has no messages.

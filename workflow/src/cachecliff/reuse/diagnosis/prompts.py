@@ -1,5 +1,6 @@
 """A log's prompts as tokens, in the order of the replay, with what else is known of each."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 # "Continue" is in many conversations. A message this long that two prompts hold ties them to one.
 _TELLING_CHARACTERS = 30
+# Words that read the same in a transcript that is JSON or XML.
+_QUOTABLE = re.compile(r"[^\s\"'\\<>&][^\n\t\r\"'\\<>&]{19,59}")
+_INSTRUCTING = ("system", "developer")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,9 +106,44 @@ class Prompts:
                 return True
         return False
 
+    def dropped_opening(self, request: int, earlier: int) -> str:
+        """Which of the earlier request's system prompt and tools this one has none of, in words."""
+        if self.chats is None:
+            return ""
+        (messages, variables), (old_messages, old_variables) = self.chats[request], self.chats[earlier]
+        system, old = _system_text(messages), _system_text(old_messages)
+        stretches = (old[at : at + _TELLING_CHARACTERS] for at in range(0, len(old), len(old) // 8 + 1))
+        dropped = {
+            "system prompt": old and sum(each in system for each in stretches) < 2,
+            "tools": old_variables.get("tools") and not variables.get("tools"),
+        }
+        return " and ".join(filter(dropped.__getitem__, dropped))
+
+    def pastes(self, request: int, earlier: int) -> bool:
+        """Whether one of a request's messages quotes several of an earlier conversation's, as a transcript does."""
+        if self.chats is None or not _last_reply(history := self.chats[earlier][0]):
+            return False
+        messages = self.chats[request][0]
+        own = {message.get("content") for message in messages}
+        text = max((each or "" for each in own), key=len, default="")
+        # Many agents read the same file, so the results of tools alone do not show whose history it is.
+        roles = [
+            message["role"]
+            for message in history
+            if message["role"] not in _INSTRUCTING
+            and message.get("content") not in own
+            and (words := _QUOTABLE.search(message.get("content") or ""))
+            and words[0] in text
+        ]
+        return len(roles) > 1 and set(roles) != {"tool"}
+
     def lost_messages(self, request: int, earlier: int) -> bool:
         """A turn adds at least a reply and a message."""
         return self.chats is not None and 2 < len(self.chats[earlier][0]) > len(self.chats[request][0]) - 2
+
+
+def _system_text(messages: Sequence[dict[str, Any]]) -> str:
+    return "".join(each.get("content") or "" for each in messages if each["role"] in _INSTRUCTING)
 
 
 def _last_reply(messages: Sequence[dict[str, Any]]) -> int:

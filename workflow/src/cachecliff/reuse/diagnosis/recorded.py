@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.evidence import Evidence
 from cachecliff.reuse.curves import curve_of
 from cachecliff.reuse.diagnosis.mending import Misses
 from cachecliff.reuse.distances import Stretches
@@ -16,6 +18,10 @@ from cachecliff.traces.trace import Trace
 _AGREEMENT = 0.03
 # A rule explains a shortfall if it removes this share of the error of guessing which requests missed.
 _EXPLAINS = 0.6
+# Where the log does not show the prompts, a rule must be right about nearly every request that missed.
+_MOST_EXCEPTIONS = 0.02
+# Providers cache no prefix under this many tokens, and count in steps of up to four times as many.
+_LEAST_CACHED = 1024
 
 
 class Explanation(StrEnum):
@@ -26,6 +32,8 @@ class Explanation(StrEnum):
     CAPACITY = "capacity"
     EXPIRY = "expiry"
     OTHER = "something else"
+    # The log has only lengths, and a prompt that changes would miss as the server did.
+    UNSETTLED = "a changing prompt or the server"
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,8 @@ class Recorded:
     explanation: Explanation
     capacity_tokens: int | None = None
     expiry_s: float | None = None
+    # Whether the log shows what each prompt repeats, which rules out that a miss came of a change in it.
+    shows_prompts: bool = True
 
 
 def compare_recorded(trace: Trace, recorded: Ints, misses: Misses, stretches: Stretches) -> Recorded:
@@ -47,27 +57,26 @@ def compare_recorded(trace: Trace, recorded: Ints, misses: Misses, stretches: St
     known = recorded >= 0
     prompts, seen = trace.prompt_tokens[known], recorded[known]
     reachable = prompts - misses.unlimited[known]
-    counts = (
-        len(prompts),
-        int(prompts.sum()),
-        int(seen.sum()),
-        int((prompts - misses.gpu[known]).sum()),
-        int(reachable.sum()),
-    )
-    # What a server finds beyond the ceiling, such as replies, must not hide what it misses elsewhere.
-    served, tolerance = np.minimum(seen, reachable), _AGREEMENT * prompts.sum()
+    shows_prompts = trace.format not in ("lengths", "turns") and trace.evidence is not Evidence.RECONSTRUCTED
+    totals = (int(each.sum()) for each in (prompts, seen, prompts - misses.gpu[known], reachable))
+    found = partial(Recorded, len(prompts), *totals, shows_prompts=shows_prompts)
     if not seen.any() and reachable.any():
-        return Recorded(*counts, Explanation.NOTHING_CACHED)
+        return found(Explanation.NOTHING_CACHED)
+    # What a server finds beyond the ceiling, such as replies, must not hide what it misses elsewhere.
+    served, tolerance = np.minimum(seen + _uncounted(seen, reachable), reachable), _AGREEMENT * prompts.sum()
     if (reachable - served).sum() <= tolerance:
         above = (seen - reachable).sum() > tolerance
-        return Recorded(*counts, Explanation.ABOVE_CEILING if above else Explanation.NO_SHORTFALL)
+        return found(Explanation.ABOVE_CEILING if above else Explanation.NO_SHORTFALL)
 
     stretches = stretches.where(known[stretches.requests])
     size, lengths = trace.block_tokens, stretches.found_blocks()
 
-    def error_of(blocks: NDArray[np.integer]) -> int:
+    def error_of(blocks: NDArray[np.integer]) -> float:
         """How far these hits are from the server's, request by request."""
-        return int(np.abs(stretches.by_request(blocks, trace.requests)[known] * size - served).sum())
+        errors = np.abs(stretches.by_request(blocks, trace.requests)[known] * size - served)
+        exceptions, missed = ((2 * each > reachable).sum() for each in (errors, reachable - served))
+        is_sure = shows_prompts or (missed >= 3 and exceptions <= _MOST_EXCEPTIONS * missed)
+        return float(errors.sum()) if is_sure else np.inf
 
     # Every prompt may find a common system prompt wherever it is sent, so a guess is allowed that much.
     floor = np.minimum(reachable, np.quantile(served[served < reachable], 0.5))
@@ -85,7 +94,19 @@ def compare_recorded(trace: Trace, recorded: Ints, misses: Misses, stretches: St
         limit_ms = int(idle_ms[order[np.searchsorted(np.cumsum(lengths[order]), total)]])
         expiry_error = min(error_of(lengths * (idle_ms <= each)) for each in (limit_ms, limit_ms - 1))
         if expiry_error <= bound and expiry_error < 0.8 * error:
-            return Recorded(*counts, Explanation.EXPIRY, expiry_s=limit_ms / 1e3)
+            return found(Explanation.EXPIRY, expiry_s=limit_ms / 1e3)
     if error <= bound:
-        return Recorded(*counts, Explanation.CAPACITY, capacity_tokens=blocks * trace.block_tokens)
-    return Recorded(*counts, Explanation.OTHER)
+        return found(Explanation.CAPACITY, capacity_tokens=blocks * trace.block_tokens)
+    return found(Explanation.OTHER if shows_prompts else Explanation.UNSETTLED)
+
+
+def _uncounted(seen: Ints, reachable: Ints) -> Ints:
+    """What each request may lack only because the server counts in steps, or keeps no short prefix."""
+    values = np.unique(seen[seen > 0])
+    step = int(np.gcd.reduce(values))
+    if not (len(values) > 1 + bool(step & (step - 1)) and step <= 4 * _LEAST_CACHED):
+        step = 1
+    # A server that found more in all than the log can show may still be a step behind now and then.
+    slack = reachable % step + step * (seen.sum() >= reachable.sum())
+    is_short = (reachable < _LEAST_CACHED) & (values >= _LEAST_CACHED).all()
+    return np.where(is_short | (reachable - seen <= slack), reachable, 0)
