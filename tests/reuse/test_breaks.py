@@ -6,43 +6,12 @@ import random
 import numpy as np
 import pytest
 
-from cachecliff import diagnose, headroom
+from cachecliff import diagnose
 from cachecliff.reuse.diagnosis.alignment import gaps_between
 from cachecliff.reuse.diagnosis.fields import FieldReader
-from cachecliff.traces import read_trace
-from cachecliff.traces.details import read_detailed
 from reuse import planted
 from reuse.planted import clock, traffic
 from traces.logs import write
-
-
-@pytest.fixture
-def run(tokenizers, tmp_path):
-    """The diagnosis of a log, and how many fewer tokens `headroom` computes for the mended one."""
-
-    def call(rows, mended=None, tokens="words", gpu_tokens="10M", **options):
-        log, reading = (
-            write(tmp_path / "log.jsonl", rows),
-            {"tokenizer": tokenizers.get(tokens, tokenizers["words"])},
-        )
-        if tokens == "ids":
-            ids = [{"prompt_token_ids": each.tolist()} for each in read_detailed(log, **reading)[1].tokens]
-            answer = diagnose(write(tmp_path / "ids.jsonl", ids), gpu_tokens=gpu_tokens)
-        else:
-            answer = diagnose(log, gpu_tokens=gpu_tokens, **reading, **options)
-        assert answer.hit_tokens + sum(vars(answer.missed_tokens).values()) == answer.prompt_tokens
-        assert min(vars(answer.missed_tokens).values()) >= 0
-        if mended is None:
-            return answer, 0
-        after = headroom(
-            read_trace(write(tmp_path / "mended.jsonl", mended), **reading), gpu_tokens=gpu_tokens
-        ).engine
-        return answer, (answer.prompt_tokens - answer.hit_tokens) - (
-            after.prompt_tokens - after.gpu_hit_tokens
-        )
-
-    return call
-
 
 SYSTEM = "message 0 (system) at character "
 MIDDLE = planted.prose("app", 300).index(" ", len(planted.prose("app", 300)) // 3)

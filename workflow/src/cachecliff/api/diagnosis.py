@@ -10,6 +10,7 @@ from cachecliff.report.diagnosis import text
 from cachecliff.report.headroom.replay import replay_warnings
 from cachecliff.reuse.controls import Replay
 from cachecliff.reuse.diagnosis.causes import Account, Causes, Tally, account_of
+from cachecliff.reuse.diagnosis.gate import FORMAT, VERSION, Baseline, Gate, GateLimits, judge
 from cachecliff.traces import Trace
 from cachecliff.traces.details import read_detailed
 from cachecliff.traces.options import ReadOptions
@@ -26,6 +27,7 @@ _COUNTS = ("requests", "prompt_tokens", "hit_tokens", *(cause.name for cause in 
 class Diagnosis(Account):
     warnings: tuple[str, ...]
     advice: tuple[str, ...]
+    gate: Gate | None
 
     def __repr__(self) -> str:
         missed = ", ".join(f"{cause}={tokens:_}" for cause, tokens in vars(self.missed_tokens).items())
@@ -44,7 +46,11 @@ class Diagnosis(Account):
         plain = asdict(replace(self, breaks=tuple(replace(each, excerpt=None) for each in self.breaks)))
         for each in plain["breaks"]:
             del each["excerpt"]
-        return {"format": "cachecliff.diagnosis", "version": 1} | plain
+        for each, tally in zip(
+            (*plain["groups"], *plain["periods"]), (*self.groups, *self.periods), strict=True
+        ):
+            each["hit_rate"] = tally.hit_rate
+        return {"format": FORMAT, "version": VERSION, "hit_rate": self.hit_rate} | plain
 
     def to_frame(self) -> "DataFrame":
         """The breaks."""
@@ -82,7 +88,11 @@ def diagnose(
     A Trace holds only block ids, so give the log itself to have its breaks found. With `show_text`, each break
     has an `excerpt` of prompt text.
     """
-    settings.refuse_unknown({key: keys[key] for key in keys.keys() - REPLAY_KEYS}, ReadOptions)
+    settings.refuse_unknown({key: keys[key] for key in keys.keys() - REPLAY_KEYS}, ReadOptions, GateLimits)
+    limits = settings.build(GateLimits, keys)
+    baseline = Baseline.read(limits.baseline) if limits.baseline else None
+    if baseline and not settings.given(keys, Replay).keys() & {"gpu_tokens", "gpu_blocks"}:
+        keys["gpu_tokens"] = baseline.gpu_tokens
     replay, reading = settings.build(Replay, keys), settings.given(keys, ReadOptions)
     if by and isinstance(log, Trace):
         raise InputError("a Trace keeps no fields to group by. Give diagnose the log's path.")
@@ -98,4 +108,6 @@ def diagnose(
         raise InputError("every prompt in the log is empty, so none can miss. Check which column holds them.")
     account = text.explained(account_of(trace, details, replay.blocks(trace), by, show_text), trace)
     warnings = replay_warnings(trace, account.oversized)
-    return Diagnosis(**vars(account), warnings=warnings, advice=tuple(text.advice(account)))
+    if gate := judge(account, limits, baseline):
+        gate = replace(gate, failures=tuple(text.failures(gate, account)))
+    return Diagnosis(**vars(account), warnings=warnings, advice=tuple(text.advice(account)), gate=gate)

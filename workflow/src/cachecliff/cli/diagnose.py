@@ -10,8 +10,9 @@ from cachecliff.cli._flags import Flags, Json
 from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
 from cachecliff.files import PAGE, claim_output, json_bytes
-from cachecliff.report.diagnosis.text import in_words
+from cachecliff.report.diagnosis.text import gate_in_words, in_words
 from cachecliff.reuse.controls import Replay
+from cachecliff.reuse.diagnosis.gate import GateLimits
 from cachecliff.settings import Keys
 from cachecliff.traces.options import ReadOptions
 
@@ -20,6 +21,7 @@ def diagnose(
     logs: log.Logs,
     keys: Annotated[Keys, Flags(Replay, only=diagnosis.REPLAY_KEYS)],
     reading: Annotated[Keys, Flags(ReadOptions, but=("cache_generated",))],
+    limits: Annotated[Keys, Flags(GateLimits)],
     by: Annotated[
         str | None,
         typer.Option(
@@ -44,12 +46,15 @@ def diagnose(
     \b
     cachecliff diagnose resources/examples/chat.jsonl
     cachecliff diagnose requests.jsonl --tokenizer Qwen/Qwen3-8B --by app --gpu-tokens 500k
+    cachecliff diagnose requests.jsonl --tokenizer Qwen/Qwen3-8B --baseline main.json --min-hit-rate 80%
     """
     if show_text and json:
         raise InputError("--show-text prints prompt text, which never enters JSON. Leave out one of the two.")
-    page = claim_output(report, PAGE, [*logs, *reading.values()], force)
+    page = claim_output(report, PAGE, [*logs, *reading.values(), *limits.values()], force)
     with log.progress() as progress:
-        answer = diagnosis.diagnose(logs, by=by, show_text=show_text, progress=progress, **keys, **reading)
+        answer = diagnosis.diagnose(
+            logs, by=by, show_text=show_text, progress=progress, **keys, **reading, **limits
+        )
         if page:
             from cachecliff.report.diagnosis.page import diagnosis_page
 
@@ -57,3 +62,7 @@ def diagnose(
     print(json_bytes(answer.as_dict()).decode() if json else in_words(answer, verbose), end="")
     if report:
         print(f"Wrote {report}", file=sys.stderr)
+    if answer.gate and not answer.gate.passed:
+        if json:
+            print(gate_in_words(answer.gate), file=sys.stderr)
+        raise typer.Exit(1)

@@ -11,6 +11,7 @@ from cachecliff.report.terminal import WIDTH, Table, blocks, columns, paragraphs
 from cachecliff.reuse.diagnosis.breaks import Break, Moment
 from cachecliff.reuse.diagnosis.causes import Account, Tally
 from cachecliff.reuse.diagnosis.faults import Kind
+from cachecliff.reuse.diagnosis.gate import Gate
 from cachecliff.reuse.diagnosis.places import Part, Place
 from cachecliff.reuse.diagnosis.recorded import Explanation, Recorded
 from cachecliff.traces import Trace
@@ -50,7 +51,7 @@ KINDS = {
     Kind.EDITED_HISTORY: (
         "edited history",
         "Send earlier messages exactly as they were first sent, and add corrections at the end. If old content "
-        "must go, drop it rarely and in large steps. A chat template may itself drop earlier reasoning.",
+        "must go, drop it rarely and in large steps.",
     ),
     Kind.TRUNCATED_HISTORY: (
         "truncated history",
@@ -116,6 +117,16 @@ def _fix(found: Break) -> str:
     if found.kind is Kind.CLOCK and found.place.part is Part.TEMPLATE:
         return (
             "The chat template writes the date. Pass it a fixed one, or serve a template that leaves it out."
+        )
+    if found.kind is Kind.EDITED_HISTORY and found.place.part is Part.TEMPLATE:
+        return (
+            "The messages are sent unchanged, but the chat template writes earlier turns differently, as when it "
+            "drops their reasoning. Pass it the option that keeps them, or serve a template that does."
+        )
+    if found.drops_images:
+        return (
+            "Keep earlier images in the history. If they must go, drop many at once and rarely, and not the oldest "
+            "at every turn: each drop recomputes all that follows it."
         )
     return KINDS[found.kind][1].format(_part_in_words(found.place))
 
@@ -332,6 +343,23 @@ def break_in_words(breaks: Sequence[Break], diagnosis: Account) -> str:
     return words + "."
 
 
+def failures(gate: Gate, diagnosis: Account) -> Iterator[str]:
+    rate = f"The hit rate is {diagnosis.hit_rate:.2%}"
+    if gate.is_below_minimum:
+        yield f"{rate}, below the minimum of {gate.min_hit_rate or 0:.2%}."
+    if gate.has_fallen:
+        yield f"{rate}, and has fallen from the baseline's {gate.baseline_hit_rate or 0:.2%}."
+    for breaks in by_fault([diagnosis.breaks[at] for at in gate.new_breaks]):
+        groups = groups_in_words(breaks, diagnosis.by)
+        yield f"A new break: {_named(breaks[0])}{groups and f' with {groups}'}. {breaks[0].fix}"
+
+
+def gate_in_words(gate: Gate) -> str:
+    if gate.passed:
+        return "The gate passed."
+    return "The gate failed.\n" + _listed(gate.failures, ["- "] * len(gate.failures))
+
+
 def _over_time(diagnosis: Account) -> str:
     periods = diagnosis.periods
     if len(periods) < 4:
@@ -374,6 +402,7 @@ def in_words(diagnosis: "Diagnosis", verbose: bool = False) -> str:
     )
     recorded = diagnosis.recorded and recorded_in_words(diagnosis.recorded, diagnosis.requests)
     return blocks(
+        gate_in_words(diagnosis.gate) if diagnosis.gate else "",
         paragraphs([verdict(diagnosis)]),
         paragraphs(f"Warning: {warning}" for warning in diagnosis.warnings),
         "\n".join(filter(None, (paragraphs([setting(diagnosis)]), *table, _over_time(diagnosis)))),

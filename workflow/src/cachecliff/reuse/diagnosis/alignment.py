@@ -66,6 +66,18 @@ def gaps_between(new: Tokens, old: Tokens, shared: int, reorders: bool = True) -
             return _with_near_reorderings(new, old, gaps + plain)
 
 
+def recurring(new: Tokens, old: Tokens, gram: int) -> NDArray[np.bool_]:
+    """For each stretch of `gram` tokens in `new`, whether it is anywhere in `old`."""
+
+    def grams(tokens: Tokens) -> NDArray[np.uint64]:
+        digests = np.zeros(max(len(tokens) - gram + 1, 0), np.uint64)
+        for at in range(gram):
+            digests = (digests + tokens[at : at + len(digests)]) * np.uint64(GOLDEN_RATIO)
+        return digests
+
+    return np.isin(grams(new), grams(old))
+
+
 def _aligned(new: Tokens, old: Tokens, at: int, old_at: int) -> list[Gap]:
     if min(len(new) - at, len(old) - old_at) < _SHORTEST_RUN:
         return []

@@ -73,6 +73,7 @@ class Break:
     alone_tokens: int
     added_hit_tokens: int
     after: tuple[int, ...]
+    drops_images: bool
     excerpt: Excerpt | None = field(default=None, repr=False)
     # In words, which the report adds.
     since: str = ""
@@ -111,11 +112,7 @@ def find_breaks(
             replays[numbers] = without(numbers - {last}).with_replies(replies, trace.block_tokens)
         else:
             own = [(faults[number].kind, edit) for number in numbers for edit in faults[number].edits]
-            moved = (
-                edit
-                for kind, edit in own
-                if kind in _MOVED or (edit.shape is Shape.PASTED and edit.in_opening)
-            )
+            moved = (edit for kind, edit in own if kind in _MOVED or edit.shape is Shape.LEAD)
             mended = mended_trace(trace, prompts, tree, (edit for _, edit in own), moved)
             replays[numbers] = Misses.of(mended, gpu_blocks)
         return replays[numbers]
@@ -161,6 +158,7 @@ def find_breaks(
             requests,
             *tokens,
             tuple(sorted(rank[earlier] for earlier in priced[number].earlier if earlier in rank)),
+            faults[number].kind is Kind.EDITED_HISTORY and examiner.drops_images(first),
         )
         breaks.append(replace(found, excerpt=_excerpt(prompts, examiner, first)) if excerpts else found)
     return breaks, without(frozenset(kept))

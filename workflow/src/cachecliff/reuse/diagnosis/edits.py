@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cachecliff.reuse.diagnosis.alignment import Gap, Tokens, common_length, gaps_between
+from cachecliff.reuse.diagnosis.alignment import Gap, Tokens, common_length, gaps_between, recurring
 from cachecliff.reuse.diagnosis.fields import FieldReader
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.shuffles import Shuffles
@@ -24,7 +24,8 @@ from cachecliff.reuse.diagnosis.tree import ANCHOR_SPACING, SLACK, Branch, Match
 # as "Answer from the documents above", follow every prompt's new text and are no fault.
 LEAST_REPEAT, LEAST_FIXED = 48, 256
 _FIELD_TOKENS, _SMALL_TOKENS = 40, 128
-_ROUNDS = 4
+_ROUNDS, _MOST_HOLDERS = 4, 32
+_PASTED_GRAM, _PASTED_WINDOW = 8, 48
 # A window that never slid would make prompts ever longer, and their replay quadratic.
 _MOST_GROWTH = 16
 
@@ -44,8 +45,9 @@ class Shape(Enum):
     LONG_TEXT = auto()
     # The label says what a conversation's request lacks: its system prompt, its tools or both.
     OPENING = auto()
-    # History that is quoted in one message: first what stands before it, and then the history itself.
+    # History that is quoted in one message, and the instruction that stands before it.
     PASTED = auto()
+    LEAD = auto()
     REPLY = auto()
 
 
@@ -130,8 +132,10 @@ class _Search:
             edits = self._mend(request, tools.tokens if tools else tokens)
             self.edits += _with_tools(request, tools, edits) if tools else edits
 
-    def _candidates(self, request: int, tokens: Tokens, match: Match) -> list[int]:
-        """The earlier requests that this one may repeat, likeliest first."""
+    def _candidates(
+        self, request: int, tokens: Tokens, match: Match, may_paste: bool
+    ) -> list[tuple[int, bool]]:
+        """The earlier requests that this one may repeat, likeliest first, and whether it pastes them."""
         likest, last_turn = (
             self.tree.likest(request, tokens[match.length :]),
             self._prompts.last_turns[request],
@@ -141,8 +145,12 @@ class _Search:
         # A name is sure. Two conversations may have one last message, and more rarely one whole first prompt.
         named = -1 if self._prompts.conversations is None else last_turn
         nearest = self.tree.latest[match.node] if match.extended else -1
+        nodes = dict.fromkeys((named, nearest, last_turn, *likest[:2], match.node))
+        holders = (each for node in likest[:_MOST_HOLDERS] for each in (node, self.tree.latest[node]))
+        pasted = self._prompts.pasted_from(request, (last_turn, *holders)) if may_paste else None
         return [
-            node for node in dict.fromkeys((named, nearest, last_turn, *likest[:2], match.node)) if node >= 0
+            *([] if pasted is None else [(pasted, True)]),
+            *((node, False) for node in nodes if node >= 0),
         ]
 
     def _mend(self, request: int, own: Tokens) -> list[Edit]:
@@ -153,9 +161,14 @@ class _Search:
         for rounds_left in reversed(range(_ROUNDS)):
             if len(tokens) - match.length < LEAST_REPEAT or tree.is_tip(match):
                 break
-            for node in self._candidates(request, tokens, match):
+            for node, is_pasted in self._candidates(request, tokens, match, not edits):
                 branch = tree.branch(node)
-                if found := self._compare(request, tokens, branch, match, settled, rounds_left > 0):
+                found = (
+                    _pasted(tokens, branch)
+                    if is_pasted
+                    else self._compare(request, tokens, branch, match, settled, rounds_left > 0)
+                )
+                if found:
                     break
             else:
                 break
@@ -166,13 +179,15 @@ class _Search:
                 key = _key(gap, tokens, branch)
                 # Each request that leaves its conversation's form does so afresh, though in the same words.
                 leaves = look.shape is Shape.OPENING and self._prompts.dropped_opening(request, node)
-                fresh = key not in self._seen or look.shape is Shape.PASTED or bool(leaves)
-                look = self._seen.setdefault(key, look)
+                fresh = key not in self._seen or is_pasted or bool(leaves)
+                look = look if is_pasted else self._seen.setdefault(key, look)
                 where = gap.start + shift, gap.end + shift, key[0], gap.old_start, gap.old_end
                 edits.append(Edit(request, *where, *look, fresh, gap.run + gap.reordered * gap.added))
             tokens = np.concatenate((branch.tokens[: last.old_end], tokens[last.end :]))
             settled = last.old_end
             match = tree.match(request, tokens)
+            if is_pasted:
+                break
         tree.add(match, own[len(own) - len(tokens) + match.length :])
         return edits
 
@@ -198,9 +213,6 @@ class _Search:
             return []
         if not self._fields:
             gaps = [self._shuffles.marked(request, gap, branch) for gap in gaps]
-        if not continues and len(gaps) > 1 and self._prompts.pastes(request, branch.nodes[-1]):
-            history = gaps[1].through(gaps[-1])._replace(run=sum(gap.run for gap in gaps[1:]))
-            return [(gaps[0], _Look(Shape.PASTED, "", True)), (history, _Look(Shape.PASTED, "", True, False))]
         if (
             continues
             and gaps[-1].end + gaps[-1].run >= len(tokens) - SLACK
@@ -276,6 +288,23 @@ class _Search:
         ):
             shape = Shape.FIELD
         return [(gap, _Look(shape, label, continues, in_opening))]
+
+
+def _pasted(tokens: Tokens, branch: Branch) -> list[tuple[Gap, _Look]]:
+    """A transcript may shorten, escape or label the messages, so it is found as where their text lies thick."""
+    shared = common_length(tokens, branch.tokens)
+    found = recurring(tokens[shared:], branch.tokens[shared:], _PASTED_GRAM)
+    if found.sum() < LEAST_REPEAT:
+        return []
+    window = np.ones(_PASTED_WINDOW)
+    inside = shared + np.flatnonzero(found & (2 * np.convolve(found, window, "same") >= _PASTED_WINDOW))
+    if len(inside) < LEAST_REPEAT:
+        return []
+    start, end = int(inside[0]), int(inside[-1]) + _PASTED_GRAM
+    return [
+        (Gap(shared, start, shared, shared, 0), _Look(Shape.LEAD, "", True)),
+        (Gap(start, end, shared, len(branch.tokens), len(inside)), _Look(Shape.PASTED, "", True)),
+    ]
 
 
 def _crosses(gap: Gap, branch: Branch) -> bool:

@@ -14,7 +14,7 @@ from cachecliff.reuse.diagnosis.alignment import Tokens, common_length
 from cachecliff.reuse.diagnosis.edits import Edit, Shape
 from cachecliff.reuse.diagnosis.fields import Difference, FieldReader
 from cachecliff.reuse.diagnosis.places import Part, Place, have_other_tools, place_of
-from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.reuse.diagnosis.prompts import BEYOND_VOCABULARY, Prompts
 from cachecliff.reuse.diagnosis.tree import PromptTree
 from cachecliff.traces.ragged import Ints
 
@@ -39,7 +39,10 @@ class Kind(StrEnum):
     RETOKENISED_REPLY = "retokenised reply"
 
 
-_SURE_KINDS = {Shape.OPENING: Kind.DROPPED_OPENING, Shape.PASTED: Kind.PASTED_HISTORY}
+_SURE_KINDS = {
+    Shape.OPENING: Kind.DROPPED_OPENING,
+    **dict.fromkeys((Shape.LEAD, Shape.PASTED), Kind.PASTED_HISTORY),
+}
 _TOOL_KINDS = {"order": Kind.REORDERED_TOOLS, "keys": Kind.REORDERED_KEYS, "set": Kind.CHANGED_TOOLS}
 
 
@@ -60,10 +63,7 @@ def _weight(edits: Sequence[Edit]) -> int:
 
 
 def _sample(edits: Sequence[Edit], count: int) -> list[Edit]:
-    # Pasted history is shown by its start.
-    fresh = [
-        edit for edit in edits if edit.fresh and (edit.in_opening or edit.shape is not Shape.PASTED)
-    ] or edits
+    fresh = [edit for edit in edits if edit.fresh and edit.shape is not Shape.LEAD] or edits
     return list(dict.fromkeys(fresh[(2 * at + 1) * len(fresh) // (2 * count)] for at in range(count)))
 
 
@@ -139,6 +139,10 @@ class Examiner:
         new = self._prompts.tokens[edit.request][edit.start : edit.end]
         return new, np.concatenate([new[:0], *edit.old_pieces(self._tree)])
 
+    def drops_images(self, edit: Edit) -> bool:
+        new, old = (np.count_nonzero(tokens >= BEYOND_VOCABULARY) for tokens in self.texts(edit))
+        return self._prompts.tokenizer is not None and new < old
+
     def _difference(self, edit: Edit) -> Difference | None:
         if self._fields is None or edit.shape not in (Shape.CLOCK, Shape.ID, Shape.SHORT_TEXT):
             return None
@@ -153,10 +157,11 @@ class Examiner:
             return Place(Part.TOOLS, edit.start)
         if edit not in self._places:
             differs = self._difference(edit)
-            token = edit.end if edit.shape is Shape.PASTED else edit.start
             self._places[edit] = place_of(
-                self._prompts, edit.request, token, differs.lead_characters if differs else 0
+                self._prompts, edit.request, edit.start, differs.lead_characters if differs else 0
             )
+            if not edit.in_opening and self._prompts.only_appends(edit.request, edit.owner):
+                self._places[edit] = replace(self._places[edit], part=Part.TEMPLATE, character=None)
         return self._places[edit]
 
     def _kind(self, site: Sequence[Edit], edit: Edit) -> tuple[Kind, bool, object]:
@@ -184,8 +189,8 @@ class Examiner:
         if shape is Shape.REORDERED:
             kind = self._reordering(edit)
             return kind, kind is not Kind.REORDERED_TEXT, part
-        in_template = _in_template(place)
-        if shape is Shape.CUT and not (in_template and edit.in_opening):
+        in_template = _in_template(place) and (edit.in_opening or place.part is not Part.TEMPLATE)
+        if shape is Shape.CUT and not (_in_template(place) and edit.in_opening):
             return Kind.TRUNCATED_HISTORY, True, None
         # Without messages, history is what changes once, and a template's field is what changes again and again.
         fresh = [each for each in site if each.fresh]

@@ -53,8 +53,8 @@ def mended_trace(
     trace: Trace, prompts: Prompts, tree: PromptTree, undone: Iterable[Edit], moved: Iterable[Edit]
 ) -> Trace:
     """The trace with these edits undone. The new text of a `moved` edit is still needed, so it goes to the end."""
-    edits, needed = defaultdict(list), {(edit.request, edit.start) for edit in moved if edit.fresh}
-    for edit in sorted(undone, key=attrgetter("start")):
+    edits, needed = defaultdict(list), {edit for edit in moved if edit.fresh}
+    for edit in sorted(undone, key=attrgetter("start", "end")):
         edits[edit.request].append(edit)
     logged, size = IdTree(), trace.block_tokens
     tips, lengths = np.empty(trace.requests, np.int32), trace.prompt_tokens.copy()
@@ -65,7 +65,7 @@ def mended_trace(
             pieces, tail = [], []
             for edit in edits.get(request, ()):
                 pieces += [own[at : edit.start], *edit.old_pieces(tree)]
-                if (request, edit.start) in needed:
+                if edit in needed:
                     tail.append(own[edit.start : edit.end])
                 at = edit.end
             mended = np.concatenate([*pieces, own[at:], *tail]) if pieces else own

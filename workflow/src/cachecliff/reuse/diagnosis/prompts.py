@@ -1,7 +1,7 @@
 """A log's prompts as tokens, in the order of the replay, with what else is known of each."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # "Continue" is in many conversations. A message this long that two prompts hold ties them to one.
 _TELLING_CHARACTERS = 30
+BEYOND_VOCABULARY = 2**31
+"""From here on, a token stands for a part of an image, or for text that the log lacks."""
 # Words that read the same in a transcript that is JSON or XML.
 _QUOTABLE = re.compile(r"[^\s\"'\\<>&][^\n\t\r\"'\\<>&]{19,59}")
 _INSTRUCTING = ("system", "developer")
@@ -58,7 +60,7 @@ class Prompts:
     def is_redacted(self, request: int) -> bool:
         """The reader fills a row that has only a length with one token from beyond any vocabulary."""
         tokens = self.tokens[request]
-        return self.tokenizer is not None and len(tokens) > 0 and tokens.item(0) >= 2**31
+        return self.tokenizer is not None and len(tokens) > 0 and tokens.item(0) >= BEYOND_VOCABULARY
 
     def with_tools(self, request: int, tools: list[Any]) -> Tokens:
         assert self.chats and self.tokenizer
@@ -106,6 +108,13 @@ class Prompts:
                 return True
         return False
 
+    def only_appends(self, request: int, earlier: int) -> bool:
+        """Whether a request starts with all of an earlier one's messages, so that only the template can differ."""
+        if self.chats is None or earlier < 0:
+            return False
+        history = self.chats[earlier][0]
+        return self.chats[request][0][: len(history)] == history
+
     def dropped_opening(self, request: int, earlier: int) -> str:
         """Which of the earlier request's system prompt and tools this one has none of, in words."""
         if self.chats is None:
@@ -119,23 +128,35 @@ class Prompts:
         }
         return " and ".join(filter(dropped.__getitem__, dropped))
 
-    def pastes(self, request: int, earlier: int) -> bool:
-        """Whether one of a request's messages quotes several of an earlier conversation's, as a transcript does."""
-        if self.chats is None or not _last_reply(history := self.chats[earlier][0]):
-            return False
+    @cached_property
+    def has_replies(self) -> list[bool]:
+        return [bool(_last_reply(messages)) for messages, _ in self.chats or ()]
+
+    def pasted_from(self, request: int, earlier: Iterable[int]) -> int | None:
+        """Of these requests, the one whose conversation a request quotes most of in one message, as a transcript."""
+        if self.chats is None or self.has_replies[request]:
+            return None
+        quoted = {
+            each: self._quoted(request, each) for each in earlier if each >= 0 and self.has_replies[each]
+        }
+        best = max(quoted, key=quoted.__getitem__, default=None)
+        return best if best is not None and quoted[best] > 1 else None
+
+    def _quoted(self, request: int, earlier: int) -> int:
+        assert self.chats is not None
         messages = self.chats[request][0]
         own = {message.get("content") for message in messages}
         text = max((each or "" for each in own), key=len, default="")
         # Many agents read the same file, so the results of tools alone do not show whose history it is.
         roles = [
             message["role"]
-            for message in history
+            for message in self.chats[earlier][0]
             if message["role"] not in _INSTRUCTING
             and message.get("content") not in own
             and (words := _QUOTABLE.search(message.get("content") or ""))
             and words[0] in text
         ]
-        return len(roles) > 1 and set(roles) != {"tool"}
+        return len(roles) * (set(roles) != {"tool"})
 
     def lost_messages(self, request: int, earlier: int) -> bool:
         """A turn adds at least a reply and a message."""

@@ -8,13 +8,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cachecliff.reuse.diagnosis.alignment import Tokens, common_length
+from cachecliff.reuse.diagnosis.alignment import Tokens, common_length, recurring
 from cachecliff.reuse.diagnosis.edits import LEAST_REPEAT, Edit, Shape
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.tree import PromptTree
-from cachecliff.traces.chain import GOLDEN_RATIO
 
 # Other text of one language shares far fewer of its stretches of this many tokens.
 _GRAM, _LEAST_ALIKE = 5, 0.5
@@ -51,14 +49,7 @@ def _repeated(new: Tokens, old: Tokens) -> int:
     """How much of `old` follows in nearly the same tokens. A reply whose start was left out is another matter."""
     if min(len(new), len(old)) < LEAST_REPEAT:
         return 0
-    found = np.isin(_grams(old), _grams(new[: len(old) * 5 // 4 + LEAST_REPEAT]))
+    found = recurring(old, new[: len(old) * 5 // 4 + LEAST_REPEAT], _GRAM)
     if found.mean() < _LEAST_ALIKE or not found[:LEAST_REPEAT].any():
         return 0
     return min(int(np.flatnonzero(found)[-1]) + _GRAM, len(new) - 1)
-
-
-def _grams(tokens: Tokens) -> NDArray[np.uint64]:
-    grams = np.zeros(len(tokens) - _GRAM + 1, np.uint64)
-    for at in range(_GRAM):
-        grams = (grams + tokens[at : at + len(grams)]) * np.uint64(GOLDEN_RATIO)
-    return grams
