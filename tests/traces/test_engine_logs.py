@@ -89,7 +89,7 @@ def test_a_long_vllm_log_is_handed_on_in_parts_and_an_unfinished_reply_is_unknow
 
 def test_older_vllm_prints_one_line_and_often_no_ids(read):
     line = "INFO 04-20 17:17:4{} [logger.py:39] Received request chatcmpl-{}: prompt: {!r}, params: "
-    line += "SamplingParams(n=1, max_tokens=9), prompt_token_ids: None, lora_request: None, prompt_adapter_request: None.\n"
+    line += "SamplingParams(n=1, max_tokens=9), prompt_token_ids: None, lora_request: None.\n"
     log = "".join(line.format(at, at, "<s>it's\n" * 5 * at) for at in (1, 2))
     with pytest.raises(InputError, match=r"line 1: .* give --tokenizer"):
         read(log)

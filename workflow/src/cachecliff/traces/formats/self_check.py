@@ -1,7 +1,6 @@
 """Hold the tokens that were counted in a log's text against the counts that its rows state."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 from itertools import compress
 from typing import Any
@@ -23,6 +22,7 @@ GROSS_FACTOR, SLACK_TOKENS = 2, 32
 DOUBTFUL_SHARE = 0.15
 # Up to this share of the tokens may be in rows that are taken to have no reuse.
 _UNKNOWN_SHARE = 0.1
+_NO_COUNTS_INSIDE = {"role", "content", "tools", "tool_calls", "tool_call_id"}
 _MISREAD_FACTOR, _SEARCH_DEPTH = 5, 7
 _NO_COUNT = re.compile(
     "max|limit|window|budget|remaining|cost|price|cumul|totaltokenusage|totalusage|persec|time|ids?$"
@@ -45,27 +45,25 @@ def note_stated_tokens(table: Table, keep: list[bool] | None, reading: Reading) 
         names = [names[0] for names in table.names.values() if names[0] not in own]
         for cells in compress(zip(*map(table.first, names), strict=True), unread):
             row = {name: decoded(cell) for name, cell in zip(names, cells, strict=True)}
-            reading.stated_elsewhere.update(_stated_in(row, "", 0))
+            count, path = _stated_in(row, "", 0)
+            reading.stated_elsewhere[path[1:]] += count
 
 
-def _stated_in(cell: Any, path: str, depth: int) -> Counter[str]:
+def _stated_in(cell: Any, path: str, depth: int) -> tuple[int, str]:
     """The items of a list may each be a request. An object may state one request's tokens several times over."""
-    if isinstance(cell, dict) and depth < _SEARCH_DEPTH:
-        inside = (
-            _stated_in(value, f"{path}.{key}", depth + 1)
-            for key, value in cell.items()
-            if (isinstance(value, dict | list | int) or (isinstance(value, str) and len(value) < 9))
-            and key not in ("role", "content", "tools")
-        )
-        return max(inside, key=Counter.total, default=Counter())
-    found = Counter[str]()
-    if isinstance(cell, list) and cell and isinstance(cell[0], dict):
-        for each in cell:
-            if isinstance(each, dict) and len(each) > 2:
-                found.update(_stated_in(each, path, depth + 1))
-    elif _counts_a_prompt(path) and 0 < (count := whole_number(cell) or 0) <= MAX_TOKENS:
-        found[path[1:]] = count
-    return found
+    if depth > _SEARCH_DEPTH or (isinstance(cell, str) and len(cell) > 9):
+        return 0, ""
+    if isinstance(cell, dict):
+        keys = cell.keys() - _NO_COUNTS_INSIDE
+        return max((_stated_in(cell[key], f"{path}.{key}", depth + 1) for key in keys), default=(0, ""))
+    if isinstance(cell, list):
+        objects = cell if cell and isinstance(cell[0], dict) else []
+        found = [
+            _stated_in(each, path, depth + 1) for each in objects if type(each) is dict and len(each) > 2
+        ]
+        return sum(count for count, _ in found), max(found, default=(0, ""))[1]
+    count = (whole_number(cell) or 0) if _counts_a_prompt(path) else 0
+    return (count, path) if 0 < count <= MAX_TOKENS else (0, "")
 
 
 @lru_cache(1 << 12)

@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
@@ -22,7 +24,8 @@ from cachecliff.traces.chain import RawIds
 from cachecliff.traces.formats.messages import MEDIA
 
 FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
-_BATCH_CHARACTERS = 1 << 22
+_BATCH_CHARACTERS = 1 << 18
+_BATCHES_AHEAD = 8
 # Of each of two generations of pieces. One that is used again moves to the newer.
 _REMEMBERED_CHARACTERS = 1 << 24
 _MEDIA_ID = 1 << 31
@@ -64,6 +67,8 @@ class ChatTokenizer:
         self._cuts = _cuts(self._tokenizer, self._source + "".join(map(str, self._special.values())))
         self._known: dict[str, np.ndarray[Any, np.dtype[np.uint32]]] = {}
         self._older, self._known_characters = self._known.copy(), 0
+        # The library encodes a batch on every core and frees the interpreter, so the next can be rendered meanwhile.
+        self._encoder = ThreadPoolExecutor(1)
         # How many tokens each image takes, by the first of its ids. One that is not here takes two.
         self.media_tokens: dict[int, int] = {}
         self.sha256 = sha256_bytes(vocabulary.read_bytes() + self._source.encode())
@@ -111,6 +116,7 @@ class ChatTokenizer:
         An image takes two ids beyond any vocabulary.
         """
         batch: list[list[str]] = []
+        pending: deque[Future[list[RawIds]]] = deque()
         characters = 0
         history, history_pieces = "", [""]
         for text in texts:
@@ -123,9 +129,13 @@ class ChatTokenizer:
                 history, history_pieces = text[: starts[-1]], batch[-1][:-1]
             characters += len(text)
             if characters > _BATCH_CHARACTERS:
-                yield from self._encode_pieces(batch)
+                pending.append(self._encoder.submit(self._encode_pieces, batch))
                 batch, characters = [], 0
-        yield from self._encode_pieces(batch)
+                while pending and (pending[0].done() or len(pending) > _BATCHES_AHEAD):
+                    yield from pending.popleft().result()
+        pending.append(self._encoder.submit(self._encode_pieces, batch))
+        for encoded in pending:
+            yield from encoded.result()
 
     def encode_plain(self, texts: Sequence[str]) -> Iterator[RawIds]:
         """With the tokens that the model adds to a prompt that has no template, such as BOS."""
@@ -147,7 +157,7 @@ class ChatTokenizer:
         repeats[at[1::2]] = [self.media_tokens.get(media, 2) - 1 for media in tokens[at[::2]].tolist()]
         return np.repeat(tokens, repeats)
 
-    def _encode_pieces(self, batch: list[list[str]]) -> Iterator[RawIds]:
+    def _encode_pieces(self, batch: list[list[str]]) -> list[RawIds]:
         if self._known_characters > _REMEMBERED_CHARACTERS:
             self._older, self._known, self._known_characters = self._known, {}, 0
         wanted = set().union(*batch).difference(self._known)
@@ -159,8 +169,9 @@ class ChatTokenizer:
         for (piece, media), encoding in zip(new, encodings, strict=True):
             own = [_MEDIA_ID | int(half, 16) for half in media.groups()] if media else []
             self._known[piece] = np.array(own + encoding.ids, np.uint32)
-        for pieces in batch:
-            yield np.concatenate(list(map(self._known.__getitem__, pieces)), dtype=np.uint64)
+        return [
+            np.concatenate(list(map(self._known.__getitem__, pieces)), dtype=np.uint64) for pieces in batch
+        ]
 
 
 def _give_decoder(tokenizer: Any) -> None:
