@@ -67,6 +67,11 @@ def only_in_soak(soak):
 
 
 @pytest.fixture(scope="session")
+def with_plans(soak):
+    return soak or os.environ.get("CI") == "true"
+
+
+@pytest.fixture(scope="session")
 def unavailable():
     """Skip for want of a file or a program. CI provides them all, so there it is a failure."""
     return pytest.fail if os.environ.get("CI") == "true" else pytest.skip
@@ -101,10 +106,10 @@ def cli(monkeypatch, capfd):
 
 
 @pytest.fixture(scope="session")
-def study(tmp_path_factory, soak):
+def study(tmp_path_factory, with_plans):
     """The default study, run once for all workers in an empty folder. Copy it before changing it.
 
-    Its fleet plans, which search over simulations, are left to --soak.
+    Its fleet plans, which search over simulations, run in CI and under --soak.
     """
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
@@ -112,7 +117,7 @@ def study(tmp_path_factory, soak):
     with FileLock(shared / "study.lock"):
         if not printed.exists():
             (shared / "offline.yaml").write_text(
-                "download: false\n" + ("" if soak else "tiers: {plans: null}\n")
+                "download: false\n" + ("" if with_plans else "tiers: {plans: null}\n")
             )
             # Compiled here, or else two of the study's steps would each compile the simulator.
             cachecliff.simulate(

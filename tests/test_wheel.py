@@ -75,8 +75,6 @@ def test_the_wheel_runs_and_verifies_a_study_in_an_empty_folder(tmp_path, soak):
     assert "ms" in run(
         cachecliff, "ttft", "--model", "qwen3-32b", "--gpu", "h100", "--prompt-tokens", "1k", cwd=folder
     )
-    if not soak:
-        return  # The rest spends half a minute on compiling.
     log, served = "chat.jsonl", ("--model", "llama-3.1-8b", "--json")
     shutil.copy(HOME / "resources/examples" / log, folder)
     assert json.loads(run(cachecliff, "simulate", log, "--gpu", "h100", *served, cwd=folder))["hit_rate"] > 0

@@ -66,10 +66,15 @@ def test_sigterm_leaves_no_snakemake_holding_the_lock(run, start, gate, on_drive
 def test_plain_snakemake_finishes_after_kill_9(run, start, gate, on_driver):
     killed = start.workflow(run, one_gpu_test({"setup": on_driver + gate.setup}), "--", result("verdict"))
     submitted(run)
-    killed.kill()
-    assert list((run.root / ".snakemake" / "locks").iterdir())
-    gate.open()
     plain = ["--configfile", "mine.json", "--snakefile", HOME / "Snakefile", "--cores", 2, result("verdict")]
+    assert "another run is using this folder" in start.python("-m", "snakemake", *plain, cwd=run.root).finish(
+        1
+    )
+    killed.kill()
+    # As a killed `snakemake` leaves it.
+    (run.root / ".snakemake" / "locks").mkdir(exist_ok=True)
+    (run.root / ".snakemake" / "locks" / "0.output.lock").write_text(result("verdict") + "\n")
+    gate.open()
     start.python("-m", "snakemake", *plain, cwd=run.root).finish()
     assert (history(run), gate.starts) == (["started", "submitted", "measured"], 1)
     assert json.loads((run.root / result("verdict")).read_text())["evidence"] == "synthetic"

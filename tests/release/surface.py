@@ -1,13 +1,12 @@
-"""Everything that a program can lean on: flags, signatures, attributes of results and JSON keys.
+"""What a script can lean on: the flags in a release's help, and the JSON keys that its manual names.
 
-Run this file under a release's own Python to record that release: python surface.py > 0.1.0.json
+Run this under a release's own Python to record that release: python surface.py ITS_CHECKOUT > 4685306.json
 """
 
 import contextlib
-import dataclasses
-import inspect
 import io
 import json
+import re
 import sys
 import tempfile
 import zipfile
@@ -15,8 +14,7 @@ from pathlib import Path
 
 import typer
 
-import cachecliff
-from cachecliff.cli import app, main
+from cachecliff.cli import COMMANDS, app, main
 
 HERE = Path(__file__).parent
 RESOURCES = HERE.parents[1] / "resources"
@@ -25,61 +23,14 @@ SERVER = ("--model", "llama-3.1-8b", "--gpu", "h100")
 
 
 def flags():
-    commands = typer.main.get_command(app).commands
-    return {
+    group = typer.main.get_command(app)
+    return set(COMMANDS) | {
         f"{name} {flag}"
-        for name, command in commands.items()
-        for option in command.params
+        for name in COMMANDS
+        for option in group.get_command(None, name).params
         for flag in (*option.opts, *option.secondary_opts)
         if flag.startswith("-")
-    } | set(commands)
-
-
-def parameters():
-    """Each parameter's position and keyword, and whether it can be left out."""
-    found = set()
-    for name in cachecliff.__all__:
-        found.add(name)
-        if inspect.isfunction(function := getattr(cachecliff, name)):
-            for index, one in enumerate(inspect.signature(function).parameters.values()):
-                found.add(f"{name}({one.name})")
-                if one.kind is one.POSITIONAL_OR_KEYWORD:
-                    found.add(f"{name}({one.name} at {index})")
-                if one.default is not one.empty:
-                    found.add(f"{name}({one.name} is optional)")
-    return found
-
-
-def _attributes(value, place):
-    if isinstance(value, tuple | list):
-        for item in value[:3]:
-            yield from _attributes(item, f"{place}[]")
-    elif type(value).__module__.startswith("cachecliff") and not isinstance(value, str):
-        held = (
-            [one.name for one in dataclasses.fields(value)]
-            if dataclasses.is_dataclass(value)
-            else vars(value)
-        )
-        own = [name for kind in type(value).__mro__ if "cachecliff" in kind.__module__ for name in vars(kind)]
-        for name in {*held, *own}:
-            if not name.startswith(("_", "model_")):
-                yield f"{place}.{name}"
-                if name in held or name == "variants":
-                    yield from _attributes(getattr(value, name), f"{place}.{name}")
-
-
-def attributes(scratch):
-    trace, scenario = cachecliff.read_trace(LOG), cachecliff.load_scenario(SCENARIO)
-    results = {
-        "trace": trace,
-        "scenario": scenario,
-        "headroom": cachecliff.headroom(trace),
-        "convert": cachecliff.convert(LOG, scratch / "converted", key=b"k" * 32),
-        "ttft": cachecliff.predict_ttft("llama-3.1-8b", "h100", 3000, cached_tokens=2000, tier="ddr"),
-        "size": cachecliff.size(scenario),
-        "size of a log": cachecliff.size(scenario, trace),
     }
-    return {name for place, result in results.items() for name in _attributes(result, place)}
 
 
 def _keys(value, place):
@@ -99,13 +50,16 @@ def _printed(arguments):
 
 
 def json_keys(scratch):
-    zipfile.ZipFile(HERE / "0.1.0.zip").extractall(scratch)
+    zipfile.ZipFile(HERE / "4685306.zip").extractall(scratch)
     run = ("--dir", scratch, "--name", "published")
     commands = {
         "headroom": ("headroom", LOG, "--tier-tokens", 100_000),
         "ttft": ("ttft", *SERVER, "--prompt-tokens", 3000, "--cached-tokens", 2000, "--tier", "ddr"),
         "size": ("size", SCENARIO),
         "size of a log": ("size", "--trace", LOG, *SERVER),
+        "diagnose": ("diagnose", LOG, "--gpu-tokens", 100_000),
+        "simulate": ("simulate", LOG, *SERVER, "--tier", "ddr=64GB"),
+        "plan": ("plan", LOG, *SERVER[:3], "h100=2/h", "--tp", 1, "--target-p99", "5s"),
         "calibrate": ("calibrate", RESOURCES / "ttft-measurements.csv"),
         "status": ("status", *run),
         "verify": ("verify", *run),
@@ -115,11 +69,8 @@ def json_keys(scratch):
 
 
 if __name__ == "__main__":
+    manual = "".join(page.read_text() for page in Path(sys.argv[1]).glob("docs/*.md"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     with tempfile.TemporaryDirectory() as folder:
-        found = {
-            "flags": flags(),
-            "parameters": parameters(),
-            "attributes": attributes(Path(folder)),
-            "json_keys": json_keys(Path(folder)),
-        }
-    print(json.dumps({part: sorted(names) for part, names in found.items()}, indent=0))
+        keys = {key for key in json_keys(Path(folder)) if named >= set(re.findall(r"\.(\w+)", key))}
+    print(json.dumps({"flags": sorted(flags()), "json_keys": sorted(keys)}, indent=0))

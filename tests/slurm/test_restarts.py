@@ -59,7 +59,7 @@ def test_after_kill_9_the_job_has_run_once(slurm, run, start, gate, on_driver, n
     assert json.loads((run.root / result("verdict")).read_text())["evidence"] == "synthetic"
 
 
-def test_two_runs_at_once_share_one_job(only_in_soak, run, start, gate, on_driver, new_jobs):
+def test_two_runs_at_once_share_one_job(run, start, gate, on_driver, new_jobs):
     config = one_gpu_test({"setup": on_driver + gate.setup})
     both = [start.workflow(run, config, *TO_VERDICT) for _ in range(2)]
     submitted(run)
@@ -70,9 +70,7 @@ def test_two_runs_at_once_share_one_job(only_in_soak, run, start, gate, on_drive
     assert (history(run), gate.starts, len(new_jobs())) == (ONCE, 1, 1)
 
 
-def test_ctrl_c_names_the_job_and_plain_snakemake_collects_it(
-    only_in_soak, run, start, gate, on_driver, new_jobs
-):
+def test_ctrl_c_names_the_job_and_plain_snakemake_collects_it(run, start, gate, on_driver, new_jobs):
     first = start.workflow(run, one_gpu_test({"setup": on_driver + gate.setup}), *TO_VERDICT)
     job_id, _ = submitted(run)
     first.send(signal.SIGINT)

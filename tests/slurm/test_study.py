@@ -7,13 +7,15 @@ import shutil
 import pytest
 import yaml
 
+import cachecliff
+from cachecliff.files import read_json
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.runner.config import merged
 from cachecliff.runner.home import HOME
 from dispatch.scenes import history, result, starting, submitted
-from small_configs import SHORT_CPU, only
+from small_configs import SHORT_CPU, only, split_log
 
 CLUSTER = {"download": False, "cluster": {"partition": "cpu", "account": "lab"}}
 
@@ -76,11 +78,30 @@ def test_the_l40s_config_fails_with_no_driver_and_reaches_a_verdict_on_the_test_
     assert len(slurm.jobs("cachecliff-l40s")) == 2
 
 
+def test_a_sharded_study_gives_the_whole_logs_counts(slurm, start, tmp_path):
+    run, (*_, last) = StudyRun(tmp_path / "study", "local"), split_log(tmp_path / "traffic", 3)
+    config = CLUSTER | {"publications": False, "headroom": {"traces": {"mine": {"logs": [str(last.parent)]}}}}
+    counts = run.staged.results / "headroom/traces/mine.json"
+    said = start.workflow(run, config, "--profile", "slurm", "--", counts.relative_to(run.root)).finish(
+        limit_s=600
+    )
+    assert len(re.findall(r"Slurm job \d+: convert_shard\n", said)) == 3
+    assert "Took 3 of 3 files from their shards" in (run.logs / "headroom/mine.log").read_text()
+    whole = cachecliff.headroom(HOME / "resources/examples/chat.jsonl", gpu_tokens=65536).as_dict()
+    for count in ("requests", "engine", "flat"):
+        assert read_json(counts)["answer"][count] == json.loads(json.dumps(whole[count]))
+
+
 def test_results_equal_a_local_runs(on_slurm, study, cli, soak):
     """Both ran on this machine, so the files with fitted floats are equal too."""
     local = StudyRun(study.root, "local")
     ours, theirs = marks(on_slurm), marks(local)
-    assert ours == theirs or not soak
+    # A step that gathers the others has fewer to read in the small study. Every other step is the same step.
+    gathering = re.compile(r"claims\.json|report\.html|\w+/summary\.json|headroom/[\w-]+\.\w+")
+    assert {
+        name for name in ours if ours[name] != theirs[name] and (soak or not gathering.fullmatch(name))
+    } == set()
+    assert all(read <= theirs[name][1] for name, (_, read) in ours.items())
     compared = {name: made[0] for name, made in ours.items() if made == theirs[name] and made[0] != "machine"}
     assert len(compared) >= 10 and {"exact", "tolerance"} == set(compared.values())
     for name in compared:

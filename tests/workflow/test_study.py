@@ -45,12 +45,14 @@ def test_a_fresh_run_agrees_with_the_published_one(study):
     assert study.out.strip().endswith("results/local/report.html")
 
 
-def test_with_every_source_it_makes_the_published_claims_and_files(study, every_source, soak):
+def test_with_every_source_it_makes_the_published_claims_and_files(study, every_source, with_plans):
     def made(run):
         names = {path.relative_to(run.results).as_posix() for path in run.results.rglob("*")}
         statuses = {(claim["source"], key, claim["status"]) for key, claim in claims_of(run).items()}
         return {
-            one for one in statuses | {(name,) for name in names} if soak or not one[0].startswith("plans")
+            one
+            for one in statuses | {(name,) for name in names}
+            if with_plans or not one[0].startswith("plans")
         }
 
     assert made(StudyRun(study.root, "local")) == made(PUBLISHED)
@@ -146,7 +148,8 @@ def test_a_second_run_redoes_nothing(cli, study, tmp_path):
 def test_snakemakes_own_report_holds_the_figures(cli, study, tmp_path):
     root = shutil.copytree(study.root, tmp_path / "copy")
     assert cli("run", "--dir", root, "--config", study.config, "--", "--report", "all.html").code == 0
-    assert "anchor-fit.svg" in (root / "all.html").read_text()
+    page = (root / "all.html").read_text()
+    assert "anchor-fit.svg" in page and "fitted to the anchors" in page
 
 
 def test_a_missing_source_is_not_run_until_it_is_supplied(real_file, tmp_path):
@@ -177,3 +180,9 @@ def test_a_missing_source_is_not_run_until_it_is_supplied(real_file, tmp_path):
 
     shutil.copy(real_file("mooncake/conversation_trace.jsonl"), mirror)
     assert (run().returncode, status()) == (0, "reproduced")
+
+
+def test_every_published_figure_has_a_caption_of_its_own():
+    for figure in PUBLISHED.results.rglob("*.svg"):
+        kind = figure.stem.rpartition("-")[2] if figure.parent.name == "scenarios" else figure.stem
+        assert (HOME / "workflow/report" / f"{kind}.rst").exists(), figure

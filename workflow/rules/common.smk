@@ -65,10 +65,17 @@ def result(name):
     return str(RUN.staged.results / name)
 
 
+def caption(kind):
+    own = HOME / "workflow" / "report" / f"{kind}.rst"
+    return str(own if own.exists() else own.with_stem("figure"))
+
+
 def figure(name):
     """A figure as SVG and PNG, and its data as CSV."""
     svg, png, csv = (result(f"{name}.{suffix}") for suffix in ("svg", "png", "csv"))
-    return [report(svg, category=name.split("/")[0].capitalize()), png, csv]
+    part, *_, kind = name.split("/")
+    kind = kind.rpartition("-")[2] if "/scenarios/" in name else kind
+    return [report(svg, caption=caption(kind), category=part.capitalize()), png, csv]
 
 
 def checks(part):

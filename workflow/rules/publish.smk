@@ -24,7 +24,7 @@ rule report:
     input:
         results=[*RESULTS, *rules.claims.output],
     output:
-        page=report(result("report.html"), category="Report"),
+        page=report(result("report.html"), caption=caption("report"), category="Report"),
     log:
         log_file("report"),
     conda:

@@ -10,6 +10,7 @@ BUNDLED = (
     "envs",
     "profiles",
     "resources",
+    "workflow/report",
     "workflow/rules",
     "workflow/schemas",
     "workflow/scripts/step.py",

@@ -33,7 +33,7 @@ def on_parse(run: StudyRun, dry_run: bool) -> None:
     if DRIVEN in os.environ:
         _locked_folders.append(run)
     elif not dry_run:
-        # If the folder is busy, Snakemake's own lock refuses the run.
+        # If the folder is busy, `on_start` refuses the run. Listing and reporting need no lock.
         with suppress(BlockingIOError):
             _until_exit.enter_context(folder_lock(run.root, wait=False))
             _locked_folders.append(run)
@@ -66,6 +66,8 @@ def on_start(
     executor: Executor = "slurm" if executor_name == "slurm" else "local"
     os.environ[EXECUTOR_VARIABLE] = executor
     try:
+        if not _locked_folders:
+            raise CachecliffError("another run is using this folder. `cachecliff run` would wait for it.")
         require_writable(run)
         if executor == "slurm":
             # The plugin must submit its jobs where `rule_jobs` looks for them.
@@ -76,8 +78,7 @@ def on_start(
                 for key, value in cluster.items():
                     if _RESOURCES[key] not in rule.resources:
                         rule.resources[_RESOURCES[key]] = value
-            if _locked_folders:
-                rule_jobs.cancel(run.root, wait=True)
+            rule_jobs.cancel(run.root, wait=True)
         _check_measurements(run, live, conda)
         wait_for_local_jobs(run)
     except CachecliffError as error:

@@ -119,6 +119,8 @@ def launch(
         *tuned_python("snakemake.cli"),
         *("--configfile", str(config_file.resolve())),
         *("--logger", "cachecliff", "--profile", str(profile_folder), "--snakefile", str(HOME / "Snakefile")),
+        # The folder is held already, and a Snakemake that locks it ends by deleting every workflow's lock.
+        "--nolock",
         *(["--cores", str(cores)] if cores else []),
         *(["--dry-run"] if dry_run else []),
         *(["--quiet", "rules"] if dry_run and not extra else []),
