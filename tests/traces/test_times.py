@@ -144,3 +144,28 @@ def test_one_files_unit_is_not_taken_for_anothers(tmp_path, names):
     files = [write(tmp_path / name, [{name: 5, "input_length": 32, "hash_ids": [1, 2]}]) for name in names]
     with pytest.raises(InputError, match="Use one unit"):
         read_trace(files)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1767000000123456789", "1767000000123456790"],
+        ["1767000000", "1767000000.25", "1767000001."],
+        ["2024-02-29T23:59:59.123456789Z", "2024-03-01T00:00:00Z"],
+        ["2024-03-17 09:30:00.5", "2024-03-17 09:30:01"],
+        ["2024-03-17T09:30:00+00:00", "2024-03-17T09:30:01+00:00"],
+    ],
+)
+def test_a_plain_column_read_at_once_equals_one_read_cell_by_cell(cells, read):
+    plain, padded = (
+        read(
+            "time,session,in\n"
+            + "".join(f"{cell}{space},a,{40 + at}{space}\n" for at, cell in enumerate(cells))
+        )
+        for space in ("", " ")
+    )
+    assert plain.times_ns.tolist() == padded.times_ns.tolist()
+    assert (plain.prompt_tokens.tolist(), plain.assumptions) == (
+        padded.prompt_tokens.tolist(),
+        padded.assumptions,
+    )

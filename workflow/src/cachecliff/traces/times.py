@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from itertools import chain, filterfalse, islice
 from typing import Any, Literal
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.files.cells import is_blank, shown, significant_digits
+from cachecliff.traces.files.cells import all_spelt, is_blank, shown, significant_digits
 from cachecliff.traces.files.table import IdLists, Place, Table, plain
 from cachecliff.traces.options import NANOSECONDS
 from cachecliff.traces.ragged import Ints
@@ -40,6 +41,8 @@ UNIT_WORDS = {
     for word in words.split()
 }
 UNIT_NS = NANOSECONDS | {"h": 3_600 * 10**9, "min": 60 * 10**9}
+_ISO = r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?"
+_ONE_ZONE = ", all in one zone with no clock change"
 _NUMBER = re.compile(r"\s*[-+]?(\d{1,30})(?:([.,])(\d*))?([eE][-+]?\d+)?\s*")
 _DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)\b")
 _COMPACT = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d([01]\d|2[0-3])([0-5]\d){1,2}")
@@ -121,6 +124,9 @@ def parse_number(cell: Any) -> int | float | None:
 
 
 def _numbers(cells: list[Any], place: Place) -> NDArray[Any]:
+    for pattern, kind in ((r"\d{1,18}", int), (r"\d{1,15}(?:\.\d*)?", float)):
+        if all_spelt(cells, pattern):
+            return np.fromiter(map(kind, cells), kind, len(cells))
     numbers = list(map(parse_number, cells))
     for row, number in enumerate(numbers):
         if number is None or not abs(number) < 2**63:
@@ -198,6 +204,11 @@ def _from_numbers(numbers: NDArray[Any], place: Place, usual_unit: str, unit: st
 
 
 def _from_dates(cells: list[Any], place: Place, day_first: bool | None) -> tuple[Ints, str]:
+    for zone in ("Z", "+00:00", ""):
+        if all_spelt(cells[:1], _ISO + re.escape(zone)) and all_spelt(cells, _ISO + re.escape(zone)):
+            with suppress(ValueError):  # A day that does not exist is named below.
+                moments = np.array([cell.removesuffix(zone) for cell in cells], "datetime64[ns]")
+                return moments.view(np.int64), f"Times were read as dates{'' if zone else _ONE_ZONE}."
     texts = [cell.isoformat() if isinstance(cell, date) else str(cell).strip() for cell in cells]
     spelt = {row: match for row, text in enumerate(texts) if (match := _DAY_AND_MONTH.search(text))}
     day_first = _settle_day_first(spelt, place, day_first)
@@ -222,7 +233,7 @@ def _from_dates(cells: list[Any], place: Place, day_first: bool | None) -> tuple
     order = f", {'day' if day_first else 'month'} first" if spelt else ""
     return (
         times,
-        f"Times were read as dates{order}{'' if zoned else ', all in one zone with no clock change'}.",
+        f"Times were read as dates{order}{'' if zoned else _ONE_ZONE}.",
     )
 
 

@@ -33,6 +33,14 @@ def shown(cell: Any) -> str:
     return kinds.get(type(cell), "another kind of value")
 
 
+def all_spelt(cells: list[Any], pattern: str) -> bool:
+    """Whether every cell is text of this form. Asking once for a whole column is far faster than for each cell."""
+    if set(map(type, cells)) != {str}:
+        return False
+    lines = "\n".join(cells) + "\n"
+    return lines.count("\n") == len(cells) and bool(re.fullmatch(f"(?:{pattern}\n)*+", lines, re.ASCII))
+
+
 def whole_number(cell: Any) -> int | None:
     if isinstance(cell, str):
         match = _WHOLE_NUMBER.fullmatch(cell.strip())

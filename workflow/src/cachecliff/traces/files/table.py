@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.files.cells import (
+    all_spelt,
     as_object,
     exact_scientific,
     ids_in_text,
@@ -312,6 +313,8 @@ class Table(Columns):
         if isinstance(column, np.ndarray) and column.min() >= 0 and column.max() <= MAX_TOKENS:
             return column
         cells, counts, digits = listed(column), np.full(self.rows, UNKNOWN), 0
+        if all_spelt(cells, r"\d{1,7}"):
+            return np.fromiter(map(int, cells), np.int64, len(cells))
         for row, cell in enumerate(cells):
             count = cell if type(cell) is int else whole_number(cell)
             if count is None and significant_digits(cell):
