@@ -1,7 +1,7 @@
 """The one-pass curves against slow, obvious simulators."""
 
 from functools import cache
-from itertools import combinations, pairwise
+from itertools import combinations
 from random import Random
 
 import numpy as np
@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachecliff import InputError, headroom
-from cachecliff.reuse import NEVER, arrange, engine_curve, engine_distances, flat_curve
+from cachecliff.reuse import arrange, engine_curve, flat_curve, hit_tokens
 from cachecliff.reuse.optimum import engine_optimum, flat_optimum
 from cachecliff.traces import read_trace
 from traces.logs import CHAT, blocks_of, write
@@ -71,16 +71,15 @@ KINDS = st.sampled_from(["hashes", "tokens", "generated"])
 
 
 def check_every_capacity(trace, requests, kind, warmup):
-    flat, engine, distances = flat_curve(trace, warmup), engine_curve(trace, warmup), engine_distances(trace)
+    flat, engine = flat_curve(trace, warmup), engine_curve(trace, warmup)
     lookups = [prefixes(prompt, partial=kind == "hashes") for prompt, _ in requests]
     for capacity in range(trace.block_count + 2):
         assert flat.hits_at(capacity) == slow_flat(lookups, capacity, warmup)
         each = slow_engine(requests, capacity, kind == "generated")
         assert engine.hits_at(capacity) == sum(each[warmup:])
-        assert [
-            B * (distances[start:end] <= capacity).sum() for start, end in pairwise(trace.offsets)
-        ] == each
-    assert engine.reachable == B * (distances[trace.offsets[warmup] :] != NEVER).sum()
+        assert hit_tokens(trace, capacity).tolist() == each
+    assert engine.reachable == hit_tokens(trace)[warmup:].sum()
+    assert engine.hits.tolist() == [engine.hits_at(at) for at in range(engine.level_blocks + 1)]
 
 
 @given(requests_of(12, 14), KINDS, st.integers(0, 3))
@@ -89,7 +88,7 @@ def test_both_curves_equal_a_simulator_at_every_capacity(trace_of, requests, kin
 
 
 @pytest.mark.parametrize("kind", ["hashes", "generated"])
-def test_runs_that_cross_many_words_of_the_bitset(trace_of, kind):
+def test_long_prompts_that_cover_parts_of_each_other(trace_of, kind):
     draw = Random(5)
     stems = [[stem] + [0] * length for stem, length in enumerate((150, 9, 30))]
     requests = [(draw.choice(stems)[: draw.randrange(1, 200)], [draw.randrange(2)] * 4) for _ in range(24)]

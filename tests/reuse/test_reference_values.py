@@ -2,7 +2,7 @@
 
 import pytest
 
-from cachecliff.reuse import headroom
+from cachecliff import headroom
 from cachecliff.traces import read_trace
 
 

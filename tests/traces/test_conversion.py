@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from cachecliff import InputError
-from cachecliff.reuse import headroom
+from cachecliff import InputError, headroom
 from cachecliff.traces import convert, read_trace
 from traces.logs import CHAT, LENGTHS, ROOT, blocks_of, content_of, write
 

@@ -6,8 +6,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from cachecliff import InputError
-from cachecliff.reuse import headroom
+from cachecliff import InputError, headroom
 from cachecliff.traces import read_trace
 from traces.logs import BYTES, as_csv, blocks_of, content_of, notes_of, write
 

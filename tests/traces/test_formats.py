@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachecliff import InputError
-from cachecliff.reuse import headroom
+from cachecliff import InputError, headroom
 from cachecliff.traces import read_trace
 from traces.logs import CHAT, blocks_of, row, write
 

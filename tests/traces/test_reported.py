@@ -7,8 +7,7 @@ import json
 
 import pytest
 
-from cachecliff import InputError
-from cachecliff.reuse import headroom
+from cachecliff import InputError, headroom
 from cachecliff.traces import read_trace
 from traces.logs import BYTES, CHAT, DATED_BYTES, LENGTHS, REPORTED, as_csv, content_of, notes_of, write
 

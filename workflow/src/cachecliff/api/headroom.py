@@ -1,6 +1,6 @@
 """`headroom`."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from cachecliff import settings
 from cachecliff.api.logs import Log, read_log, without_reading
-from cachecliff.report.headroom.text import explained
+from cachecliff.report.headroom.replay import replay_assumptions, replay_warnings
 from cachecliff.reuse.controls import Replay
 from cachecliff.reuse.offload import Offload, offload_of
 from cachecliff.reuse.sweeps import ControlPoint, CurvePoint, control_points, curve_points
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Headroom(Offload):
     """`trace` is what was replayed, with the controls applied."""
 
+    warnings: tuple[str, ...]
     trace: Trace = field(repr=False, compare=False)
 
     def __repr__(self) -> str:
@@ -44,6 +45,13 @@ class Headroom(Offload):
     def curve_points(self) -> list[CurvePoint]:
         return curve_points(self)
 
+    def as_dict(self) -> dict[str, Any]:
+        """What `cachecliff headroom --json` prints: all but the curves."""
+        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        nested = {name: asdict(value) for name, value in plain.items() if is_dataclass(value)}  # type: ignore[arg-type]
+        sources = {"sources": list(map(asdict, self.sources))}
+        return {"format": "cachecliff.headroom", "version": 1} | plain | nested | sources
+
     def to_frame(self) -> "DataFrame":
         """Both hit rates at every capacity, up to where the curves are level."""
         from pandas import DataFrame
@@ -60,4 +68,6 @@ def headroom(trace: Log, **keys: Any) -> Headroom:
     """The most that offload could add to the hit rate of a log. Each keyword is the flag of its name."""
     replay = settings.build(Replay, without_reading(keys))
     trace = replay.of(read_log(trace, keys, Replay, lengths_only=False))
-    return Headroom(**vars(explained(offload_of(trace, replay), trace)), trace=trace)
+    counts = offload_of(trace, replay)
+    counts = replace(counts, assumptions=(*trace.assumptions, *replay_assumptions(trace, replay.warmup)))
+    return Headroom(**vars(counts), warnings=replay_warnings(trace, counts.oversized), trace=trace)

@@ -11,12 +11,9 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.jit import compiled
-from cachecliff.traces.ragged import Ints, offsets_of
+from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import Trace
-from cachecliff.traces.tree import BlockIds, BlockTree, Int32s
-
-NEVER = 2**31 - 1
-"""In `engine_distances`, the distance of a block that misses in a cache of any size."""
+from cachecliff.traces.tree import BlockTree, Int32s
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,16 +62,6 @@ def hit_tokens(trace: Trace, capacity_blocks: int | None = None) -> Ints:
     return stretches.by_request(stretches.found_blocks(capacity_blocks), trace.requests) * trace.block_tokens
 
 
-def engine_distances(trace: Trace) -> NDArray[np.int32]:
-    """For each of `trace.blocks`, the smallest cache in which an engine finds it when the request arrives."""
-    stretches, distances = engine_stretches(trace), np.full(len(trace.blocks), NEVER, np.int32)
-    lengths = (stretches.ends - stretches.starts).astype(np.int64)
-    depths = np.arange(lengths.sum()) + np.repeat(stretches.starts - offsets_of(lengths)[:-1], lengths)
-    places = np.repeat(trace.offsets[stretches.requests], lengths) + depths
-    distances[places] = np.repeat(stretches.others + 1, lengths) + depths
-    return distances
-
-
 def reusable_blocks(trace: Trace) -> Ints:
     """How many blocks of each request can come from the cache: an engine always computes the last token."""
     return np.maximum(trace.prompt_tokens - 1, 0) // trace.block_tokens
@@ -86,13 +73,6 @@ def cached_blocks(trace: Trace) -> Ints:
     if (full > trace.tree.counts).any():
         raise InputError("the log has lengths alone, so reuse cannot be known from it. Use simulate or plan.")
     return full if generated is None else full + generated
-
-
-def engine_touches(trace: Trace) -> tuple[BlockIds, Ints]:
-    """The blocks that each request leaves in the cache, tail first, and each request's offset in them."""
-    counts = cached_blocks(trace)
-    backwards = trace.tree.take(np.arange(trace.requests - 1, -1, -1))
-    return backwards.expanded(np.zeros_like(counts), counts[::-1].copy())[::-1].copy(), offsets_of(counts)
 
 
 def _stretches(tree: BlockTree, used: Ints, looked_up: Ints) -> Stretches:

@@ -1,10 +1,8 @@
 """Headroom: how far the GPU cache falls short of a cache with no size limit."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-from cachecliff import settings
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.reuse.controls import Replay
@@ -70,7 +68,7 @@ class Oversized:
 
 @dataclass(frozen=True, repr=False)
 class Offload:
-    """The report adds the replay's own `assumptions`, and `warnings`, in words."""
+    """Both counts of one replay."""
 
     requests: int
     warmup_requests: int
@@ -86,22 +84,7 @@ class Offload:
     assumptions: tuple[str, ...]
     flat_curve: Curve = field(repr=False, compare=False)
     engine_curve: Curve = field(repr=False, compare=False)
-    oversized: Oversized | None = None
-    warnings: tuple[str, ...] = ()
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `cachecliff headroom --json` prints: all but the curves."""
-        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        nested = {name: asdict(value) for name, value in plain.items() if is_dataclass(value)}  # type: ignore[arg-type]
-        sources = {"sources": list(map(asdict, self.sources))}
-        return {"format": "cachecliff.headroom", "version": 1} | plain | nested | sources
-
-
-def headroom(trace: Trace, **keys: Any) -> Offload:
-    """The keys are those of `Replay`."""
-    settings.refuse_unknown(keys, Replay)
-    replay = settings.build(Replay, keys)
-    return offload_of(replay.of(trace), replay)
+    oversized: Oversized | None
 
 
 def offload_of(trace: Trace, replay: Replay) -> Offload:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cachecliff.reuse.controls import arrange
-from cachecliff.reuse.offload import Offload, headroom
+from cachecliff.reuse.controls import Replay, arrange
+from cachecliff.reuse.offload import Offload, offload_of
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.trace import Trace
 
@@ -36,7 +36,7 @@ def control_points(trace: Trace, gpu_tokens: int) -> list[ControlPoint]:
     for control, setting in _settings(trace, gpu_tokens):
         changed = arrange(trace, **{control: setting})  # type: ignore[arg-type]
         if changed.tree.counts.any():
-            answer = headroom(changed, gpu_tokens=gpu_tokens)
+            answer = offload_of(changed, Replay(gpu_tokens))
             points.append(ControlPoint(control, setting, answer.flat.headroom_pp, answer.engine.headroom_pp))
     return points
 

@@ -1,11 +1,13 @@
 """A headroom answer in plain words, for the terminal and for the page. Imports nothing that draws."""
 
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from cachecliff.report.headroom.replay import MORE, fine_print, replay_assumptions, replay_warnings
+from cachecliff.report.headroom.replay import MORE, fine_print
 from cachecliff.report.terminal import blocks, paragraphs
-from cachecliff.reuse import Offload
-from cachecliff.traces import Trace
+from cachecliff.reuse.offload import Offload
+
+if TYPE_CHECKING:
+    from cachecliff.api.headroom import Headroom
 
 HEADINGS = ("", "Engine (tokens)", "Flat (blocks)")
 TWO_COUNTS = "Engine reuses the longest cached prefix, as vLLM does. Flat looks up each block in a plain LRU."
@@ -76,7 +78,7 @@ def count_rows(answer: Offload) -> list[tuple[str, str, str]]:
     ]
 
 
-def in_words(answer: Offload, verbose: bool = False) -> str:
+def in_words(answer: "Headroom", verbose: bool = False) -> str:
     rows = [HEADINGS, *count_rows(answer)]
     width = max(len(row[0]) for row in rows)
     return blocks(
@@ -87,10 +89,3 @@ def in_words(answer: Offload, verbose: bool = False) -> str:
         paragraphs([TWO_COUNTS, "" if verbose else MORE]),
         *(fine_print(answer.assumptions, answer.sources) if verbose else ()),
     )
-
-
-def explained(answer: Offload, trace: Trace) -> Offload:
-    """With the assumptions and warnings of the replay of `trace`."""
-    notes = replay_assumptions(replace(trace, order=answer.order), answer.warmup_requests)
-    warnings = replay_warnings(replace(trace, order=answer.order), answer.oversized)
-    return replace(answer, assumptions=(*answer.assumptions, *notes), warnings=warnings)
