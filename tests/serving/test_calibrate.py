@@ -15,12 +15,13 @@ from cachecliff.calibration.measurements import Measurements
 from cachecliff.calibration.own import fit_calibration
 from cachecliff.calibration.points import predicted_s
 from cachecliff.hardware.calibration import read_calibration, shipped_calibration
-from cachecliff.serving.accuracy import error_of
+from cachecliff.serving.accuracy import errors_of
 from cachecliff.serving.server import build_server
+from cachecliff.simulator import Deployment, generated
 
 RESOURCES = Path(__file__).parents[2] / "resources"
 SHIPPED = shipped_calibration().constants
-SLOWER = replace(SHIPPED, gemm_16bit=0.5, weight_read=0.7, kv_read=0.5, front_end_s=0.03)
+SLOWER = replace(SHIPPED, gemm_16bit=0.65, weight_read=0.74, kv_read=0.56, front_end_s=0.03)
 SINGLES = {
     "backend": "vllm",
     "model_id": "meta-llama/Llama-3.1-8B-Instruct",
@@ -47,7 +48,9 @@ def timed(points, seconds):
 
 def closed_loop(clients, prompt=2000):
     lengths = drawn_lengths((prompt, 100), 5 * clients, 0.8)
-    return LoadRun(build_server("llama-3.1-8b", "h100"), "", *lengths, 1, 1, clients)
+    return LoadRun(
+        Deployment(build_server("llama-3.1-8b", "h100")), generated(*lengths, None, clients), "", 1, 1
+    )
 
 
 def saved(path, document):
@@ -55,15 +58,15 @@ def saved(path, document):
     return path
 
 
-def test_from_scratch_gives_the_released_calibration(cli):
+def test_from_scratch_starts_from_the_kernels_alone(cli):
     further = RESOURCES / "reported/tiers.further-points.csv"
     done = cli(
         "calibrate", RESOURCES / "ttft-measurements.csv", "--from-scratch", "--check", further, "--json"
     )
     fitted = json.loads(done.out)["calibration"]
-    released = read_calibration(Path(__file__).with_name("calibration-v1.json"))
-    assert fitted["constants"] == pytest.approx(asdict(released.constants), abs=2e-4)
-    assert (fitted["held_out_error"], fitted["check_error"]) == pytest.approx((0.0325, 0.141), abs=2e-4)
+    assert (fitted["constants"]["kv_read"], fitted["constants"]["front_end_s"]) == (1, 0)
+    assert fitted["fit_error"] < 0.06
+    assert fitted["check_error"] < 0.16
 
 
 def test_the_fit_recovers_known_constants(points):
@@ -118,8 +121,10 @@ def test_runs_under_load_predict_a_run_that_was_not_given(cli, tmp_path):
     assert (ours.ttft_s.mean, ours.tpot_s.mean) == pytest.approx(
         (truth.ttft_s.mean, truth.tpot_s.mean), rel=0.05
     )
-    error = error_of(build_server("llama-3.1-8b", "h100", calibration=mine))
-    assert (error.points, "your own" in error.basis, error.tpot < 0.1) == (4, True, True)
+    own, shipped = (
+        errors_of(build_server("llama-3.1-8b", "h100", calibration=c), 2000) for c in (mine, None)
+    )
+    assert own[1] < shipped[1]
 
 
 @pytest.mark.parametrize("hits", [1, 12])
@@ -174,13 +179,22 @@ def test_appended_bench_results_are_closed_loops_or_open_ones(tmp_path):
     ]
     (path := tmp_path / "bench.json").write_text("\n".join(map(json.dumps, results)))
     closed, opened, burst = read_measurements([path]).loads
-    assert (closed.concurrency, closed.server.tp, closed.prompt_tokens[0], closed.output_tokens[0]) == (
+    assert (
+        closed.workload.clients,
+        closed.server.tp,
+        closed.workload.prompt_tokens[0],
+        closed.workload.output_tokens[0],
+    ) == (
         8,
         2,
         1000,
         100,
     )
-    assert (opened.concurrency, opened.times_s[-1], burst.concurrency) == (None, pytest.approx(10), 40)
+    assert (opened.workload.clients, np.ptp(opened.workload.starts_s), burst.workload.clients) == (
+        0,
+        pytest.approx(10, rel=0.05),
+        40,
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,25 @@
 """The step-time model: its sums, and the shipped constants against published times."""
 
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cachecliff import InputError, predict_ttft
 from cachecliff.calibration.files import read_measurements
-from cachecliff.calibration.loads import LoadRun, drawn_lengths
+from cachecliff.calibration.kernel_tables import fit_curve
+from cachecliff.calibration.loads import LoadRun, calibration_of, drawn_lengths
 from cachecliff.calibration.points import mean_error, predictions
 from cachecliff.documents import read_yaml
-from cachecliff.hardware.calibration import shipped_calibration
-from cachecliff.serving.accuracy import error_of
+from cachecliff.hardware.calibration import KERNELS_ALONE, shipped_calibration
+from cachecliff.hardware.kernels import Curve, shipped_curves
+from cachecliff.hardware.specs import find_gpu
 from cachecliff.serving.server import build_server
 from cachecliff.serving.step_time import read_step_time, step_time_of
+from cachecliff.serving.work import overlapped
 from cachecliff.simulator import Deployment, generated, simulate
 from cachecliff.simulator.scenario import load_scenario
 from cachecliff.studies.sizing.slides import Slides, check_talk, shape_of
@@ -47,10 +51,39 @@ def test_a_version_1_calibration_gives_the_released_times(model, gpu, tp, ttft_s
 
 
 def test_prefill_flop_match_the_textbook_sum():
-    server = build_server("llama-3.1-70b", "h200", 2)
-    times, constants = server.prefill(30_000.0), server.constants
-    flop = (times.gemm_s * constants.gemm_16bit + times.attention_s * constants.attention) * 2 * 989e12
-    assert flop == pytest.approx(5.29e15, rel=0.002)
+    nominal = replace(calibration_of(KERNELS_ALONE), kernel_curves=False)
+    times = build_server("llama-3.1-70b", "h200", 2, calibration=nominal).prefill(30_000.0)
+    assert (times.gemm_s + times.attention_s) * 2 * 989e12 == pytest.approx(5.29e15, rel=0.002)
+
+
+def test_large_experts_stream_as_fast_as_their_kernel_was_timed():
+    """NVIDIA's table has 969 µs for one layer of Mixtral's experts on an H100, at 64 tokens."""
+    work = build_server("mixtral-8x7b", "h100", 2).work
+    assert 2 * sum(work.experts_read_s) / work.layers == pytest.approx(969e-6, rel=0.1)
+
+
+@pytest.mark.parametrize("gpu", ["a100", "l4", "l40s", "rtx-4090", "h20", "mi300x", "rtx-pro-6000", "gb300"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_every_gpu_has_a_curve_for_every_kernel(gpu, engine):
+    curves = shipped_curves(find_gpu(gpu), engine)
+    assert curves.keys() == shipped_curves(find_gpu("b200"), "vllm").keys()
+    assert all(one.compute <= 1 and one.read <= 1 for name, one in curves.items() if "gemm" in name)
+
+
+def test_a_curve_is_recovered_from_its_own_times():
+    true, random = Curve(5e-6, 0.7, 0.85, 2.5, 1.5), np.random.default_rng(0)
+    compute_s, read_s, side_s = 10 ** random.uniform(-7, -3, (3, 400))
+    measured_s = true.launch_s + overlapped(compute_s / 0.7, read_s / 0.85, 2.5) + 1.5 * side_s
+    rows = pd.DataFrame({"measured": measured_s, "compute": compute_s, "read": read_s, "side": side_s})
+    found, error = fit_curve(rows)
+    assert (astuple(found), error < 0.005) == (pytest.approx(astuple(true), rel=0.03), True)
+
+
+def test_synchronous_scheduling_makes_the_gpu_wait_for_the_host():
+    server = build_server("llama-3.1-8b", "h100")
+    overlapping, waiting = (step_time_of(server, how).table(64)[-1] for how in ("async", "sync"))
+    assert waiting - overlapping == pytest.approx(server.constants.host_step_s)
+    assert server.constants.host_step_s > 0
 
 
 @pytest.mark.parametrize(("model", "gpu", "tp"), SERVERS)
@@ -105,37 +138,13 @@ def test_fitting_runs_under_load_leaves_single_requests_accurate():
     assert shipped.held_out_error <= 0.05
 
 
-@pytest.mark.parametrize(
-    ("server", "keys", "basis"),
-    [
-        (("llama-3.1-70b", "h100", 4), {}, "dense models under vLLM on H100 and H200, each with its set-up"),
-        (
-            ("deepseek-v3", "h200", 8),
-            {},
-            "latent-attention models under vLLM on H100 and H200, each with its model",
-        ),
-        (("gpt-oss-120b", "b200", 1), {}, "mixtures of experts under vLLM on B200 and B300"),
-        (("llama-3.1-8b", "l40s", 1), {}, "another generation"),
-        (("llama-3.1-8b", "h100", 1), {"engine": "sglang"}, "SGLang"),
-        (("qwen3-next-80b-a3b", "h200", 2), {}, "hybrid models under SGLang"),
-        (("qwen3-30b-a3b", "h200", 1), {"dp": 2}, "data-parallel attention"),
-    ],
-)
-def test_the_error_that_applies_is_that_of_the_nearest_runs(server, keys, basis):
-    assert basis in error_of(build_server(*server, **keys)).basis
-
-
-def test_a_calibration_without_runs_under_load_does_not_pass_the_shipped_error_off_as_its_own():
-    own = replace(shipped_calibration(), load_errors=())
-    assert "rather than yours" in error_of(build_server("llama-3.1-8b", "h100", calibration=own)).basis
-
-
 @pytest.mark.parametrize("model", ["gpt-oss-120b", "qwen3-32b"])
 def test_a_published_run_is_simulated_as_the_command_simulates_it(cli, tmp_path, model):
-    load = LoadRun(build_server(model, "h100", 2), "", *drawn_lengths((1024, 128), 160, 0.8), 1, 1, 16)
+    lengths = drawn_lengths((1024, 128), 160, 0.8)
+    load = LoadRun(Deployment(build_server(model, "h100", 2)), generated(*lengths, None, 16), "", 1, 1)
     rows = [
         {"timestamp": 0, "input_length": int(n), "output_length": int(out), "hash_ids": [2 * i, 2 * i + 1]}
-        for i, (n, out) in enumerate(zip(load.prompt_tokens, load.output_tokens, strict=True))
+        for i, (n, out) in enumerate(zip(*lengths, strict=True))
     ]
     (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
     done = cli("simulate", log, "--model", model, "--gpu", "h100", "--tp", 2, "--concurrency", 16, "--json")

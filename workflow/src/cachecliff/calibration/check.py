@@ -10,7 +10,6 @@ from cachecliff.calibration.scores import Folds, Predicted, load_errors, mean_er
 from cachecliff.calibration.unfitted import simulate_ladders, simulate_logs
 from cachecliff.files import read_as
 from cachecliff.hardware.calibration import shipped_calibration
-from cachecliff.serving.accuracy import family_of
 
 
 def _scored(rows: Sequence[Predicted]) -> tuple[Scored, ...]:
@@ -27,11 +26,15 @@ def check_servers(
 ) -> ServersCheck:
     loops, unusable = read_closed_loops(closed_loops)
     predicted = read_predicted(predictions, loops)
-    vllm = {row.loop.line: row for row in predicted if row.loop.engine == "vllm" and row.left_out == "set-up"}
+    vllm = {
+        row.loop.place: row
+        for row in predicted
+        if row.loop.load.server.engine == "vllm" and row.left_out == "set-up"
+    }
     kept = [row for row in vllm.values() if not row.loop.set_aside]
     drifts = []
     for fold in read_as(Folds, folds).folds:
-        row = vllm[fold.line]
+        row = vllm[fold.place]
         run = row.loop.load.simulated(fold.constants)
         drifts.append(max(abs(run.ttft_s.mean / row.ttft_s - 1), abs(run.tpot_s.mean / row.tpot_s - 1)))
     aside = Counter(loop.set_aside for loop in loops)
@@ -48,7 +51,7 @@ def check_servers(
         points=tuple(
             RunPoint(
                 load.server.gpu.generation,
-                family_of(load.server),
+                load.server.family,
                 load.ttft_s,
                 row.ttft_s,
                 load.tpot_s,

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.sparse import csr_array
 
-from cachecliff.hardware.calibration import Constants
+from cachecliff.hardware.calibration import MOST_FACTOR, Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.step_time import SUMS, Floats, sum_times, token_times
 from cachecliff.serving.work import Work
@@ -28,27 +28,24 @@ class Freedom:
     """`scale` applies to the logarithm."""
 
 
-_EFFICIENCY = Freedom(1.0, 0.01, 1.0, relative=True)
-_READ = Freedom(1.0, 0.01, 0.95, relative=True)
-"""No kernel reaches the nominal rate of HBM."""
+_FACTOR = Freedom(0.5, 0.01, MOST_FACTOR, relative=True)
 FREEDOMS = {
-    **dict.fromkeys(("weight_read", "expert_read", "kv_read"), _READ),
+    **dict.fromkeys(("weight_read", "expert_read", "kv_read"), Freedom(0.5, 0.01, 1.12, relative=True)),
+    "transfer": Freedom(1.0, 0.01, 1.0, relative=True),
     "request_overhead_s": Freedom(0.1),
     "load_latency_s": Freedom(0.1),
-    "activation_traffic": Freedom(1.0, 0.1, 4.0, relative=True),
-    "overlap": Freedom(1.0, 1.0, 10.0, relative=True),
+    "activation_traffic": Freedom(0.5, 0.1, 4.0, relative=True),
+    "overlap": Freedom(0.5, 0.2, 5.0, relative=True),
+    "kernel_launch": Freedom(0.5, 0.2, 4.0, relative=True),
     "routing_spread": Freedom(0.3, 0.5, 1.0, relative=True),
-    "dispatch_passes": Freedom(8.0),
-    "layer_s": Freedom(50e-6, 24e-6),  # A layer has at least eight kernels, of about 3 µs each.
-    "expert_layer_s": Freedom(50e-6),
-    "latent_layer_s": Freedom(50e-6),
-    "quantised_layer_s": Freedom(50e-6),
-    "launch_layer_s": Freedom(1e-3),
-    "sequence_s": Freedom(30e-6),
-    "collective_s": Freedom(15e-6),
-    "hop_s": Freedom(10e-6),
-    "front_end_s": Freedom(0.05),
-    "front_end_token_s": Freedom(10e-6),
+    **dict.fromkeys(("layer_s", "expert_layer_s", "latent_layer_s", "quantised_layer_s"), Freedom(30e-6)),
+    **dict.fromkeys(("launch_layer_s", "launch_expert_layer_s"), Freedom(1e-3)),
+    **dict.fromkeys(("sequence_s", "host_sequence_s"), Freedom(20e-6)),
+    **dict.fromkeys(("wide_norm_s", "recurrent_layer_s"), Freedom(30e-6)),
+    "host_step_s": Freedom(2e-3),
+    "collective_s": Freedom(10e-6),
+    "front_end_s": Freedom(0.03),
+    "front_end_token_s": Freedom(5e-6),
 }
 
 
@@ -129,7 +126,7 @@ def fit_constants(
 
     The pull toward the `prior` settles what the times leave open. `start` only shortens the search.
     """
-    predict, freedoms = Predictor(observations), [FREEDOMS.get(name, _EFFICIENCY) for name in names]
+    predict, freedoms = Predictor(observations), [FREEDOMS.get(name, _FACTOR) for name in names]
     measured_s, weights = np.array([(one.measured_s, one.weight) for one in observations]).T
     relative, scale = np.array([f.relative for f in freedoms]), np.array([f.scale for f in freedoms])
 

@@ -7,43 +7,51 @@ from numpy.typing import NDArray
 
 from cachecliff.calibration.least_squares import Observation, Predictor
 from cachecliff.errors import InputError
-from cachecliff.hardware.calibration import Constants
+from cachecliff.hardware.calibration import Calibration, Constants
 from cachecliff.serving.server import Server
-from cachecliff.serving.step_time import GRAPH_TOKENS, SUMS, Floats, step_time_of
-from cachecliff.simulator import Deployment, Run, generated, simulate
+from cachecliff.serving.step_time import GRAPH_TOKENS, SUMS, Floats
+from cachecliff.simulator import Deployment, Run, Workload, simulate
 
 REQUESTS_PER_CLIENT = 10
 MAX_REQUESTS, MAX_OUTPUT_TOKENS = 100_000, 200_000_000
 _TOKEN_GRID = np.unique(np.append(np.round(2 ** np.arange(0, 24, 0.5)), GRAPH_TOKENS + 1))
 
 
+def fitted_as(deployment: Deployment, calibration: Calibration) -> Deployment:
+    return deployment.with_servers(lambda server: replace(server, calibration=calibration))
+
+
+def calibration_of(constants: Constants) -> Calibration:
+    """These constants on the kernel curves, for every server."""
+    return Calibration(constants, 0, 0, None, None, 0, 0.0, kernel_curves=True)
+
+
 @dataclass(frozen=True, eq=False)
 class LoadRun:
-    """The measured means of one run with the prefix cache off. It has `concurrency` clients, or `times_s`."""
+    """The measured means of one run. `place` says where they were read."""
 
-    server: Server
+    deployment: Deployment
+    workload: Workload
     place: str
-    prompt_tokens: NDArray[np.int64]
-    output_tokens: NDArray[np.int64]
     ttft_s: float
     tpot_s: float
-    concurrency: int | None = None
-    times_s: Floats | None = None
 
     def __post_init__(self) -> None:
-        longest, context = (
-            int((self.prompt_tokens + self.output_tokens).max()),
-            self.server.model.context_tokens,
-        )
-        if self.output_tokens.max() < 2:
+        prompts, outputs = self.workload.prompt_tokens, self.workload.output_tokens
+        longest, context = int((prompts + outputs).max()), self.deployment.context_tokens
+        if outputs.max() < 2:
             raise InputError("a run under load needs replies of several tokens, to give a TPOT.")
         if 0 < context < longest:
             raise InputError(f"a request of {longest:,} tokens is past the model's context of {context:,}.")
 
+    @property
+    def server(self) -> Server:
+        assert self.deployment.server
+        return self.deployment.server
+
     def simulated(self, constants: Constants, record_steps: bool = False) -> Run:
-        deployment = Deployment(self.server, step_time_of(self.server, constants))
-        workload = generated(self.prompt_tokens, self.output_tokens, self.times_s, self.concurrency)
-        run = simulate(deployment, workload, record_steps=record_steps)
+        deployment = fitted_as(self.deployment, calibration_of(constants))
+        run = simulate(deployment, self.workload, record_steps=record_steps)
         if run.rejected:
             raise InputError(
                 f"{self.place}: {run.rejected:,} requests do not fit in the KV cache of {self.server.title}. "
@@ -80,14 +88,15 @@ def _step_weights(start_s: Floats, seconds: Floats, begin_s: Floats, end_s: Floa
     return np.asarray((after - before) / seconds)
 
 
-def _observation(
-    load: LoadRun, run: Run, begin_s: Floats, end_s: Floats, shares: Floats, measured_s: float
-) -> Observation:
+def _observation(run: Run, begin_s: Floats, end_s: Floats, shares: Floats, measured_s: float) -> Observation:
     steps, weights = run.steps, np.zeros(len(run.steps))
-    for replica in np.unique(run.replica[shares > 0]):
-        own, served = steps[:, 0] == replica, (run.replica == replica) & (shares > 0)
-        start_s, seconds = steps[:, 1][own], steps[:, 2][own]
-        weights[own] = _step_weights(start_s, seconds, begin_s[served], end_s[served], shares[served])
+    ranks = run.deployment.ranks
+    for scheduler in np.unique(steps[:, 0]):
+        # A run does not say which rank served a request, so each rank's steps count for a share of them all.
+        own, served = steps[:, 0] == scheduler, (run.replica == scheduler // ranks) & (shares > 0)
+        if served.any():
+            times_s = steps[:, 1][own], steps[:, 2][own], begin_s[served], end_s[served]
+            weights[own] = _step_weights(*times_s, shares[served] / ranks)
     sums = steps[:, 3:]
     tokens = (sums[:, SUMS.index("prefill_tokens")] + sums[:, SUMS.index("decodes")]).astype(np.int64)
     by_tokens = np.bincount(tokens, weights)
@@ -97,9 +106,9 @@ def _observation(
     counts = np.bincount(below, by_tokens * (1 - place % 1), size)
     counts += np.bincount(below + 1, by_tokens * (place % 1), size)
     used = np.flatnonzero(counts > 1e-9)
-    return Observation(
-        load.server.work, measured_s, _TOKEN_GRID[used], counts[used].astype(float), weights @ sums
-    )
+    assert run.deployment.server
+    work = replace(run.deployment.server.work, synchronous=float(run.deployment.scheduling == "sync"))
+    return Observation(work, measured_s, _TOKEN_GRID[used], counts[used].astype(float), weights @ sums)
 
 
 def observed(load: LoadRun, constants: Constants) -> tuple[Observation, Observation, Run]:
@@ -111,11 +120,11 @@ def observed(load: LoadRun, constants: Constants) -> tuple[Observation, Observat
     served = np.isfinite(run.finish_s)
     delay_s = max(constants.request_overhead_s, constants.front_end_s)
     queued_s = run.arrival_s + delay_s + constants.front_end_token_s * run.prompt_tokens
-    first = _observation(load, run, queued_s, run.first_token_s, served / served.sum(), load.ttft_s)
+    first = _observation(run, queued_s, run.first_token_s, served / served.sum(), load.ttft_s)
     first = replace(first, delay="front end", prompt_tokens=float(np.mean(run.prompt_tokens[served])))
     decoded = served & (run.output_tokens > 1)
     shares = decoded / decoded.sum() / np.maximum(run.output_tokens - 1, 1)
-    later = _observation(load, run, run.first_token_s, run.finish_s, shares, load.tpot_s)
+    later = _observation(run, run.first_token_s, run.finish_s, shares, load.tpot_s)
     first_s, later_s = Predictor([first, later])(constants)
     return (
         replace(first, rest_s=run.ttft_s.mean - first_s),

@@ -1,5 +1,6 @@
 """Fit the constants to a user's own times, and test the fit on what it leaves out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from cachecliff.calibration.measurements import Measurements
 from cachecliff.calibration.points import Point, mean_error, predicted_s, predictions
 from cachecliff.calibration.records import Prediction
 from cachecliff.errors import InputError
-from cachecliff.hardware.calibration import Calibration, Constants, LoadError, shipped_calibration
+from cachecliff.hardware.calibration import Calibration, Constants, LoadError, Scope, shipped_calibration
 
 MAX_FIT_ERROR = 0.5
 HIT_SHARE = 0.6
@@ -22,18 +23,38 @@ PULL, LOAD_PULL = 0.02, 0.1
 ROUNDS, MAX_FOLDS = 4, 5
 
 _PREFILL = ("attention", "request_overhead_s", "gemm_16bit", "gemm_fp8", "gemm_fp4", "all_reduce")
-_DECODE = ("weight_read", "expert_read", "expert_gemm", "kv_read", "layer_s", "sequence_s", "collective_s")
-_SERVING = ("launch_layer_s", "front_end_s", "front_end_token_s")
+_DECODE = (
+    "weight_read",
+    "expert_read",
+    "expert_gemm",
+    "kv_read",
+    "kernel_launch",
+    "layer_s",
+    "sequence_s",
+    "collective_s",
+)
+_SERVING = ("launch_layer_s", "front_end_s", "front_end_token_s", "host_step_s", "host_sequence_s")
 _LOADING = ("transfer", "load_latency_s")
 
 Steps = dict[LoadRun, tuple[Observation, Observation]]
 
 
 def starting_constants(measured: Measurements) -> Constants:
-    """The shipped ones of the GPUs' generation."""
+    """The shipped ones of the generation and the engine that most times are of."""
     servers = [one.server for one in measured.points] + [one.server for one in measured.loads]
-    generations = {server.gpu.generation for server in servers}
-    return shipped_calibration().constants_for(generations.pop() if len(generations) == 1 else "")
+    kinds = Counter((server.gpu.generation, server.engine) for server in servers)
+    return shipped_calibration().constants_for(*kinds.most_common(1)[0][0] if kinds else [""])
+
+
+def _scopes(points: Sequence[Point], loads: Sequence[LoadRun]) -> tuple[Scope, ...]:
+    lengths: dict[tuple[str, str, str], list[int]] = {}
+    measured = [(one.server, one.prompt_tokens) for one in points]
+    for load in loads:
+        servers = (pool.server for pool in load.deployment.pools if pool.server)
+        measured += [(server, round(load.workload.typical_prompt_tokens)) for server in servers]
+    for server, tokens in measured:
+        lengths.setdefault((server.gpu.name, server.engine, server.family), []).append(tokens)
+    return tuple(Scope(*key, min(each), max(each)) for key, each in lengths.items())
 
 
 def _fit(points: Sequence[Point], steps: Steps, start: Constants) -> Constants:
@@ -72,7 +93,7 @@ def _settled(
             first, later, run = observed(load, constants)
             # In a backlog, TTFT follows the work ahead of a request and not the steps that it waits through.
             steps[load] = (
-                replace(first, weight=0.0 if load.times_s is not None and run.overloaded else 0.6),
+                replace(first, weight=0.0 if run.overloaded else 0.6),
                 later,
             )
             errors += load.errors(run)
@@ -85,9 +106,9 @@ def _settled(
 
 
 def _left_out_runs(points: Sequence[Point], steps: Steps, start: Constants) -> tuple[LoadError, ...]:
-    """Leaves out whole set-ups if there are several, and otherwise single runs if there are three."""
+    """Leaves out whole set-ups if there are several, and otherwise single runs if there are two."""
     by_setup = len({load.server.title for load in steps}) > 1
-    if not by_setup and len(steps) < 3:
+    if not by_setup and len(steps) < 2:
         return ()
     name_of = {load: load.server.title if by_setup else str(index) for index, load in enumerate(steps)}
     names, errors = list(dict.fromkeys(name_of.values())), []
@@ -96,7 +117,11 @@ def _left_out_runs(points: Sequence[Point], steps: Steps, start: Constants) -> t
         constants = _fit([one for one in points if one.server.title not in fold], others, start)
         errors += [load.errors(load.simulated(constants)) for load in steps if load not in others]
     ttft, tpot = np.abs(errors).mean(axis=0).round(4).tolist()
-    return (LoadError("vllm", "", "", "set-up" if by_setup else "run", len(errors), ttft, tpot),)
+    return (
+        LoadError(
+            next(iter(steps)).server.engine, "", "", "set-up" if by_setup else "run", len(errors), ttft, tpot
+        ),
+    )
 
 
 def fit_calibration(measured: Measurements, start: Constants) -> tuple[Calibration, list[Prediction]]:
@@ -142,6 +167,8 @@ def fit_calibration(measured: Measurements, start: Constants) -> tuple[Calibrati
             f"{one.place} ({one.prompt_tokens:,} tokens in {1e3 * one.observation.measured_s:g} ms)"
             for one in hits
         ),
+        kernel_curves=True,
+        scopes=_scopes(points, measured.loads),
     )
     return calibration, table
 
@@ -150,7 +177,7 @@ def checked_on(calibration: Calibration, measured: Measurements) -> tuple[Calibr
     """Record the error on times that the fit did not use. A run under load gives two: its TTFT and its TPOT."""
     table = predictions(measured.points, calibration.constants)
     for load in measured.loads:
-        run, tokens = load.simulated(calibration.constants), round(float(load.prompt_tokens.mean()))
+        run, tokens = load.simulated(calibration.constants), round(float(load.workload.prompt_tokens.mean()))
         table += [
             Prediction(load.server.title, "mean TTFT", tokens, load.ttft_s, run.ttft_s.mean),
             Prediction(load.server.title, "mean TPOT", tokens, load.tpot_s, run.tpot_s.mean),

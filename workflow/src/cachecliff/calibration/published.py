@@ -1,6 +1,6 @@
 """The published closed loops in resources/serving/: how each row is read, and which rows are set aside."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -9,11 +9,13 @@ from cachecliff.documents import Row, read_table
 from cachecliff.errors import InputError
 from cachecliff.hardware.specs import find_gpu
 from cachecliff.serving.server import Server, build_server
-from cachecliff.simulator import Deployment
+from cachecliff.simulator import Deployment, Workload, generated
 from cachecliff.simulator.layout import layout_of
 
 SHORTEST_SHARE = 0.8
 """InferenceX, the source of most rows, draws each length from 80 to 100% of the stated one."""
+VLLM_MEMORY_SHARE = 0.9
+"""The default of the releases that were measured."""
 
 REPEAT, LAYOUT, SWEEP = "repeat", "layout", "sweep"
 RULES = (REPEAT, LAYOUT, SWEEP)
@@ -26,24 +28,52 @@ class ClosedLoop:
     """`set_aside` names one of the `RULES`, or is empty."""
 
     load: LoadRun
-    line: int
-    engine: str
     longest_tokens: tuple[int, int]
     set_aside: str
 
     @property
+    def place(self) -> str:
+        return self.load.place
+
+    @property
+    def split(self) -> bool:
+        return bool(self.load.deployment.prefill_replicas)
+
+    @property
     def request(self) -> tuple[object, ...]:
         """Equal for rows that one simulation answers."""
-        return self.load.server.title, self.longest_tokens, self.load.concurrency
+        pools = (
+            f"{pool.server and pool.server.title} {pool.replicas}" for pool in self.load.deployment.pools
+        )
+        return *pools, self.load.server.engine, self.longest_tokens, self.load.workload.clients
 
 
 @cache
-def _server(model: str, gpu: str, dtype: str, tp: int, dp: int) -> Server:
+def _server(model: str, gpu: str, dtype: str, tp: int, dp: int, engine: str) -> Server:
     """The table gives no KV type. The rows' capacities fit FP8 for quantised Llama and on Blackwell."""
     narrow = dtype in ("fp8", "fp4") and ("Llama" in model or find_gpu(gpu).generation == "blackwell")
-    server = build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp)
-    layout_of(Deployment(server), None)  # Refuses a server with no room for KV.
-    return server
+    return build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp, engine=engine)
+
+
+@cache
+def _workload(longest: tuple[int, int], clients: int, shortest_share: float) -> Workload:
+    lengths = drawn_lengths(longest, REQUESTS_PER_CLIENT * clients, shortest_share)
+    return generated(*lengths, None, clients, max_tokens="exact")
+
+
+def _load(row: Row, server: Server, longest: tuple[int, int], clients: int) -> tuple[Deployment, Workload]:
+    """Rows of Qwen3 and of the sweep are NVIDIA's own, with exactly the stated lengths and older engines.
+
+    Their vLLM 0.12 schedules synchronously. Their TTFTs show a step's budget to be about one prompt.
+    """
+    own = "Qwen3-" in row.text("model") or longest[0] % 1000 == 0
+    deployment = Deployment(server, prefix_caching=False)
+    if server.engine == "vllm":
+        deployment = replace(deployment, gpu_memory_share=VLLM_MEMORY_SHARE)
+        if own:
+            deployment = replace(deployment, scheduling="sync", max_num_batched_tokens=longest[0] + 512)
+    layout_of(deployment, None)  # Refuses a server with no room for KV.
+    return deployment, _workload(longest, clients, 1.0 if own else SHORTEST_SHARE)
 
 
 def _layout(row: Row) -> tuple[int, int, bool]:
@@ -64,16 +94,16 @@ def read_closed_loops(path: Path) -> tuple[list[ClosedLoop], int]:
         longest = int(row.number("input_tokens")), int(row.number("output_tokens"))
         try:
             clients = int(row.number("concurrency"))
-            server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp)
+            server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp, row.text("engine"))
+            simulated = _load(row, server, longest, clients)
         except InputError:
             unusable += 1
             continue
         times = row.number("ttft_ms") / 1e3, row.number("tpot_ms") / 1e3
-        lengths = drawn_lengths(longest, REQUESTS_PER_CLIENT * clients, SHORTEST_SHARE)
         key = (server.title, longest, clients, round(times[0], 3), round(times[1], 4))
         broken = {REPEAT: key in seen, LAYOUT: not agreed, SWEEP: longest[0] % 1000 == 0}
         seen.add(key)
-        load = LoadRun(server, f"{path.name}, line {row.line}", lengths[0], lengths[1], *times, clients)
+        load = LoadRun(*simulated, f"{path.stem}:{row.line:04}", *times)
         rule = next((rule for rule in RULES if broken[rule]), "")
-        loops.append(ClosedLoop(load, row.line, row.text("engine"), longest, rule))
+        loops.append(ClosedLoop(load, longest, rule))
     return loops, unusable

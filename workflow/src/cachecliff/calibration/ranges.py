@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cachecliff.serving.accuracy import slow_end, untested_of
+from cachecliff.serving.engines import reserve_bytes
 from cachecliff.serving.server import Server
 from cachecliff.serving.variation import Variation
 from cachecliff.simulator import Deployment, Run, Workload, simulate
@@ -57,24 +56,24 @@ class Ranged:
         return {key: self.interval(figure) for key, figure in FIGURES.items()}
 
 
-def _servers(deployment: Deployment) -> dict[str, Server]:
-    given = {one.name: getattr(deployment, one.name) for one in fields(deployment)}
-    return {name: value for name, value in given.items() if isinstance(value, Server)}
+def _servers(deployment: Deployment) -> list[Server]:
+    return [server for server in (deployment.server, deployment.prefill_server) if server]
 
 
-def _typical_prompt(workload: Workload) -> float:
-    """The length of the prompt that the median prompt token is in."""
-    lengths = np.sort(workload.trace.prompt_tokens)
-    total = np.cumsum(lengths)
-    return float(lengths[np.searchsorted(total, total[-1] / 2)])
+def _untested_fleet(deployment: Deployment) -> list[str]:
+    found = {
+        "the step times that you gave": deployment.step_time,
+        "speculative decoding": deployment.draft_tokens,
+        "a split fleet under vLLM": deployment.prefill_replicas and deployment.engine != "sglang",
+    }
+    return [phrase for phrase, holds in found.items() if holds]
 
 
 def untested(deployment: Deployment, workload: Workload) -> tuple[str, ...]:
     """What no measurement covers in this set-up, as phrases that can follow "No measurement covers"."""
-    tokens = _typical_prompt(workload)
-    found = ["the step times that you gave"] * bool(deployment.step_time)
-    for server in _servers(deployment).values():
-        found += untested_of(server, tokens, deployment.tiers)
+    found = _untested_fleet(deployment)
+    for server in _servers(deployment):
+        found += untested_of(server, workload.typical_prompt_tokens, deployment.tiers)
     return tuple(dict.fromkeys(found))
 
 
@@ -84,11 +83,10 @@ def variations(workload: Workload, *deployments: Deployment, crossed: bool = Fal
     A tier gains most where HBM is small and transfers are quick, and least the other way round. Neither end is
     such a server, so a comparison asks for those two as well, with `crossed`.
     """
-    tokens = _typical_prompt(workload)
     each = [
-        slow_end(server, tokens, deployment.tiers)
-        for deployment in deployments
-        for server in _servers(deployment).values() or [None]
+        slow_end(server, workload.typical_prompt_tokens, one.tiers, bool(_untested_fleet(one)))
+        for one in deployments
+        for server in _servers(one) or [None]
     ]
     widest = (
         max(factors, key=lambda x: abs(math.log(x)))
@@ -101,8 +99,14 @@ def variations(workload: Workload, *deployments: Deployment, crossed: bool = Fal
 
 
 def varied(deployment: Deployment, by: Variation) -> Deployment:
-    changes: dict[str, Any] = {name: replace(one, variation=by) for name, one in _servers(deployment).items()}
-    return replace(deployment, step_time=deployment.step_time and deployment.step_time.varied(by), **changes)
+    def vary(server: Server) -> Server:
+        """An error in the engine's reserve counts for more where the weights leave little else."""
+        left = server.gpu.memory_bytes - server.weight_bytes_per_gpu - (reserve := reserve_bytes(server.gpu))
+        cache = by.cache * max(1 - (by.reserve - 1) * reserve / max(left, reserve), 0.5)
+        return replace(server, variation=replace(by, cache=cache))
+
+    step_time = deployment.step_time and deployment.step_time.varied(by)
+    return replace(deployment.with_servers(vary), step_time=step_time)
 
 
 def simulate_range(

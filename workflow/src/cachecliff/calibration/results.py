@@ -14,6 +14,7 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.serving.server import MAX_TOKENS, Server
 from cachecliff.serving.step_time import Floats
+from cachecliff.simulator import Deployment, generated
 
 MAX_BYTES = 512 * 2**20
 _NOT_MODELLED = {
@@ -130,7 +131,13 @@ def _add_bench(found: Measurements, result: Result, server: Server, place: str) 
     prompts_in_order, outputs_in_order = (lengths[order].astype(np.int64) for lengths in (prompts, outputs))
     times_s = None if times_s is None else times_s[order]
     found.loads.append(
-        LoadRun(server, place, prompts_in_order, outputs_in_order, ttft_s, tpot_s, clients, times_s)
+        LoadRun(
+            Deployment(server),
+            generated(prompts_in_order, outputs_in_order, times_s, clients),
+            place,
+            ttft_s,
+            tpot_s,
+        )
     )
 
 

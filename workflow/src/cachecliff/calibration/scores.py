@@ -1,4 +1,4 @@
-"""The error of the left-out predictions of the published closed loops, by GPU and family of models."""
+"""The predictions of published runs by fits that left them out, and their errors."""
 
 import csv
 import io
@@ -13,7 +13,6 @@ from cachecliff.calibration.published import ClosedLoop
 from cachecliff.documents import read_table
 from cachecliff.hardware.calibration import Constants, LoadError
 from cachecliff.records import Document
-from cachecliff.serving.accuracy import family_of
 from cachecliff.serving.server import Server
 
 LEFT_OUT: dict[str, Callable[[Server], str]] = {
@@ -22,17 +21,17 @@ LEFT_OUT: dict[str, Callable[[Server], str]] = {
         f"{server.model.params} {server.dtype} {server.gpu.name} {server.tp} {server.dp}"
     ),
     "model": lambda server: str(server.model.params),
-    "gpu": lambda server: server.gpu.name,
 }
 """What a fit can leave out, and the name that is equal for all that it leaves out together."""
-_COLUMNS = ("line", "left_out", "ttft_ms", "tpot_ms")
+_ENDS = ("ttft_low_ms", "ttft_high_ms", "tpot_low_ms", "tpot_high_ms")
+_COLUMNS = ("place", "left_out", "ttft_ms", "tpot_ms", *_ENDS)
 
 
 @dataclass(frozen=True)
 class Fold:
-    """The constants of a fit that left out the set-up of this line of the table."""
+    """The constants of a fit that left out the set-up of this run."""
 
-    line: int
+    place: str
     constants: Constants
 
 
@@ -52,6 +51,8 @@ class Predicted:
     left_out: str
     ttft_s: float
     tpot_s: float
+    ends_s: tuple[float, ...] = ()
+    """The range's low and high for TTFT, and then for TPOT."""
 
     @property
     def errors(self) -> tuple[float, float]:
@@ -61,20 +62,19 @@ class Predicted:
 def predicted_csv(rows: Iterable[Predicted]) -> bytes:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(_COLUMNS)
-    for row in sorted(rows, key=lambda row: (row.loop.line, row.left_out)):
-        writer.writerow([row.loop.line, row.left_out, f"{1e3 * row.ttft_s:.5g}", f"{1e3 * row.tpot_s:.5g}"])
+    for row in sorted(rows, key=lambda row: (row.loop.place, row.left_out)):
+        times = (f"{1e3 * one:.5g}" for one in (row.ttft_s, row.tpot_s, *row.ends_s))
+        writer.writerow([row.loop.place, row.left_out, *times])
     return text.getvalue().encode()
 
 
 def read_predicted(path: Path, loops: Sequence[ClosedLoop]) -> list[Predicted]:
-    by_line = {loop.line: loop for loop in loops}
-    return [
-        Predicted(
-            by_line[line], row.text("left_out"), row.number("ttft_ms") / 1e3, row.number("tpot_ms") / 1e3
-        )
-        for row in read_table(path, _COLUMNS)
-        if (line := int(row.number("line"))) in by_line
-    ]
+    by_place, found = {loop.place: loop for loop in loops}, []
+    for row in read_table(path, _COLUMNS):
+        if loop := by_place.get(row.text("place")):
+            ttft_s, tpot_s, *ends_s = (row.number(column) / 1e3 for column in _COLUMNS[2:])
+            found.append(Predicted(loop, row.text("left_out"), ttft_s, tpot_s, tuple(ends_s)))
+    return found
 
 
 def mean_errors(rows: Sequence[Predicted]) -> tuple[float, float]:
@@ -83,23 +83,19 @@ def mean_errors(rows: Sequence[Predicted]) -> tuple[float, float]:
 
 
 def load_errors(rows: Iterable[Predicted]) -> tuple[LoadError, ...]:
-    """Of the rows that no rule sets aside. Data-parallel attention has only rows whose layout is in doubt."""
+    """Of the rows that no rule sets aside. Split fleets and data-parallel ranks are families of their own."""
     groups: dict[tuple[str, str, str, str], list[Predicted]] = defaultdict(list)
     for row in rows:
-        loop, family = row.loop, family_of(row.loop.load.server)
-        generation = loop.load.server.gpu.generation
-        if family == "data-parallel" or (loop.engine != "vllm" and not loop.set_aside):
-            groups[loop.engine, "", family, row.left_out].append(row)
-        if not loop.set_aside:
-            for each in ("", family)[: 2 if loop.engine == "vllm" else 1]:
-                groups[loop.engine, generation, each, row.left_out].append(row)
+        loop, server = row.loop, row.loop.load.server
+        families = ["split"] * loop.split + ["data-parallel"] * (server.dp > 1)
+        if families or not loop.set_aside:
+            for family in families or ("", server.family):
+                groups[server.engine, server.gpu.generation, family, row.left_out].append(row)
 
-    def names(left_out: str, group: list[Predicted]) -> tuple[str, ...]:
-        servers = [row.loop.load.server for row in group]
-        found = {"model": {one.model.name for one in servers}, "gpu": {one.gpu.name for one in servers}}
-        return tuple(sorted(found.get(left_out, ())))
+    def models(group: list[Predicted]) -> tuple[str, ...]:
+        return tuple(sorted({row.loop.load.server.model.name for row in group}))
 
     return tuple(
-        LoadError(*key, len(group), *mean_errors(group), names(key[3], group))
+        LoadError(*key, len(group), *mean_errors(group), models(group) * (key[3] == "model"))
         for key, group in sorted(groups.items())
     )

@@ -10,6 +10,7 @@ from cachecliff.calibration.points import Route, request_point
 from cachecliff.documents import Row, read_table
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.serving.server import MAX_TOKENS, Server
+from cachecliff.simulator import Deployment, generated
 
 MAX_ROWS = 20_000
 _PATHS = tuple(route for route in get_args(Route) if route != "decode")
@@ -59,7 +60,7 @@ def _closed_loop(row: Row, server: Server, place: str, clients: int) -> LoadRun:
     times = _seconds(row, "ttft_ms"), _seconds(row, "tpot_ms")
     try:
         prompts, outputs = drawn_lengths(longest, requests, share)
-        return LoadRun(server, place, prompts, outputs, *times, clients)
+        return LoadRun(Deployment(server), generated(prompts, outputs, None, clients), place, *times)
     except InputError as error:
         raise row.error(str(error)) from None
 

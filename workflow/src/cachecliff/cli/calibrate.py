@@ -49,13 +49,13 @@ def calibrate(
     from cachecliff.calibration.files import read_measurements
     from cachecliff.calibration.own import checked_on, fit_calibration, starting_constants
     from cachecliff.files import CALIBRATION, claim_output
-    from cachecliff.hardware.calibration import Constants
+    from cachecliff.hardware.calibration import KERNELS_ALONE
     from cachecliff.report.sizing.timing import calibration_in_words, calibration_warnings
 
     saved = claim_output(output, CALIBRATION, [*points, check, model, gpu], force)
     given = {"model": model, "gpu": gpu, "tp": tp, "dp": dp, "dtype": dtype, "kv_dtype": kv_dtype}
     measured, further = read_measurements(points, **given), check and read_measurements([check], **given)
-    start = Constants() if from_scratch else starting_constants(measured)
+    start = KERNELS_ALONE if from_scratch else starting_constants(measured)
     fitted, _ = fit_calibration(measured, start)
     if further:
         fitted, _ = checked_on(fitted, further)

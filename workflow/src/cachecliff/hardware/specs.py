@@ -22,6 +22,10 @@ class Gpu(Section):
     """A preset that supplies the figures left out."""
     generation: str = ""
     """Selects the calibrated constants: ampere, ada, hopper, blackwell, blackwell-rtx or cdna3."""
+    kernels: (
+        Literal["a100", "l40s", "h100", "h200", "b200", "b300", "gb200", "gb300", "rtx-pro-6000"] | None
+    ) = None
+    """The measured GPU whose kernel curves it takes. Left out, it is one of its generation, or else the H100."""
     memory_bytes: Bytes = Field(alias="memory", gt=0)
     memory_bytes_per_s: Bandwidth = Field(alias="memory_bandwidth")
     flop_per_s_16bit: Compute = Field(alias="compute_16bit")

@@ -134,6 +134,8 @@ class Architecture:
     """What compressed layers hold of a sequence's tokens that they have yet to pool."""
     repository: str = ""
     """The model's name on the Hugging Face hub, where we know it."""
+    wide_norms: bool = False
+    """Queries and keys are normed over all heads at once, which takes kernels and an all-reduce of its own."""
 
     @property
     def heads(self) -> int:

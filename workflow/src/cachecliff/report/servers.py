@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.server import Server
 from cachecliff.wording import that_hold
@@ -81,14 +80,13 @@ def _limits_of_reuse(server: Server, prompts: Numbers) -> tuple[str, ...]:
 
 def caveats_of(server: Server, prompt_tokens: Numbers | None = None) -> tuple[str, ...]:
     """With the length of a prompt, or of each prompt of a log, also what those mean for this server."""
-    gpu = server.gpu
+    gpu, typical = server.gpu, None if prompt_tokens is None else float(np.percentile(prompt_tokens, 75))
     others = {
-        "The scan of the recurrent layers is timed at an assumed rate, not a fitted one.": server.model.recurrent,
         f"Only {gpu.domain_gpus} of these GPUs share the fast link, so the rest are reached over the network.": (
             server.gpus > gpu.domain_gpus
         ),
-        "Your calibration holds for the set-ups that it measured, but is applied to every GPU and tier. "
-        "Give a tier its own efficiency to set it apart.": server.calibration != shipped_calibration(),
+        "Your calibration did not measure this GPU, engine, kind of model and length of prompt together, so the "
+        "shipped constants and range stand.": server.fitted(typical) is not server.calibration,
     }
     notes = (
         "" if prompt_tokens is None else _past_the_context(server, prompt_tokens),

@@ -1,35 +1,26 @@
 """One model on its GPUs under an engine: its weights, the room left for KV, and the work of a step."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from cachecliff.errors import InputError
 from cachecliff.hardware.calibration import Calibration, Constants, read_calibration, shipped_calibration
+from cachecliff.hardware.kernels import NOMINAL_CURVES, shipped_curves
 from cachecliff.hardware.specs import Arithmetic, Gpu, find_gpu
 from cachecliff.models.architecture import Architecture, Numbers, Weights
 from cachecliff.models.catalog import find_model
 from cachecliff.models.dtypes import resolved_dtype, resolved_kv_dtype, weights_at
 from cachecliff.serving import step_time
-from cachecliff.serving.storage import Storage, copies_of, engine_named, storage_of
+from cachecliff.serving.storage import Storage, engine_named, storage_of
 from cachecliff.serving.variation import Variation
 from cachecliff.serving.work import Work, work_of
 from cachecliff.units import show_bytes
 
 MAX_TOKENS = 100_000_000
 MAX_GPUS = 1024
-
-
-@dataclass(frozen=True)
-class AttentionWork:
-    """What one GPU does for each token that a query attends, over all the layers that have this span."""
-
-    span_tokens: float
-    """A query at context c attends min(c, span) tokens. The span of full attention is infinite."""
-    prefill_flop_per_pair: float
-    decode_flop_per_pair: float
-    read_bytes_per_token: float
 
 
 def valid_tps(model: Architecture) -> list[int]:
@@ -74,8 +65,31 @@ class Server:
             raise InputError(f"{self.gpu.name} has no FP8 units. Use dtype bf16, or a GPU that has them.")
 
     @property
+    def family(self) -> str:
+        """The kind of model, as far as its times go."""
+        groups = self.model.attention
+        traits = {
+            "hybrid": self.model.recurrent,
+            "sparse": any(group.kind in ("sparse", "compressed") for group in groups),
+            "mla": any(group.latent for group in groups),
+            "moe": self.model.experts,
+        }
+        return next((family for family, holds in traits.items() if holds), "dense")
+
+    def fitted(self, prompt_tokens: float | None = None) -> Calibration:
+        """The server's calibration if that measured such a server and such prompts, and else the shipped one."""
+        gpus = self.gpu.name, "blackwell" if self.gpu.generation == "blackwell" else "not blackwell"
+        holds = [one.holds(gpus, self.engine, self.family, prompt_tokens) for one in self.calibration.scopes]
+        return self.calibration if any(holds) or not holds else shipped_calibration()
+
+    def at(self, prompt_tokens: float) -> "Server":
+        """This server as it is timed for prompts of about this length."""
+        fitted = self.fitted(prompt_tokens)
+        return self if fitted is self.fitted() else replace(self, calibration=fitted)
+
+    @cached_property
     def constants(self) -> Constants:
-        return self.calibration.constants_for(self.gpu.generation)
+        return self.fitted().constants_for(self.gpu.generation, self.engine)
 
     @property
     def gpus(self) -> int:
@@ -105,18 +119,6 @@ class Server:
     @cached_property
     def weight_bytes_per_gpu(self) -> float:
         return sum(w.total_bytes / (self.gpus if w.part == "experts" else self.tp) for w in self.weights)
-
-    @cached_property
-    def attention_work(self) -> tuple[AttentionWork, ...]:
-        sums: dict[float, list[float]] = {}
-        for group in self.model.attention:
-            # Every GPU runs the whole indexer, so that all of them pick the same tokens.
-            pairs = group.layers / group.tokens_per_entry / (1 if group.kind == "indexer" else self.tp)
-            work = sums.setdefault(group.span_tokens or math.inf, [0.0, 0.0, 0.0])
-            work[0] += pairs * group.prefill_flop_per_pair
-            work[1] += pairs * group.decode_flop_per_pair
-            work[2] += group.read_bytes_per_token(self.kv_dtype) * copies_of(group, self.tp) / self.tp
-        return tuple(AttentionWork(span, *work) for span, work in sums.items())
 
     @property
     def state_bytes_per_gpu(self) -> float:
@@ -153,15 +155,16 @@ class Server:
 
     @cached_property
     def work(self) -> Work:
-        return work_of(self)
+        curves = shipped_curves(self.gpu, self.engine) if self.fitted().kernel_curves else NOMINAL_CURVES
+        return work_of(self, curves)
 
     def prefill(self, prompt_tokens: Numbers, cached_tokens: Numbers = 0.0) -> step_time.OperatorTimes:
         """The first `cached_tokens` are in HBM already. The last token is always computed."""
-        return step_time.prefill(self, prompt_tokens, cached_tokens)
+        return step_time.prefill(self.at(float(np.mean(prompt_tokens))), prompt_tokens, cached_tokens)
 
     def decode(self, batch: Numbers, context_tokens: float) -> step_time.OperatorTimes:
         """One step, which gives each request of the batch one token."""
-        return step_time.decode(self, batch, context_tokens)
+        return step_time.decode(self.at(float(np.mean(context_tokens))), batch, context_tokens)
 
 
 def build_server(

@@ -5,7 +5,7 @@ up by its tokens, plus a time for each of the `SUMS`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from cachecliff.hardware.calibration import Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.records import Document, RecordError
 from cachecliff.serving.variation import Variation
-from cachecliff.serving.work import Work
+from cachecliff.serving.work import Work, overlapped
 
 if TYPE_CHECKING:
     from cachecliff.serving.server import Server
@@ -28,8 +28,6 @@ MAX_STEP_S = 3600
 GRAPH_TOKENS = 512
 """The largest step that vLLM replays as a CUDA graph."""
 DECODE_TOKENS = 256
-SCAN_SHARE = 0.1
-"""Assumed, not fitted: a recurrent layer's scan runs at this share of attention's rate."""
 
 SUMS = (
     "prefills",
@@ -91,10 +89,8 @@ class OperatorTimes:
         return self.gemm_s + self.attention_s + self.communication_s + self.memory_s + self.overhead_s
 
 
-def _overlapped(one_s: Numbers, other_s: Numbers, exponent: float) -> Numbers:
-    """Their sum at an exponent of 1, and nearer to the larger of the two as it grows."""
-    joined: Numbers = (one_s**exponent + other_s**exponent) ** (1 / exponent)
-    return joined
+def _exponent(overlap: Numbers, constants: Constants) -> Numbers:
+    return np.maximum(overlap * constants.overlap, 1.0)
 
 
 def token_times(work: Work, constants: Constants, tokens: Numbers) -> OperatorTimes:
@@ -106,27 +102,37 @@ def token_times(work: Work, constants: Constants, tokens: Numbers) -> OperatorTi
     experts_s = tokens * (work.experts_s @ multiplying) / c.expert_gemm
     # Tokens favour the same experts, so a batch touches fewer than independent choices would.
     touched = 1 - (1 - work.active_share) ** ((tokens * work.ranks) ** c.routing_spread)
-    weights_s = _overlapped(dense_s, (work.dense_read_s @ reading) / c.weight_read, c.overlap)
-    weights_s += _overlapped(experts_s, touched * (work.experts_read_s @ reading) / c.expert_read, c.overlap)
-    activations_s = tokens * (work.activations_s / c.activation_traffic + work.dispatch_s * c.dispatch_passes)
+    dense_read_s = (work.dense_read_s @ reading) / c.weight_read
+    experts_read_s = touched * (work.experts_read_s @ reading) / c.expert_read
+    weights_s = overlapped(dense_s, dense_read_s, _exponent(work.dense_overlap, c))
+    weights_s += overlapped(experts_s, experts_read_s, _exponent(work.experts_overlap, c))
+    side_s = work.dense_side_s @ multiplying + (work.experts_side_s @ multiplying) / c.expert_gemm
+    passes_s = work.activations_s / c.activation_traffic + work.dispatch_s * c.dispatch_passes
+    activations_s = tokens * (passes_s + side_s)
     communication_s = (
-        tokens * work.link_s / c.all_reduce + work.collectives * c.collective_s + work.hops * c.hop_s
+        (tokens * work.link_s + np.sqrt(tokens) * work.link_side_s) / c.all_reduce
+        + work.collectives * c.collective_s
+        + work.hops * c.hop_s
     )
     kernels_s = (
-        work.layers * c.layer_s
+        work.launches_s * c.kernel_launch
+        + work.layers * c.layer_s
         + work.expert_layers * c.expert_layer_s
         + work.latent_layers * c.latent_layer_s
         + work.quantised_layers * c.quantised_layer_s
+        + work.recurrent_layers * c.recurrent_layer_s
+        + work.wide_norms * c.wide_norm_s
     )
     busy_s = weights_s + activations_s + communication_s + kernels_s
     # A step too large for a CUDA graph is launched kernel by kernel, and the GPU may wait for the host.
-    waiting_s = (tokens > GRAPH_TOKENS) * (_overlapped(busy_s, work.launches * c.launch_layer_s, 4) - busy_s)
+    launching_s = work.eager * (work.layers * c.launch_layer_s + work.expert_layers * c.launch_expert_layer_s)
+    waiting_s = (tokens > GRAPH_TOKENS) * (overlapped(busy_s, launching_s, 4) - busy_s)
     return OperatorTimes(
         gemm_s=dense_s + experts_s,
-        attention_s=tokens * work.scan_s / (SCAN_SHARE * c.attention),
+        attention_s=tokens * work.scan_s / c.attention,
         communication_s=communication_s,
         memory_s=weights_s - dense_s - experts_s + activations_s,
-        overhead_s=kernels_s + waiting_s,
+        overhead_s=kernels_s + waiting_s + work.synchronous * c.host_step_s,
     )
 
 
@@ -135,30 +141,31 @@ def sum_times(work: Work, constants: Constants) -> tuple[OperatorTimes, ...]:
     c = constants
     read = c.kv_read * c.fp8_kv_read**work.fp8_cache
 
-    def times(attention_s: Numbers = 0.0, memory_s: Numbers = 0.0, overhead_s: float = 0.0) -> OperatorTimes:
+    def times(
+        attention_s: Numbers = 0.0, memory_s: Numbers = 0.0, overhead_s: Numbers = 0.0
+    ) -> OperatorTimes:
         return OperatorTimes(0.0, attention_s, 0.0, memory_s, overhead_s)
 
-    def decoding(pair_s: Numbers, read_s: Numbers) -> OperatorTimes:
+    def decoding(pair_s: Numbers, read_s: Numbers, overlap: Numbers) -> OperatorTimes:
         attention_s = pair_s / c.attention
-        return times(attention_s, _overlapped(attention_s, read_s / read, c.overlap) - attention_s)
+        return times(attention_s, overlapped(attention_s, read_s / read, _exponent(overlap, c)) - attention_s)
 
-    request = times(memory_s=2 * work.state_s / c.kv_read, overhead_s=c.sequence_s)
+    state_s, sequence_s = 2 * work.state_s / c.kv_read, c.sequence_s + work.synchronous * c.host_sequence_s
     return (
-        request,
-        times(),
+        times(0.0, state_s, sequence_s),
+        times(work.query_s / c.attention),
         times(work.pair_s / c.attention),
         times(memory_s=work.context_read_s / read),
-        request,
-        decoding(work.decode_pair_s, work.context_read_s),
+        times(work.decode_query_s, state_s, sequence_s),
+        decoding(work.decode_pair_s, work.context_read_s, work.overlap),
         times(work.near_pair_s / c.attention),
         times(memory_s=work.near_context_read_s / read),
-        decoding(work.near_decode_pair_s, work.near_context_read_s),
+        decoding(work.near_decode_pair_s, work.near_context_read_s, work.near_overlap),
     )
 
 
-def step_time_of(server: "Server", constants: Constants | None = None) -> StepTime:
-    """A fit gives `constants` in place of the server's own."""
-    work, constants = server.work, constants or server.constants
+def step_time_of(server: "Server", scheduling: str = "async") -> StepTime:
+    work, constants = replace(server.work, synchronous=float(scheduling == "sync")), server.constants
     step = StepTime(
         by_tokens=lambda tokens: token_times(work, constants, tokens).total_s,
         per_sum=np.array([times.total_s for times in sum_times(work, constants)], dtype=np.float64),

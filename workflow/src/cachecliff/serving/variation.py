@@ -14,6 +14,8 @@ class Variation:
     front_end: float = 1.0
     cache: float = 1.0
     """On the HBM that is left for KV."""
+    reserve: float = 1.0
+    """On what an engine keeps for activations and CUDA graphs. The range folds it into `cache`."""
     transfer: float = 1.0
     """On the time of moving KV: to and from a tier, and between pools."""
 

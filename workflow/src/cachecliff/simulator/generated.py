@@ -20,6 +20,7 @@ def generated(
     concurrency: int | None = None,
     prefixes: Sequence[tuple[ArrayLike, int]] = (),
     block_tokens: int = BLOCK_TOKENS,
+    max_tokens: str | None = None,
 ) -> Workload:
     """Each of `prefixes` is a group for every request, and the leading tokens that a group has in common.
 
@@ -53,4 +54,4 @@ def generated(
         format="generated",
         evidence=Evidence.SYNTHETIC,
     )
-    return workload_of(trace, concurrency=concurrency, ties="keep")
+    return workload_of(trace, concurrency=concurrency, ties="keep", max_tokens=max_tokens)

@@ -196,6 +196,7 @@ def simulate(
 
     Other threads run meanwhile. `progress` is told the requests that have arrived, and their total.
     """
+    deployment = deployment.with_servers(lambda server: server.at(workload.typical_prompt_tokens))
     trace = workload.trace
     layouts = (layout_of(deployment, trace.block_tokens if trace.block_count else None),)
     bounds = {"ttft_bound_s": ttft_bound_s, "allowed_misses": allowed_misses, "tpot_bound_s": tpot_bound_s}

@@ -4,7 +4,8 @@ Each field that is a `setting` is also a flag, a keyword, and a key of a scenari
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -232,7 +233,7 @@ class Deployment:
         step_time = self.step_time
         if step_time is None:
             assert server
-            step_time = step_time_of(server)
+            step_time = step_time_of(server, self.scheduling)
         limits = start(
             self.engine,
             server,
@@ -249,6 +250,11 @@ class Deployment:
     def ranks(self) -> int:
         """The schedulers of one replica."""
         return self.server.dp if self.server else 1
+
+    def with_servers(self, change: Callable[[Server], Server]) -> "Deployment":
+        server, prefill = (one and change(one) for one in (self.server, self.prefill_server))
+        same = server is self.server and prefill is self.prefill_server
+        return self if same else replace(self, server=server, prefill_server=prefill)
 
     @property
     def gpus(self) -> int:

@@ -66,6 +66,13 @@ class Workload:
     def requests(self) -> int:
         return len(self.rows)
 
+    @cached_property
+    def typical_prompt_tokens(self) -> float:
+        """The length of the prompt that the median prompt token is in."""
+        lengths = np.sort(self.prompt_tokens[:: 1 + self.requests // 100_000])
+        total = np.cumsum(lengths)
+        return float(lengths[np.searchsorted(total, total[-1] / 2)])
+
     @property
     def clients(self) -> int:
         return self.load.clients

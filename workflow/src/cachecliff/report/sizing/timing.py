@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from cachecliff.hardware.calibration import Calibration, Constants
+from cachecliff.hardware.calibration import MOST_FACTOR, Calibration, Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.report.servers import caveats_of
 from cachecliff.report.terminal import blocks, columns, paragraphs
@@ -39,7 +39,7 @@ CONSTANTS = {
     "activation_traffic": "Moving activations",
     "all_reduce": "All-reduce",
     "transfer": "Loading from a tier",
-    "overlap": "Overlap of arithmetic and reading (1 is none)",
+    "overlap": "Overlap of arithmetic and reading, against the kernels'",
     "routing_spread": "Spread of tokens over experts (1 is even)",
     "dispatch_passes": "Passes over a token for each of its experts",
     "layer_s": "Each layer",
@@ -50,13 +50,19 @@ CONSTANTS = {
     "sequence_s": "Each request of a step",
     "collective_s": "Each all-reduce",
     "hop_s": "Each all-reduce, for each doubling of the GPUs",
+    "kernel_launch": "The time that a kernel takes however small it is",
+    "recurrent_layer_s": "Each recurrent layer, extra",
+    "wide_norm_s": "Each layer that norms its queries and keys over all heads, extra",
+    "launch_expert_layer_s": "Launching a layer with experts outside a CUDA graph, extra",
+    "host_step_s": "Each step that is scheduled synchronously",
+    "host_sequence_s": "Each request of such a step",
     "request_overhead_s": "Each request, in the engine",
     "front_end_s": "Each request, in the front end",
     "front_end_token_s": "Each prompt token, in the front end",
     "load_latency_s": "Starting a load from a tier",
 }
-"""What each constant is the efficiency or the time of."""
-_PLAIN_NUMBERS = ("overlap", "routing_spread", "dispatch_passes")
+"""What each constant is the time of, or the speed of against its kernel's curve."""
+_PLAIN_NUMBERS = ("overlap", "routing_spread", "dispatch_passes", "kernel_launch")
 
 
 def constant_in_words(name: str, value: float) -> str:
@@ -151,9 +157,9 @@ def calibration_warnings(fitted: Calibration, start: Constants) -> list[str]:
     if len(hits) > MOST_HITS_NAMED:
         named.append(f"Left out {len(hits) - MOST_HITS_NAMED:,} more like these. --json lists them all.")
     return named + [
-        f"{name} is at the nominal rate. Check the GPU's name and that nothing was cached."
+        f"{name} is as fast as the GPU allows. Check the GPU's name and that nothing was cached."
         for name, value in asdict(fitted.constants).items()
-        if value == 1 != before[name] and name not in _PLAIN_NUMBERS and not name.endswith("_s")
+        if value == MOST_FACTOR != before[name]
     ]
 
 
@@ -178,7 +184,7 @@ def calibration_in_words(fitted: Calibration, start: Constants, verbose: bool = 
         for error in fitted.load_errors
     ]
     if fitted.runs and not fitted.load_errors:
-        sentences.append("There is no held-out error under load, which takes three runs or two set-ups.")
+        sentences.append("There is no held-out error under load, which takes two runs.")
     if fitted.points:
         sentences.append(_single_requests(fitted.points, fitted.held_out_error, fitted.worst_held_out_error))
     sentences.append(_checked(fitted.check_points, fitted.check_error))

@@ -1,0 +1,233 @@
+"""Published open loops and runs with a tier on and off, rebuilt from what their pages say of the workload."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cachecliff.documents import Row, read_table
+from cachecliff.simulator import Deployment, Run, Workload, generated
+from cachecliff.simulator.spec import deployment_of
+
+PROMPTS_PER_GROUP, BLOCK_TOKENS = 5, 128
+STAGE_S, DRAIN_S = 60.0, 2000.0
+"""A stage starts on an idle fleet with a warm cache."""
+WARM_UP = (15.0, 50.0)
+"""The rate and the seconds with which the routing ladders start."""
+_ROUTERS = {"random": "random", "round-robin": "round-robin", "load-scheduling": "least-load"}
+"""Every other ladder was routed by llm-d's scorers."""
+_VLLM = {"gpu_memory_share": 0.9}
+FIGURES = ("ttft_mean_s", "ttft_p90_s", "tpot_mean_s", "tokens_per_s")
+
+Stages = tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One side of a published comparison. `stages` has each request's, and `measured` the `FIGURES` of each.
+
+    A throughput is in whatever tokens the source counts, so only its ratio between two arms is compared.
+    """
+
+    source: str
+    name: str
+    deployment: Deployment
+    workload: Workload
+    stages: NDArray[np.float64]
+    measured: dict[float, dict[str, float]]
+    base: str = ""
+    """The arm that lacks this one's last tier."""
+
+    def figures(self, run: Run) -> dict[float, dict[str, float]]:
+        found = {}
+        for stage in self.measured:
+            own = (self.stages[run.source] == stage) & run.served
+            ttft_s, span_s = (
+                (run.first_token_s - run.arrival_s)[own],
+                run.finish_s[own].max() - run.arrival_s[own].min(),
+            )
+            tpot_s = run.each_tpot_s[own].mean()
+            rate = (run.prompt_tokens + run.output_tokens)[own].sum() / span_s
+            values = ttft_s.mean(), np.percentile(ttft_s, 90), tpot_s, rate
+            found[stage] = dict(zip(FIGURES, map(float, values), strict=True))
+        return found
+
+
+@cache
+def _ladder(stages: Stages, groups: int, prefix: int, tokens: int, outputs: int) -> tuple[Workload, Any]:
+    """inference-perf shuffles its prompts once, and each stage of a rate and a duration cycles through them."""
+    random, counts = np.random.default_rng(0), [round(rate * seconds) for rate, seconds in stages]
+    times_s = [
+        n * DRAIN_S + np.sort(random.uniform(0, stages[n][1], count)) for n, count in enumerate(counts)
+    ]
+    order = random.permutation(groups * PROMPTS_PER_GROUP)
+    prompt = np.concatenate([np.resize(order, count) for count in counts])
+    prefixes = ((prompt // PROMPTS_PER_GROUP, prefix), (prompt, tokens))
+    lengths = np.full(len(prompt), tokens)
+    workload = generated(lengths, outputs, np.concatenate(times_s), None, prefixes, BLOCK_TOKENS, "exact")
+    rates = [0.0 if stage == WARM_UP else stage[0] for stage in stages]
+    return workload, np.repeat(rates, counts)
+
+
+def _measured(figures: dict[str, float], outputs: int) -> dict[str, float]:
+    """The sources give no TPOT for a stage, but it follows from the mean times to the first token and the last."""
+    if "e2e_mean_s" in figures:
+        figures = figures | {"tpot_mean_s": (figures["e2e_mean_s"] - figures["ttft_mean_s"]) / (outputs - 1)}
+    rates = [figures[name] for name in ("total_tok_s", "input_tok_s", "output_tok_s") if name in figures]
+    figures = figures | dict(zip(["tokens_per_s"], rates, strict=False))
+    return {name: figures[name] for name in FIGURES if name in figures}
+
+
+def _with_cache(deployment: Deployment, tokens: float) -> Deployment:
+    return replace(deployment, gpu_blocks=int(tokens) // BLOCK_TOKENS + 1)
+
+
+def _llmd_arm(rows: list[Row], seconds_at: dict[float, float]) -> Arm:
+    first, rates = rows[0], [row.number("rate_rps") for row in rows]
+    tiered, engine = first.text("set") == "llmd-tier", first.text("engine").lower()
+    stages = tuple([WARM_UP] * (not tiered) + [(r, STAGE_S if tiered else seconds_at[r]) for r in rates])
+    groups, prefix, tokens, outputs = (
+        int(first.number(name))
+        for name in ("prefix_groups", "prefix_tokens", "input_tokens", "output_tokens")
+    )
+    routing = next((ours for word, ours in _ROUTERS.items() if word in first.cells["router"]), "llm-d")
+    keys: dict[str, Any] = {name: first.text(name) for name in ("model", "gpu", "tp", "replicas")}
+    keys |= {"engine": engine, "routing": routing} | (_VLLM if engine == "vllm" else {})
+    if offloads := first.text("offload") == "cpu":
+        keys["tiers"] = ["ddr=200GiB"]
+    deployment = deployment_of(keys)
+    if first.cells["gpu_kv_tokens_per_replica"]:
+        deployment = _with_cache(deployment, first.number("gpu_kv_tokens_per_replica"))
+    measured = {}
+    for rate, row in zip(rates, rows, strict=True):
+        given = {
+            name: row.number(name)
+            for name, cell in row.cells.items()
+            if cell and name.endswith(("_ms", "tok_s"))
+        }
+        seconds = {
+            name.removesuffix("ms") + "s": x / 1e3 for name, x in given.items() if name.endswith("_ms")
+        }
+        measured[rate] = _measured(given | seconds, outputs)
+    source, name = first.text("set"), first.cells["router"].partition("-scheduling")[0]
+    if tiered:
+        source, name = f"{source}-{engine}", "on" if offloads else "off"
+    elif source == "llmd-precise":
+        name = "round-robin" if routing == "round-robin" else "precise"
+    return Arm(
+        source,
+        name,
+        deployment,
+        *_ladder(stages, groups, prefix, tokens, outputs),
+        measured,
+        "off" * offloads,
+    )
+
+
+def llmd_arms(path: Path) -> Iterator[Arm]:
+    """A routing ladder that does not state how long its stages last is taken to match the one that does."""
+    rows = read_table(path, ("set", "router", "offload", "rate_rps", "ttft_p90_ms"))
+    seconds_at = {row.number("rate_rps"): row.number("duration_s") for row in rows if row.cells["duration_s"]}
+
+    def name(row: Row) -> list[str]:
+        return [row.cells[column] for column in ("set", "engine", "router", "offload")]
+
+    return (_llmd_arm(list(stages), seconds_at) for _, stages in groupby(sorted(rows, key=name), name))
+
+
+def _rounds(clients: int, rounds: int, tokens: int, at_once: int) -> Workload:
+    """SGLang's bench_multiturn: each round adds `tokens` to every client's prompt, in a random order."""
+    random = np.random.default_rng(0)
+    client = np.concatenate([random.permutation(clients) for _ in range(rounds)])
+    lengths = np.repeat(np.arange(1, rounds + 1) * tokens, clients)
+    return generated(lengths, 1, None, at_once, [(client, rounds * tokens)], BLOCK_TOKENS, "exact")
+
+
+def offload_arms(path: Path) -> Iterator[Arm]:
+    """Of the comparisons whose pages give enough to rebuild them. docs/step-time.md names the others."""
+    table: dict[tuple[str, str], dict[str, dict[str, float]]] = {}
+    for row in read_table(path, ("set", "arm", "stage", "metric", "value")):
+        stages = table.setdefault((row.text("set"), row.text("arm")), {})
+        stages.setdefault(row.text("stage"), {})[row.text("metric")] = row.number("value")
+
+    def arms(source: str, keys: dict[str, Any], tiers: dict[str, Sequence[str]]) -> Iterator[tuple[Any, ...]]:
+        for base, name in zip(["", *tiers], tiers, strict=False):
+            yield name, deployment_of(keys | {"tiers": tiers[name]}), table[source, name], base
+
+    # The stated 16,256 tokens grew to 16,755 when the text was tokenised again.
+    keys = {
+        "model": "gpt-oss-120b",
+        "gpu": "h100",
+        "replicas": 16,
+        "max_num_seqs": 512,
+        "routing": "llm-d",
+    }
+    ladder = _ladder(tuple((float(r), STAGE_S) for r in range(5, 45, 5)), 250, 16_490, 16_755, 256)
+    for name, deployment, stages, base in arms(
+        "llmd-gpt-oss", keys | _VLLM, {"off": [], "on": ["ddr=100GiB"]}
+    ):
+        measured = {float(stage): _measured(given, 256) for stage, given in stages.items() if stage != "all"}
+        yield Arm("llmd-gpt-oss", name, deployment, *ladder, measured, base)
+
+    # Lustre's size and bandwidth are not stated, so it is taken to be no limit.
+    keys = {
+        "model": "qwen3-32b",
+        "gpu": "h100",
+        "tp": 2,
+        "replicas": 8,
+        "engine": "sglang",
+        "routing": "llm-d",
+    }
+    for size, groups, part in (
+        ("64GiB", 250, "64GiB-250groups"),
+        ("200GiB", 250, "200GiB-250groups"),
+        ("200GiB", 1000, "1000groups"),
+    ):
+        source, host = f"llmd-sglang-lustre-{part}", f"ddr={size}"
+        tiers = {"cpu": [host], "cpu+lustre": [host, "storage=100TB,shared,bandwidth=1TB/s"]}
+        for name, deployment, stages, base in arms(source, keys, dict(tiers)):
+            measured = {float(stage): _measured(given, 256) for stage, given in stages.items()}
+            rates = sorted({5.0, 10.0, *measured})
+            ladder = _ladder(tuple((rate, STAGE_S) for rate in rates), groups, 16_000, 16_256, 256)
+            yield Arm(source, name, _with_cache(deployment, 321_856), *ladder, measured, base)
+
+    # The host tier is twice the GPU's cache. A tenth round would pass the model's context.
+    below = ["ddr=38GB", "ddr=80GiB,bandwidth=50GB/s", "nvme=14TB,bandwidth=27GB/s"]
+    keys, rounds = {"model": "qwen3-8b", "gpu": "a100-40gb", "engine": "sglang"}, _rounds(20, 9, 4096, 4)
+    depths = {name: below[:depth] for depth, name in enumerate(("gpu", "host", "pool", "nvme"))}
+    for name, deployment, stages, base in arms("mooncake-nvme", keys, dict(depths)):
+        whole = np.zeros(rounds.requests)
+        yield Arm("mooncake-nvme", name, deployment, rounds, whole, {0.0: _measured(stages["all"], 1)}, base)
+
+
+def logged_arms(runs: Path, requests: Path) -> Iterator[Arm]:
+    """Four logs of requests, each with the limits that its source states, and without its few shared prefixes."""
+    columns = ("run", "arrival_ms", "input_tokens", "output_tokens")
+    log = np.array([[row.number(column) for column in columns] for row in read_table(requests, columns)])
+    for number, row in enumerate(read_table(runs, ("model", "gpu", "settings")), start=1):
+        named = ("model", "gpu", "tp", "max_num_batched_tokens", "max_num_seqs")
+        keys = {name: row.text(name).removesuffix(".0") for name in named}
+        deployment = deployment_of(keys | _VLLM | {"dp": 2 if "dp=2" in row.text("settings") else 1})
+        if row.cells["gpu_kv_tokens_per_replica"]:
+            deployment = replace(
+                deployment, gpu_blocks=int(row.number("gpu_kv_tokens_per_replica")) // 16 + 1
+            )
+        _, arrival_ms, prompts, outputs = log[log[:, 0] == number].T
+        measured = {
+            f"{name}_s": row.number(f"{name}_ms") / 1e3 for name in ("ttft_mean", "ttft_p90", "tpot_mean")
+        }
+        assert deployment.server
+        workload, rate = generated(prompts, outputs, arrival_ms / 1e3), row.number("rate_rps")
+        yield Arm(
+            "request-logs",
+            deployment.server.title,
+            deployment,
+            workload,
+            np.full(len(prompts), rate),
+            {rate: measured},
+        )
