@@ -15,8 +15,8 @@ from typing import Any, Literal
 from cachecliff.report.terminal import Table
 from cachecliff.units import show_number, show_span
 
-Colour = Literal["blue", "red", "green", "amber", "violet", "soft", "line"]
-COLOURS: tuple[Colour, ...] = ("blue", "red", "green", "amber", "violet", "soft")
+Colour = Literal["blue", "red", "green", "amber", "violet", "soft", "ink", "line"]
+COLOURS: tuple[Colour, ...] = ("blue", "red", "green", "amber", "violet", "soft", "ink")
 MOST_TICKS = 6
 _TIME_STEPS_S = (
     1,

@@ -25,7 +25,9 @@ def _figures_chart(found: RunCheck) -> Chart:
         Series("predicted, with its range", places, [1.0] * len(names), "rings", ranges=ranges),
         Series("measured", places, [one.measured / one.predicted for one in metrics], "points"),
     ]
-    short = [name.replace("Output tokens", "Tokens").replace("Mean ", "") for name in names]
+    short = [
+        name.replace("Output tokens", "Out").replace("Mean ", "").replace("p99 TTFT", "p99") for name in names
+    ]
     across = Axis("Figure", lambda at: short[round(at)], ends=(-0.5, len(names) - 0.5), ticks=places)
     upward = Axis("Multiple of the prediction", lambda ratio: f"{show_number(ratio)}×", log=True)
     return Chart("Each figure against its prediction", across, upward, series, [Mark("", y=1)])

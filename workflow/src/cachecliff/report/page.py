@@ -1,6 +1,7 @@
 """Render a self-contained HTML page. The study, headroom and size pages all come through here."""
 
 import base64
+import re
 from pathlib import PurePath
 from typing import Any
 
@@ -9,6 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cachecliff import units
 from cachecliff.report.charts import library
 from cachecliff.report.claims import prose
+
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:m?s|min|h|[KMGT]B)\b)")
 
 
 def _number(value: float | str | None, digits: int = 4) -> str:
@@ -35,6 +38,7 @@ def render(template: str, **context: Any) -> bytes:
         "number": _number,
         "percent": _percent,
         "prose": prose,
+        "unbroken": lambda text: _BEFORE_UNIT.sub("\u00a0", str(text)),
         "base_name": lambda path: PurePath(path).name,
         "svg_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }

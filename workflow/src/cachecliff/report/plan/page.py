@@ -89,7 +89,7 @@ def _card(at: int, fleet: JudgedFleet, limits: Allowance) -> Card:
         ),
         *(
             (
-                label[0].upper() + label[1:],
+                label.replace("mean", "Mean"),
                 show_seconds(value),
                 f"{show_seconds(low)} to {show_seconds(high)}",
             )

@@ -53,7 +53,7 @@ def _ttft_chart(sizing: "Sizing", depth: int) -> Chart:
     if sizing.log and sizing.log.queued:
         series.append(Series("p99", sizes, [one.outcome.ttft_p99_s or math.nan for one in line]))
     kind, marks = sizing.tiers[depth].kind, [Mark(_shown_as(sizing), x=shown[depth])] * bool(shown[depth])
-    across = Axis(f"Size of {kind}", show_bytes, log=len(sizes) > 2)
+    across = Axis(f"Size of {kind}", show_bytes, log=False)
     return Chart(
         f"TTFT against the size of {kind}", across, Axis("TTFT", show_seconds, log=None), series, marks, 240
     )
@@ -89,7 +89,9 @@ def _closed_form_charts(sizing: "Sizing") -> list[tuple[Chart, str]]:
                 Series(name, sizes, times_s, labels=[f"{name}, bound by {cell.binds}" for cell in own])
             )
         axes = Axis("Tier capacity", show_bytes, log=True), Axis("TTFT without waiting", show_seconds)
-        caption = "One tier below HBM, at each delivered bandwidth. Where lines meet, bandwidth does not matter."
+        caption = (
+            "One tier below HBM, at each delivered bandwidth. Where lines meet, bandwidth does not matter."
+        )
         charts.append((Chart("Capacity against bandwidth", *axes, series), caption))
     if curve := sizing.concurrency_curve:
         counts, across = (

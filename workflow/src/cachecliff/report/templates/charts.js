@@ -9,10 +9,16 @@
   const text = (words) => words.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
   const wrapped = (words) => words.replace(/(.{28,}?) /g, "$1\n").split("\n").map(text).join("<br>");
 
-  const axis = ({ label, log, ends, ticks, words }) => ({
-    title: { text: text(label), standoff: 8 }, type: log ? "log" : "linear", range: log ? ends.map(Math.log10) : ends,
-    tickvals: ticks, ticktext: words.map(text), gridcolor: colour("line"), zeroline: false, fixedrange: true,
-  });
+  // Ticks are left out where their labels would touch.
+  const axis = ({ label, log, ends, ticks, words }, widthPx = Infinity) => {
+    const every = Math.max(1, Math.ceil((ticks.length * 7 * (1 + Math.max(...words.map((one) => one.length)))) / widthPx));
+    const kept = (all) => all.filter((_, at) => at % every === 0);
+    return {
+      title: { text: text(label), standoff: 8 }, type: log ? "log" : "linear", range: log ? ends.map(Math.log10) : ends,
+      tickvals: kept(ticks), ticktext: kept(words).map(text), tickangle: 0, ticklabelstandoff: 4,
+      gridcolor: colour("line"), zeroline: false, fixedrange: true,
+    };
+  };
   // A column reaches to the next one, but not across a pause.
   const widths = (x) => {
     const gaps = x.slice(1).map((next, at) => next - x[at]);
@@ -48,9 +54,9 @@
 
   const charts = [...document.querySelectorAll(".chart")].map((box) => [box, JSON.parse(box.dataset.chart)]);
   const draw = () => Promise.all(charts.map(([box, chart]) => Plotly.react(box, chart.series.map(trace), {
-    xaxis: axis(chart.x), yaxis: axis(chart.y), shapes: chart.marks.map((mark, at) => shape(mark, chart, at)),
+    xaxis: axis(chart.x, box.clientWidth - 80), yaxis: axis(chart.y), shapes: chart.marks.map((mark, at) => shape(mark, chart, at)),
     barmode: "stack", hovermode: "closest", hoverdistance: 60, dragmode: false, showlegend: false,
-    margin: { l: 76, r: 22, t: 8, b: 46 }, paper_bgcolor: "#0000", plot_bgcolor: "#0000",
+    margin: { l: 80, r: 22, t: 8, b: 50 }, paper_bgcolor: "#0000", plot_bgcolor: "#0000",
     font: { family: "system-ui, sans-serif", size: 12, color: colour("soft") },
     hoverlabel: { bgcolor: colour("panel"), font: { color: colour("ink") }, align: "left" },
   }, { displayModeBar: false, responsive: true })));
