@@ -66,7 +66,9 @@ class Compared:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        own = vars(self) | {"change": self.change and {key: asdict(one) for key, one in self.change.items()}}
+        own: dict[str, Any] = vars(self) | {
+            "change": {key: asdict(one) for key, one in self.change.items()} if self.change else None
+        }
         simulated = {
             key: value for key, value in self.simulation.as_dict().items() if key not in ("format", "version")
         }

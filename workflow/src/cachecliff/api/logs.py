@@ -1,7 +1,7 @@
 """A log as the functions of the API take it: its paths, with the keywords that read them, or a `Trace`."""
 
 from collections.abc import Collection
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cachecliff import settings
 from cachecliff.errors import InputError
@@ -22,9 +22,11 @@ def read_log(log: Log, keys: Keys, *records: type, lengths_only: bool = True) ->
     """If `records` are given, a key that neither they nor the reader know is refused."""
     if records:
         settings.refuse_unknown(without_reading(keys), *records)
-    reading = {key: value for key, value in keys.items() if key in READING and value is not None}
+    reading: dict[str, Any] = {
+        key: value for key, value in keys.items() if key in READING and value is not None
+    }
     if not isinstance(log, Trace):
-        return read_trace(log, **{"lengths_only": lengths_only} | reading)
+        return read_trace(log, **dict(reading, lengths_only=lengths_only))
     for key in sorted(reading.keys() - {"progress"}):
         raise InputError(
             f"`{key}` says how to read a log, and this one has been read. Give it to read_trace."

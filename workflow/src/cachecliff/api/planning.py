@@ -40,7 +40,7 @@ class Plan(Decision):
     @classmethod
     def of(cls, decision: Decision, space: Space) -> "Plan":
         shown = decision.plan or next(iter(decision.frontier), None)
-        run = shown and space.run_of(shown)
+        run = space.run_of(shown) if shown else None
         return cls(
             **vars(decision),
             model=space.model.name,

@@ -80,7 +80,7 @@ class Sizing(Sized):
         return shlex.join(["cachecliff", *shared_words(self.next_command)]) if self.next_command else ""
 
     def as_dict(self) -> dict[str, Any]:
-        fields = asdict(self) | {"next_command": shared_words(self.next_command)}
+        fields: dict[str, Any] = asdict(self) | {"next_command": shared_words(self.next_command)}
         fields |= {key: fields["given"][key] for key in ("outcome", "bounds", "collapse")}
         if self.simulated:
             fields["simulated"]["ttft_s"] = self.simulated.ttft_mean_s

@@ -14,8 +14,6 @@ from cachecliff.sections import Seconds, Section, Share
 from cachecliff.serving.server import Server
 from cachecliff.simulator.spec import SERVERS, Machine
 
-_OTHERS = "settings"
-
 
 class TargetKeys(Section):
     """Every one given must be met. With none, the target is 95% of the reuse that an unlimited tier gives."""
@@ -52,7 +50,7 @@ class Scenario(Assumptions):
     """A preset, or the path of a Hugging Face config.json."""
     gpu: Annotated[Gpu, BeforeValidator(_preset_or_figures)]
     target: TargetKeys = Field(default_factory=lambda: TargetKeys.model_validate({}))
-    others: dict[str, Any] = Field(default_factory=dict, alias=_OTHERS)
+    others: dict[str, Any] = Field(default_factory=dict, alias="settings")
     """Every other key is a setting of the servers, as `simulate` takes it."""
 
     @classmethod
@@ -61,7 +59,7 @@ class Scenario(Assumptions):
         for key, value in others.items():
             declared = settings.settings_of(*SERVERS)[key]
             declared.check(declared.read(value))
-        return {key: value for key, value in fields.items() if key not in others} | {_OTHERS: others}
+        return {key: value for key, value in fields.items() if key not in others} | {"settings": others}
 
     @classmethod
     def _further_keys(cls) -> Collection[str]:

@@ -18,6 +18,11 @@ class Shape:
     def gpus(self) -> int:
         return self.tp * self.dp
 
+    @property
+    def parts(self) -> tuple[str, int, int, str]:
+        """The first fields of a `Fleet`."""
+        return self.gpu, self.tp, self.dp, self.kv_dtype
+
 
 @dataclass(frozen=True)
 class BoughtTier:

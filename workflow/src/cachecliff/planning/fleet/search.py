@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 
 from cachecliff.planning.figures import in_parallel
 from cachecliff.planning.fleet.fleets import Fleet, Trial
@@ -67,11 +68,22 @@ class Search:
         patient = sum(trial.work_s for trial in near) < NOISE_S
         return [trial.fleet for trial in missed if not (patient and trial in near)]
 
+    def _is_hopeless(self, kind: Kind, clear_misses: list[Fleet]) -> bool:
+        """A request does not fit in a replica, or many more servers no longer bring the times nearer the target."""
+        ended = [trial for trial in self.trials[kind].values() if trial.latency]
+        missed = [trial for trial in ended if trial.fleet in clear_misses and trial.excess > 1.1]
+        level = any(
+            more.fleet.servers >= 1.5 * fewer.fleet.servers and 1.05 > more.excess / fewer.excess > 0.95
+            for fewer, more in permutations(missed, 2)
+            if fewer.latency and fewer.latency.worst_ttft_p99_s > self.space.goal.ttft_limit_s
+        )
+        fits = not any(trial.latency and trial.latency.rejected for trial in ended)
+        return not fits or (level and not any(trial.meets for trial in ended))
+
     def _next(self, kind: Kind, bound: float) -> Fleet | None:
         """The number of servers is settled first, with the largest tiers. Then the tiers shrink."""
         space, tried, misses = self.space, self.trials[kind], self._clear_misses(kind)
-        # Whether a request fits in a replica does not depend on the rest of the fleet.
-        if any(trial.latency and trial.latency.rejected for trial in tried.values()):
+        if self._is_hopeless(kind, misses):
             return None
         choices, hint = space.choices(kind.shape, kind.tiers), self._hints.get(kind)
         fleet, largest = partial(space.fleet, kind), choices[-1]

@@ -135,7 +135,7 @@ class Space:
     ) -> Deployment | Exclusion:
         """One replica, or why there can be none."""
         pool = prefill and PrefillPool(prefill.tp, prefill.dp, 1)
-        keys = self.keys(Fleet(*vars(shape).values(), 1, self.routings[0], budget or 1, pool, (), 0, 0))
+        keys = self.keys(Fleet(*shape.parts, 1, self.routings[0], budget or 1, pool, (), 0, 0))
         trace, longest = self.workload.trace, int(self._lengths[self._served].max(initial=1))
         try:
             deployment = deployment_of(keys | {"max_num_batched_tokens": budget})
@@ -199,9 +199,14 @@ class Space:
         idle_s = (
             self._idle_prefills_s(pool.server) + step.request_delay_s + step.prompt_token_delay_s * prompts
         )
-        # Any other load counts a somewhat different mix of the log's requests, in another order.
-        share = 0.97 if load.clients or load.warmup or load.users != 1 else 0.99
-        slow = np.argsort(idle_s)[math.floor(share * (len(idle_s) - 1))]
+        counted = np.flatnonzero(np.flatnonzero(self._served) >= self.workload.warmup)
+        # A steady state counts a sample of the log's requests, which can have fewer of the slow ones.
+        share = 0.985 if load.steady else 0.99
+        slow = (
+            counted[np.argsort(idle_s[counted])][math.floor(share * (len(counted) - 1))]
+            if len(counted)
+            else 0
+        )
         if idle_s[slow] > IDLE_SLACK * self.goal.ttft_limit_s:
             yield Exclusion(shape, "ttft", float(idle_s[slow]), int(prompts[slow]))
         step_s = float(pool.server.decode(1, float(prompts.min())).total_s) / (refused.draft_tokens + 1)
@@ -282,7 +287,7 @@ class Space:
             rate = workload.clients / (workload.think_s.mean() + prefill_s + outputs * steps_s[best])
         else:
             rate = workload.requests / (workload.starts_s.max() + self.goal.ttft_limit_s)
-        return math.ceil(2 * rate * (prefill_s + outputs * steps_s[best] / batches[best]) / shape.dp)
+        return math.ceil(float(2 * rate * (prefill_s + outputs * steps_s[best] / batches[best]) / shape.dp))
 
     def fleet(self, kind: Kind, servers: int, tiers: Tiers) -> Fleet:
         shape, pool, gpus = kind.shape, None, servers * kind.shape.gpus
@@ -297,9 +302,7 @@ class Space:
             copies = 1 if tier.shared else pool.replicas if pool else servers
             cost += tier.capacity_bytes * offers[tier.kind].cost_per_byte_hour * copies
         replicas = servers - (pool.replicas if pool else 0)
-        return Fleet(
-            *vars(shape).values(), replicas, kind.routing, kind.budget, pool, tiers, gpus, round(cost, 6)
-        )
+        return Fleet(*shape.parts, replicas, kind.routing, kind.budget, pool, tiers, gpus, round(cost, 6))
 
     def _counts(self, kind: Kind) -> list[int]:
         """The numbers of servers that could do. With one scheduler there is nothing to route or to share."""

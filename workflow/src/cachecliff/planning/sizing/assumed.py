@@ -85,7 +85,7 @@ class WorkloadSizer(Sizer):
         return outcome_of(self.sets, self.hierarchy(sizes))
 
     def simulated(self, sizes: Sizes) -> Figures | None:
-        return self.workload and self._figures(sizes)
+        return self._figures(sizes) if self.workload else None
 
     def _confirmed(self, sizes: Sizes, target: TierTarget) -> bool:
         return not target.timed or (seen := self.simulated(sizes)) is None or target.met_by(seen)

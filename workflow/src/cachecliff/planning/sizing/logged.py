@@ -83,7 +83,7 @@ class LogSizer(Sizer):
     def _running_in(self, run: Run) -> Running:
         """By Little's law, for one replica."""
         stays_s = (run.finish_s - run.admitted_s)[run.served]
-        sizes = self.server.storage.running_bytes((run.prompt_tokens + run.output_tokens)[run.served])
+        sizes = self.server.storage.running_bytes((run.prompt_tokens + run.output_tokens)[run.served] * 1.0)
         requests = float(stays_s.sum()) / run.duration_s / self.deployment.replicas
         each, room = (
             float(np.average(sizes, weights=stays_s)),

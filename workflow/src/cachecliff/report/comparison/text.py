@@ -85,7 +85,7 @@ def answer_in_words(comparison: "Comparison") -> tuple[str, ...]:
     lines = (
         first,
         f"{today} [{seen.evidence}]. {held}",
-        fp8 and "FP8 KV helps too, but changes the model's output.",
+        "FP8 KV helps, but changes the model's output." * bool(fp8),
     )
     return tuple(filter(None, lines))
 

@@ -34,7 +34,7 @@ def claims_of(planned: Planned) -> Iterator[Claim]:
     evidence = Evidence(result.get("evidence", Evidence.MODELLED))
     note = "The prices are assumed." if planned.assumed_prices else ""
     plan, bare = result.get("plan") or {}, result.get("without_tier") or {}
-    saving = bare and 100 * result["saving_per_hour"] / bare["cost_per_hour"]
+    saving = 100 * result["saving_per_hour"] / bare["cost_per_hour"] if bare else 0
     for name, title, unit, figure in (
         ("gpus", "GPUs of the cheapest fleet", "GPUs", plan.get("gpus")),
         ("cost", "Cost of the cheapest fleet", "an hour", plan.get("cost_per_hour")),
