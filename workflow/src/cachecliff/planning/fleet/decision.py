@@ -1,10 +1,11 @@
 """From a search to a decision: the plan, the fleets around it, whether a tier pays, and the room to grow."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 from cachecliff.calibration.ranges import Interval, untested, variations, varied
 from cachecliff.evidence import Evidence, weakest
@@ -84,8 +85,13 @@ class Decision:
     candidates: tuple[Trial, ...] = ()
 
 
+def _run_in_full(space: Space, fleets: Iterable[Fleet]) -> list[Trial]:
+    jobs = product(fleets, ("predicted", "slow", "fast"))
+    return in_parallel(lambda job: space.trial(*job, to_the_end=True), jobs)
+
+
 def _judged(space: Space, fleet: Fleet, role: str) -> JudgedFleet:
-    trials = in_parallel(partial(space.trial, fleet, to_the_end=True), ("predicted", "slow", "fast"))
+    trials = _run_in_full(space, [fleet])
     runs = [trial.latency for trial in trials if trial.latency]
     misses, keys = space.goal.misses(runs[: len(space.ends)]), space.keys(fleet)
     flags, model = as_flags(keys, *SERVERS), str(keys["model"])
@@ -123,11 +129,14 @@ def _refined(space: Space, guide: Search) -> Search:
     """The best kind with no tier and the best with one, searched again from where the guide ended."""
     hints = {kind: best[1] for kind in guide.trials if (best := guide.cheapest(kind.__eq__))}
     search = Search(space, hints=hints)
-    for tiered, among in ((False, has_no_tier), (True, any_kind)):
-        found = sorted(
-            (kind for kind in hints if bool(kind.tiers) is tiered), key=lambda k: hints[k].cost_per_hour
-        )
-        for kind in found:
+    by_cost = sorted(hints, key=lambda kind: hints[kind].cost_per_hour)
+    bare, tiered = ([kind for kind in by_cost if bool(kind.tiers) is has] for has in (False, True))
+    # Each step waits for the last, so the likely ones are taken ahead, side by side.
+    ahead = [hints[kind] for kind in (*bare[:1], *tiered[:1])]
+    ahead += [fleet for kind in bare[:1] for _, fleet in _with_less(space, kind, hints[kind])]
+    in_parallel(partial(space.trial, end=space.ends[0]), ahead)
+    for kinds, among in ((bare, has_no_tier), (tiered, any_kind)):
+        for kind in kinds:
             search.settle([kind], among)
             if search.cheapest(among):
                 break
@@ -149,10 +158,7 @@ def _neighbours(search: Search, most: int) -> list[Fleet]:
     """Those that have a little less than the plan or the best with no tier. One that passes takes its place."""
     space, best = search.space, filter(None, (search.cheapest(), search.cheapest(has_no_tier)))
     near = list(dict.fromkeys(less for one in best for less in _with_less(space, *one)))[:most]
-    in_parallel(
-        lambda job: space.trial(job[0][1], job[1], to_the_end=True),
-        product(near, ("slow", "predicted", "fast")),
-    )
+    _run_in_full(space, [fleet for _, fleet in near])
     for kind, fleet in near:
         if all(space.trial(fleet, end).meets for end in space.ends):
             search.note(kind, space.trial(fleet, space.ends[0]))
@@ -244,6 +250,17 @@ def _runners_up(search: Search, best: Fleet) -> list[Fleet]:
     return found
 
 
+def _closest(search: Search, guide: Search) -> Fleet | None:
+    """The cheapest fleet that only the range fails, or else the cheapest of those that miss by least."""
+    if guide.space.goal.margin is None and (
+        hopeful := _again(search, guide, "predicted", tiers=True).cheapest()
+    ):
+        return hopeful[1]
+    least = min((trial.excess for trial in guide.every_trial), default=0)
+    near = (trial.fleet for trial in guide.every_trial if trial.excess <= 1.05 * least)
+    return min(near, key=lambda fleet: fleet.cost_per_hour, default=None)
+
+
 def decide(space: Space, coarse: Space | None = None) -> Decision:
     """`coarse` is the `coarse_copy`, if the caller has made it."""
     goal, market, workload = space.goal, space.market, space.workload
@@ -266,16 +283,15 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
     cheaper = _neighbours(search, 4 if coarse is space else 1)
     searched = replace(
         nothing,
-        with_fp8_kv=_with_fp8_kv(guide, search.cheapest()),
         excluded=tuple(why[0] for why in space.excluded.values() if why),
         kinds=len(coarse.kinds),
         kinds_searched=sum(kind in guide.trials for _, kind in coarse.kinds),
         coarse_block_tokens=None if coarse is space else coarse.question.fixed["block_size"],
-        candidates=search.every_trial,
+        candidates=search.every_trial or guide.every_trial,
     )
     if not (best := search.cheapest()):
-        closest = min(guide.every_trial, key=lambda trial: (trial.excess, -trial.fleet.gpus), default=None)
-        return replace(searched, frontier=(_judged(space, closest.fleet, "closest"),) if closest else ())
+        closest, searched = _closest(search, guide), replace(searched, with_fp8_kv=_with_fp8_kv(guide, None))
+        return replace(searched, frontier=(_judged(space, closest, "closest"),) if closest else ())
     (kind, fleet), bare = best, search.cheapest(has_no_tier)
     tiers = any(kind.tiers for _, kind in space.kinds)
     predicted = _again(search, guide, "predicted", tiers) if goal.margin is None else search
@@ -292,12 +308,18 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
     roles |= {space.fleet(kind, fleet.servers + 1, fleet.tiers): "one more"} | (
         {bare[1]: "no tier"} if bare else {}
     )
+    _run_in_full(space, roles)
     judged = {one: _judged(space, one, role) for one, role in (roles | {fleet: "plan"}).items()}
     frontier = tuple(sorted(judged.values(), key=lambda one: one.cost_per_hour))
     savings = [_saving(search), _saving(predicted)]
+    questions: list[Callable[[], Any]] = [
+        partial(_growth, guide, kind, fleet),
+        partial(_with_fp8_kv, guide, best),
+    ]
     if tiers and _verdict(savings) != "too close to call":
-        savings.append(_saving(_again(search, guide, "unkind" if fleet.tiers else "kind", tiers)))
-    holds_traffic, for_twice = _growth(guide, kind, fleet)
+        questions.append(partial(_again, search, guide, "unkind" if fleet.tiers else "kind", tiers))
+    (holds_traffic, for_twice), with_fp8_kv, *far_end = in_parallel(lambda ask: ask(), questions)
+    savings += map(_saving, far_end)
     return replace(
         searched,
         plan=judged[fleet],
@@ -307,6 +329,7 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
         saving_per_hour=bare and savings[0],
         tier_verdict=_verdict(savings) if tiers else None,
         saving_range_per_hour=Interval.around(savings) if tiers and math.isfinite(max(savings)) else None,
+        with_fp8_kv=with_fp8_kv,
         holds_traffic=holds_traffic,
         for_twice=for_twice,
         untested=untested(space.deployment(fleet), workload),

@@ -80,6 +80,8 @@ class Trial:
     """Its times as a multiple of their limits. For one that was stopped, the load as a multiple of what it bore."""
     work_s: float
     """About how long it takes on one core, counted from its steps and blocks so that no clock is read."""
+    too_slow: bool = False
+    """Whether even an idle server of this shape would miss the p99 on the requests that were counted."""
 
 
 @dataclass(frozen=True)

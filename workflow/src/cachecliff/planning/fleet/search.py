@@ -13,7 +13,7 @@ from functools import partial
 from itertools import permutations
 
 from cachecliff.planning.figures import in_parallel
-from cachecliff.planning.fleet.fleets import Fleet, Trial
+from cachecliff.planning.fleet.fleets import Fleet, Shape, Trial
 from cachecliff.planning.fleet.space import Kind, Space
 
 EFFORT_S = 12.0
@@ -41,6 +41,7 @@ class Search:
         self.space, self.ends, self._hints = space, ends or space.ends, hints or {}
         self.trials: dict[Kind, dict[Fleet, Trial]] = defaultdict(dict)
         """A kind that is here was searched, even if it took no simulation."""
+        self._too_slow: set[Shape] = set()
         self._met: dict[Fleet, Kind] = {}
         self._width = 2 if space.work_s() > HEAVY_S else 8
 
@@ -56,6 +57,8 @@ class Search:
     def note(self, kind: Kind, trial: Trial) -> None:
         self.trials[kind][trial.fleet] = trial
         self._met.pop(trial.fleet, None)
+        if trial.too_slow:
+            self._too_slow.add(kind.shape)
         if trial.meets:
             self._met[trial.fleet] = kind
 
@@ -70,6 +73,8 @@ class Search:
 
     def _is_hopeless(self, kind: Kind, clear_misses: list[Fleet]) -> bool:
         """A request does not fit in a replica, or many more servers no longer bring the times nearer the target."""
+        if (kind.prefill[0] if kind.prefill else kind.shape) in self._too_slow:
+            return True
         ended = [trial for trial in self.trials[kind].values() if trial.latency]
         missed = [trial for trial in ended if trial.fleet in clear_misses and trial.excess > 1.1]
         level = any(
@@ -107,10 +112,13 @@ class Search:
             most = max((one.servers for one in tried if one.tiers == largest), default=0)
             if hint:
                 wanted = max(hint.servers, most + 2 ** max(0, len(settled) - 1))
+            elif math.isinf(bound) and not any(
+                self.trials[k] for k in self.trials if k.shape == kind.shape and k != kind
+            ):
+                wanted = max(space.likely_servers(kind.shape), math.ceil(1.6 * most))
             else:
-                wanted = (
-                    max(space.likely_servers(kind.shape), 1.6 * most) if math.isinf(bound) else counts[-1]
-                )
+                # Most kinds fail, and the largest fleet that could be of use shows that in one simulation.
+                wanted = counts[-1]
             return fleet(next((servers for servers in untried if servers >= wanted), untried[-1]), largest)
         for servers in counts:
             fleets = [
@@ -166,7 +174,7 @@ class Search:
         return min(costs, default=math.inf)
 
     def ordered(self, kinds: Iterable[Kind]) -> list[Kind]:
-        """By the best that was seen of the same shape and tiers, or else by the first guess."""
+        """By the best that was seen of the same shape and tiers, or else the quickest shapes, which soon give a bound."""
         space, seen = self.space, defaultdict[object, float](lambda: math.inf)
         for kind in self.trials:
             for key in ((kind.shape, kind.tiers), kind.shape):
@@ -177,7 +185,7 @@ class Search:
                 space.likely_servers(kind.shape)
                 * space.fleet(replace(kind, prefill=None), 1, ()).cost_per_hour
             )
-            return seen[kind.shape, kind.tiers], seen[kind.shape], len(kind.tiers), guess
+            return seen[kind.shape, kind.tiers], seen[kind.shape], len(kind.tiers), -kind.shape.tp, guess
 
         return sorted(kinds, key=rank)
 

@@ -81,6 +81,7 @@ class Space:
         """Of the log's own requests."""
         self.can_plan = bool(self._served.all() or (market.drop_past_context and self._served.any()))
         self._trials: dict[tuple[Fleet, str], Trial] = {}
+        self._idle_s = cache(self._idle_ttfts_s)
         self._runs: dict[Fleet, Run] = {}
         self.started, self.choices, self.counts = (
             cache(self._started),
@@ -139,8 +140,8 @@ class Space:
         trace, longest = self.workload.trace, int(self._lengths[self._served].max(initial=1))
         try:
             deployment = deployment_of(keys | {"max_num_batched_tokens": budget})
-            layout = layout_of(deployment, trace.block_tokens if trace.block_count else None)
-            if self.servers[shape].storage.running_bytes(longest) > layout.depths[0].capacity_bytes:
+            layout_of(deployment, trace.block_tokens if trace.block_count else None)
+            if any((one.limits.longest_tokens or longest) < longest for one in deployment.pools):
                 return Exclusion(shape, "memory", prompt_tokens=longest)
         except InputError as error:
             return Exclusion(shape, "start", reason=str(error))
@@ -189,15 +190,25 @@ class Space:
         """Those on which a fleet must meet the target. The search goes by the first."""
         return ("slow", "predicted", "fast") if self.goal.margin is None else ("predicted",)
 
+    def _idle_ttfts_s(self, shape: Shape, end: str) -> np.ndarray:
+        """The least that each request can take, or NaN for one that is not served."""
+        pool, idle_s = self._at(shape, end).pools[0], np.full(self.workload.requests, np.nan)
+        assert pool.server
+        delays_s = (
+            pool.step_time.request_delay_s + pool.step_time.prompt_token_delay_s * self.workload.prompt_tokens
+        )
+        idle_s[self._served] = self._idle_prefills_s(pool.server) + delays_s[self._served]
+        return idle_s
+
     def _exclusions(self, shape: Shape) -> Iterator[Exclusion]:
         if isinstance(refused := self.started(shape), Exclusion):
             yield refused
             return
         pool, load = self._at(shape, self.ends[0]).pools[0], self.workload.load
         assert pool.server
-        prompts, step = self.workload.prompt_tokens[self._served], pool.step_time
-        idle_s = (
-            self._idle_prefills_s(pool.server) + step.request_delay_s + step.prompt_token_delay_s * prompts
+        prompts, idle_s = (
+            self.workload.prompt_tokens[self._served],
+            self._idle_s(shape, self.ends[0])[self._served],
         )
         counted = np.flatnonzero(np.flatnonzero(self._served) >= self.workload.warmup)
         # A steady state counts a sample of the log's requests, which can have fewer of the slow ones.
@@ -399,6 +410,9 @@ class Space:
         else:
             seen = Figures.of(run)
             trial = Trial(fleet, end, seen, not self.goal.misses([seen]), self.goal.excess(seen), work_s)
+            if self.workload.load.steady and not (trial.meets or fleet.prefill):
+                floor_s = np.nanquantile(self._idle_s(fleet.shape, end)[run.source], 0.99)
+                trial = replace(trial, too_slow=bool(floor_s > IDLE_SLACK * self.goal.ttft_limit_s))
             if end == "predicted" and (trial.meets or to_the_end):
                 self._runs[fleet] = run
         self._trials[fleet, end] = trial

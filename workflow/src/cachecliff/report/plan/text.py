@@ -165,9 +165,10 @@ def _excluded(one: Exclusion) -> str:
 def _what_binds(decision: Decision, space: Space) -> list[str]:
     """The cause, and then the way out."""
     for closest in decision.frontier:
-        why = verdict_in_words(closest.misses, closest.only_range)
+        why = verdict_in_words(closest.misses, False)
         return [
-            f"The closest within --max-gpus {space.market.max_gpus} is {fleet_in_words(closest)} ({why}). "
+            f"The closest within --max-gpus {space.market.max_gpus} is {fleet_in_words(closest)}, at "
+            f"{closest.cost_per_hour:,.2f} an hour: {why}. "
             f"{_latency(closest)}",
             "Only the range fails it. Narrow that with `cachecliff calibrate`, or set your own --margin."
             if closest.only_range
