@@ -79,7 +79,7 @@ def size(
     page = claim_output(
         report, PAGE, [path, *logs, *scenario.keys.values(), servers.get("gpu"), *reading.values()], force
     )
-    with log._progress_bar() as progress:
+    with log.progress() as progress:
         keys = {"interleave": interleave, "regroup": regroup, "progress": progress, **load, **reading}
         found = sizing.size(scenario, logs or None, **keys)
     if page:

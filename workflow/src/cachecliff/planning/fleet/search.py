@@ -174,7 +174,7 @@ class Search:
         return min(costs, default=math.inf)
 
     def ordered(self, kinds: Iterable[Kind]) -> list[Kind]:
-        """By the best that was seen of the same shape and tiers, or else the quickest shapes, which soon give a bound."""
+        """By the best that was seen of the same shape and tiers. Failing that, a quick shape soon gives a bound."""
         space, seen = self.space, defaultdict[object, float](lambda: math.inf)
         for kind in self.trials:
             for key in ((kind.shape, kind.tiers), kind.shape):

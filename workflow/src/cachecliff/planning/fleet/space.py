@@ -179,6 +179,7 @@ class Space:
     def _at(self, shape: Shape, end: str) -> Deployment:
         one = self.started(shape)
         assert isinstance(one, Deployment)
+        one = one.with_servers(lambda server: server.at(self.workload.typical_prompt_tokens))
         return (
             one
             if end == "predicted"

@@ -17,7 +17,7 @@ def cost_figure(plan: "Plan") -> Picture:
 
     rows = [
         {
-            "fleet": short_name(fleet),
+            "fleet": short_name(fleet, plan.plan),
             "target": "the plan" if fleet.role == "plan" else "missed" if fleet.misses else "met",
             "verdict": verdict_in_words(fleet.misses, fleet.only_range),
             "cost_per_hour": fleet.cost_per_hour,

@@ -59,18 +59,26 @@ def _tiers(fleet: Fleet) -> str:
     return ", ".join(f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers)
 
 
-def short_name(fleet: Fleet) -> str:
-    pool = fleet.prefill
+def short_name(fleet: Fleet, beside: Fleet | None = None) -> str:
+    """With the router, budget and KV type too, where they are not those of the fleet `beside` it."""
+    pool, other = fleet.prefill, beside or fleet
     first = f"{pool.replicas} prefill at {_split(pool.tp, pool.dp)} + {fleet.replicas} at " if pool else ""
-    return f"{fleet.gpus} × {gpu_name(fleet.gpu)}, {first}{_split(fleet.tp, fleet.dp)}"
+    differences = {
+        fleet.routing: fleet.routing != other.routing,
+        f"{fleet.max_num_batched_tokens:,} a step": fleet.max_num_batched_tokens
+        != other.max_num_batched_tokens,
+        f"{fleet.kv_dtype} KV": fleet.kv_dtype != other.kv_dtype,
+    }
+    return ", ".join(
+        [f"{fleet.gpus} × {gpu_name(fleet.gpu)}", first + _split(fleet.tp, fleet.dp), *that_hold(differences)]
+    )
 
 
 def with_range(seconds: float | None, ends: Interval) -> str:
     if seconds is None:
         return "–"
     shown, low, high = map(show_seconds, (seconds, *ends))
-    unit = " " + shown.partition(" ")[2]
-    return f"{shown} ({low.removesuffix(unit)}–{high.removesuffix(unit)})"
+    return f"{shown} ({low.removesuffix(high[high.index(' ') :])}–{high})"
 
 
 def _latency(fleet: JudgedFleet) -> str:
@@ -135,7 +143,7 @@ def _only_range(decision: Decision) -> str:
     if not (fleet := next(cheaper, None)):
         return ""
     return (
-        f"Only the range fails {short_name(fleet)} with {_tiers(fleet) or 'no tier'}, at {fleet.cost_per_hour:,.2f} an "
+        f"Only the range fails {short_name(fleet, decision.plan)} with {_tiers(fleet) or 'no tier'}, at {fleet.cost_per_hour:,.2f} an "
         "hour. `cachecliff calibrate` narrows the range."
     )
 
@@ -276,12 +284,13 @@ def notes_of(decision: Decision, space: Space) -> tuple[str, ...]:
 
 def fleet_table(fleets: Sequence[JudgedFleet]) -> Table:
     """The columns that decide come first, so that a phone shows them. The times are the worst window's."""
+    plan = next((fleet for fleet in fleets if fleet.role == "plan"), None)
     rows = [["Fleet", "Cost/h", "p99 TTFT", "TPOT", "Target", "Tiers"]]
     for fleet in fleets:
         seen = fleet.latency
         rows.append(
             [
-                short_name(fleet),
+                short_name(fleet, plan),
                 f"{fleet.cost_per_hour:,.2f}",
                 with_range(seen.worst_ttft_p99_s, fleet.range["worst_ttft_p99_s"]),
                 with_range(seen.worst_tpot_s, fleet.range["worst_tpot_s"]),

@@ -1,4 +1,4 @@
-"""The figures of a sizing: reuse against capacity and concurrency, and capacity against bandwidth."""
+"""The study's figures of a sizing: reuse against capacity, and capacity against bandwidth."""
 
 from dataclasses import asdict
 
@@ -24,22 +24,28 @@ def plain_log_axis(plot: Axes, which: str) -> None:
 
 
 def reuse_figure(sizing: Sized) -> Picture:
+    import pandas as pd
+    import seaborn as sns
+
     curve = sizing.reuse_curve
     sizes_gb = [point.capacity_bytes / 1e9 for point in curve]
-    random, oracle = [100 * p.random for p in curve], [100 * p.oracle for p in curve]
+    names = {
+        "oracle": "oracle bound",
+        "random": "random bound",
+        "exact": f"the log, exact ({sizing.reuse_evidence})",
+    }
+    frame = pd.DataFrame(map(asdict, curve)).assign(size_gb=sizes_gb)
+    tidy = frame.melt("size_gb", list(names), "curve", "reuse").dropna().replace({"curve": names})
+    colours = dict(zip(names.values(), (PALETTE[2], PALETTE[1], PALETTE[0]), strict=True))
+    dashes = dict(zip(names.values(), ((4, 2), (1, 1), ""), strict=True))
     with axes() as (plot,):
-        plot.fill_between(sizes_gb, random, oracle, color=PALETTE[5], alpha=0.25, linewidth=0)
-        plot.plot(sizes_gb, oracle, "--", color=PALETTE[2], label="oracle bound")
-        plot.plot(sizes_gb, random, ":", color=PALETTE[1], linewidth=2, label="random bound")
-        if sizing.log:
-            exact = [100 * (point.exact or 0) for point in curve]
-            plot.plot(
-                sizes_gb,
-                exact,
-                color=PALETTE[0],
-                linewidth=2,
-                label=f"the log, exact ({sizing.reuse_evidence})",
-            )
+        plot.fill_between(
+            sizes_gb, 100 * frame["random"], 100 * frame["oracle"], color=PALETTE[5], alpha=0.25, linewidth=0
+        )
+        lines = tidy.assign(reuse=100 * tidy["reuse"].astype(float))
+        sns.lineplot(
+            lines, x="size_gb", y="reuse", hue="curve", style="curve", palette=colours, dashes=dashes, ax=plot
+        )
         if sizes_gb[0] <= (given_gb := sizing.shown.bounds.capacity_bytes / 1e9) <= sizes_gb[-1]:
             plot.axvline(
                 given_gb, color=GREY, linewidth=1, label="recommended" if sizing.recommended else "as given"
@@ -48,23 +54,6 @@ def reuse_figure(sizing: Sized) -> Picture:
         plot.set(xlabel="Cache capacity (GB)", ylabel="Effective reuse (% of prompt tokens)", ylim=(0, None))
         plot.legend(loc="upper left")
         return picture(plot, [asdict(point) for point in curve])
-
-
-def concurrency_figure(sizing: Sized) -> Picture:
-    curve = sizing.concurrency_curve
-    counts = [point.concurrency for point in curve]
-    with axes(2, 5.2) as (reuse, ttft):
-        reuse.plot(counts, [100 * point.reuse for point in curve], color=PALETTE[0])
-        reuse.set(ylabel="Effective reuse (%)", ylim=(0, 105))
-        ttft.plot(counts, [point.ttft_s or np.nan for point in curve], color=PALETTE[1])
-        ttft.set(xlabel="Live conversations", ylabel="TTFT (s)", ylim=(0, None))
-        if lost := [point.concurrency for point in curve if point.ttft_s is None]:
-            ttft.axvspan(lost[0], counts[-1], color=GREY, alpha=0.2, label="not sustainable")
-            ttft.legend(loc="upper left")
-        for plot in (reuse, ttft):
-            plain_log_axis(plot, "x")
-            plot.set_xlim(counts[0], counts[-1])
-        return picture(reuse, [asdict(point) for point in curve])
 
 
 def _cases_figure(sizing: Sized) -> Picture:
@@ -84,28 +73,31 @@ def _cases_figure(sizing: Sized) -> Picture:
 
 
 def map_figure(sizing: Sized) -> Picture:
+    import pandas as pd
+    import seaborn as sns
+
     if not (cells := sizing.capacity_bandwidth_map):
         return _cases_figure(sizing)
     sizes = sorted({cell.capacity_bytes for cell in cells})
     rates = sorted({cell.delivered_bytes_per_s for cell in cells})
-    kinds = np.reshape([list(_BINDING_COLOURS).index(cell.binds) for cell in cells], (len(sizes), len(rates)))
+    kinds = np.reshape(
+        [list(_BINDING_COLOURS).index(cell.binds) for cell in cells], (len(sizes), len(rates))
+    ).T
+    times = np.reshape([show_seconds(cell.unqueued_ttft_s) for cell in cells], (len(sizes), len(rates))).T
     colours = [to_rgba(colour, 0.6) for colour in _BINDING_COLOURS.values()]
+    frame = pd.DataFrame(
+        kinds, [f"{rate / 1e9:,.0f}" for rate in rates], [show_bytes(size) for size in sizes]
+    )
     with axes(height_in=4.6) as (plot,):
-        plot.pcolormesh(
-            kinds.T,
-            cmap=ListedColormap(colours),
-            vmin=0,
-            vmax=len(colours) - 1,
-            edgecolors="white",
-            linewidth=1,
-        )
-        for index, cell in enumerate(cells):
-            column, row = divmod(index, len(rates))
-            plot.text(
-                column + 0.5, row + 0.5, show_seconds(cell.unqueued_ttft_s), ha="center", va="center", size=8
-            )
-        plot.set_xticks(np.arange(len(sizes)) + 0.5, [show_bytes(size) for size in sizes], size=9)
-        plot.set_yticks(np.arange(len(rates)) + 0.5, [f"{rate / 1e9:,.0f}" for rate in rates])
+        looks = {
+            "vmin": 0,
+            "vmax": len(colours) - 1,
+            "cbar": False,
+            "linewidths": 1,
+            "annot_kws": {"size": 8, "color": "black"},
+        }
+        sns.heatmap(frame[::-1], cmap=ListedColormap(colours), annot=times[::-1], fmt="", ax=plot, **looks)
+        plot.tick_params(labelrotation=0, labelsize=9)
         plot.set(xlabel="Tier capacity", ylabel="Delivered bandwidth (GB/s)")
         plot.grid(visible=False)
         keys = [
