@@ -37,7 +37,6 @@ def predict_ttft(
     settings.refuse_unknown(keys, Machine)
     server = settings.build(Machine, {"model": model, "gpu": gpu, **keys}).server()
     prompt, cached = settings.count(prompt_tokens), settings.count(cached_tokens)
-    server = server.at(prompt)
     times = first_token(server, prompt, cached, tier)
     tiers = (
         [Tier.parse({"capacity": 0} | tier_fields(tier), "--tier")] if tier and times.tier != "hbm" else []

@@ -79,7 +79,7 @@ def _verdict(fleet: JudgedFleet, limits: Allowance) -> str:
     return f"{start}: {listed([said[miss] for miss in fleet.misses])}."
 
 
-def _card(at: int, fleet: JudgedFleet, limits: Allowance) -> Card:
+def _card(at: int, fleet: JudgedFleet, limits: Allowance, beside: JudgedFleet | None) -> Card:
     times, role = _times(fleet, limits).values(), _ROLES.get(fleet.role, fleet.role)
     tiles = [
         (
@@ -99,7 +99,7 @@ def _card(at: int, fleet: JudgedFleet, limits: Allowance) -> Card:
     ]
     outcome = text.verdict_in_words(fleet.misses, fleet.only_range)
     row = [
-        text.short_name(fleet),
+        text.short_name(fleet, beside),
         role,
         tiles[0][1],
         tiles[1][1],
@@ -150,7 +150,7 @@ def _chart(plan: "Plan", miss: str) -> Chart | None:
 
 def plan_page(plan: "Plan") -> bytes:
     others = [fleet for fleet in (plan.with_fp8_kv,) if fleet]
-    cards = [_card(at, fleet, plan.limits) for at, fleet in enumerate((*plan.frontier, *others))]
+    cards = [_card(at, fleet, plan.limits, plan.plan) for at, fleet in enumerate((*plan.frontier, *others))]
     first = next((at for at, fleet in enumerate(plan.frontier) if fleet.role == "plan"), 0)
     charts = [chart for miss in ("ttft", "tpot") if (chart := _chart(plan, miss))]
     return render("plan.html.j2", plan=plan, cards=cards, first=first, charts=charts)

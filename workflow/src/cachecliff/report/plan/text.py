@@ -143,8 +143,8 @@ def _only_range(decision: Decision) -> str:
     if not (fleet := next(cheaper, None)):
         return ""
     return (
-        f"Only the range fails {short_name(fleet, decision.plan)} with {_tiers(fleet) or 'no tier'}, at {fleet.cost_per_hour:,.2f} an "
-        "hour. `cachecliff calibrate` narrows the range."
+        f"Only the range fails {short_name(fleet, decision.plan)} with {_tiers(fleet) or 'no tier'}, at "
+        f"{fleet.cost_per_hour:,.2f} an hour. `cachecliff calibrate` narrows the range."
     )
 
 

@@ -7,7 +7,6 @@ from cachecliff.hardware.calibration import MOST_FACTOR, Calibration, Constants
 from cachecliff.models.architecture import Numbers
 from cachecliff.report.servers import caveats_of
 from cachecliff.report.terminal import blocks, columns, paragraphs
-from cachecliff.serving.accuracy import ExpectedError
 from cachecliff.serving.server import Server
 from cachecliff.units import show_bytes, show_seconds
 
@@ -69,13 +68,6 @@ def constant_in_words(name: str, value: float) -> str:
     if name.endswith("_s"):
         return show_seconds(value) if value else "0"
     return f"{value:.2f}" if name in _PLAIN_NUMBERS else f"{value:.1%}"
-
-
-def error_in_words(error: ExpectedError) -> str:
-    return (
-        f"Expect an error of about {error.ttft:.0%} in TTFT and {error.tpot:.0%} in TPOT. "
-        f"That is the mean over {error.points:,} measured runs of {error.basis}."
-    )
 
 
 def _single_requests(points: int, mean: float | None, worst: float | None) -> str:
