@@ -28,7 +28,8 @@ def test_tiers_hit_as_one_cache_of_their_reach(seed, placement):
     trace = random_trace(np.random.default_rng(seed), 16, requests=120, most_outputs=1)
     trace = replace(trace, prompt_tokens=trace.prompt_tokens // 16 * 16 + 1, times_ns=np.arange(120) * 10**10)
     gpu = int(trace.prompt_tokens.max()) // 16 + 1
-    deployment = with_tiers(replace(SERVED, gpu_blocks=gpu + 2, placement=placement), 16, gpu + 5, gpu + 30)
+    ideal = replace(SERVED, server=build_server("llama-3.1-8b", "h100", engine="ideal"), gpu_blocks=gpu + 2)
+    deployment = with_tiers(replace(ideal, placement=placement), 16, gpu + 5, gpu + 30)
     run = simulate(deployment, workload_of(trace))
     reach = gpu + 30 if placement == "copy" else 3 * gpu + 35
     assert (

@@ -23,6 +23,22 @@ def mooncake(real_file):
     return arrange(read_trace(real_file("mooncake/conversation_trace.jsonl")), requests=3000)
 
 
+def _tier_flags(case, folder):
+    """A tier of so many blocks behind the case's link. The oracle has no delay before a load, and none in front."""
+    constants = {"constants": {"transfer": 1}, "points": 1, "setups": 1, "load_points": 0, "fit_error": 0}
+    errors = {"held_out_error": None, "worst_held_out_error": None}
+    calibration = {"format": "cachecliff.calibration", "version": 2, "calibration": constants | errors}
+    (folder / "plain.json").write_text(json.dumps(calibration))
+    (folder / "gpu.yaml").write_text(
+        f"like: h100\nhost_link: {case.get('link_bytes_per_s', 1e15) / 1e9:.0f} GB/s\n"
+    )
+    size = case["cpu_blocks"] * case["block_tokens"] * 131_072
+    return [
+        *("--model=llama-3.1-8b", "--max-model-len=1048576", f"--gpu={folder}/gpu.yaml"),
+        *(f"--calibration={folder}/plain.json", f"--tier=ddr={size}B,bandwidth=1000000GB/s,latency=0s"),
+    ]
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["answer"])
 def test_every_request_of_a_reference_run(case, cli, real_file, tmp_path):
     log = (
@@ -30,16 +46,20 @@ def test_every_request_of_a_reference_run(case, cli, real_file, tmp_path):
         if case["log"] == "mooncake"
         else REFERENCES / case["log"]
     )
-    limits = ("requests", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs")
+    limits = ("requests", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs", "scheduling")
     flags = [f"--{name.replace('_', '-')}={case[name]}" for name in limits]
-    flags += ["--step-time", REFERENCES / case["step_time"], "--scheduling", "sync", "--ties", "keep"]
-    cli("simulate", log, *flags, "--per-request", tmp_path / "out.csv")
+    flags += ["--step-time", REFERENCES / case["step_time"], "--ties", "keep", "--no-range"]
+    flags += _tier_flags(case, tmp_path) if "cpu_blocks" in case else []
+    done = cli("simulate", log, *flags, "--per-request", tmp_path / "out.csv", "--json")
     ours, theirs = (
         np.genfromtxt(path, delimiter=",", names=True)
         for path in (tmp_path / "out.csv", REFERENCES / case["answer"])
     )
-    for name in theirs.dtype.names:
+    for name in ("cached_tokens", "preemptions", "first_token_s", "finish_s"):
         np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-4, err_msg=name)
+    if "cpu_blocks" in case:
+        share = theirs["cpu_tokens"].sum() / ours["prompt_tokens"].sum()
+        assert json.loads(done.out)["hit_shares"]["ddr"] == pytest.approx(share, abs=1e-6)
 
 
 def test_the_cpu_tier(mooncake):

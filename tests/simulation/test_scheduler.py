@@ -6,7 +6,7 @@ import pytest
 from cachecliff import headroom
 from cachecliff.simulator import Deployment, simulate, workload_of
 from cachecliff.simulator.kernel import loop
-from cachecliff.simulator.layout import Depth, Lane, Layout
+from cachecliff.simulator.layout import DepthLayout, LaneLayout, Layout
 from cachecliff.simulator.run import prepare
 from simulation import twin
 from simulation.cases import TEN_MS, random_step, random_trace
@@ -67,14 +67,14 @@ def test_blocks_are_conserved_and_every_request_ends(seed):
         max_num_seqs=int(rng.choice([2, 100])),
         scheduling=rng.choice(["sync", "async"]),
     )
-    sparse = (Lane(5, 4, 2, int(rng.integers(1, 12))), Lane(7, 7, 3, 1, True))
-    lanes = (Lane(3, 2, 1), *(lane for lane in sparse if rng.random() < 0.4))
+    sparse = (LaneLayout(5, 4, 2, int(rng.integers(1, 12))), LaneLayout(7, 7, 3, 1, True))
+    lanes = (LaneLayout(3, 2, 1), *(lane for lane in sparse if rng.random() < 0.4))
     block = sum(lane.hbm_bytes for lane in lanes)
     tiers = [
-        Depth("tier", int(rng.integers(1, 200)), rng.choice([30, 3e3]), 0.01, rng.random() < 0.5)
+        DepthLayout("tier", int(rng.integers(1, 200)), rng.choice([30, 3e3]), 0.01, rng.random() < 0.5)
         for _ in "ab"
     ]
-    depths = (Depth("hbm", block * int(rng.integers(8, 30))), *tiers[: rng.integers(3)])
+    depths = (DepthLayout("hbm", block * int(rng.integers(8, 30))), *tiers[: rng.integers(3)])
     sim, traffic, router = prepare(deployment, workload, (Layout(size, lanes, depths, 2e3),))
     for _ in range(2000):
         status = loop.advance(sim, traffic, router, 10**9, 97)
@@ -84,9 +84,7 @@ def test_blocks_are_conserved_and_every_request_ends(seed):
     requests = sim.requests
     assert (np.isfinite(requests["finish_s"]) == (requests["refusal"] == 0)).all()
     assert not requests["held_bytes"].any() and not requests["loose_bytes"].any()
-    assert not any(
-        sim.engines[name].any() for name in ("outstanding", "owed_tokens", "held_tokens", "finishing")
-    )
+    assert not any(sim.engines[name].any() for name in ("finishing", "reserved_bytes"))
     assert sim.depths["hit_tokens"].sum() == requests["cached_tokens"].sum()
 
 

@@ -28,6 +28,8 @@ class Request:
     cached_tokens: int = 0
     preemptions: int = 0
     replica: int = -1
+    flying: tuple = (0.0, 0, 0)
+    """The end of its latest step, and that step's tokens and outputs."""
 
     @property
     def length(self):
@@ -53,7 +55,7 @@ class Engine:
                 self.free.move_to_end(block, last=block.name is not None)
         request.blocks, request.computed = [], 0
 
-    def allocate(self, request, tokens):
+    def allocate(self, request, tokens, now_s):
         end = request.computed + tokens
         needed = ceil(end / self.size) - len(request.blocks)
         if needed > len(self.free):
@@ -64,11 +66,14 @@ class Engine:
                 self.named[block.name].remove(block)
             block.name, block.users = None, 1
             request.blocks.append(block)
-        for place, block in enumerate(request.blocks[: end // self.size]):
+        self.hash(request, min(end, request.length - request.flying[2] * (request.flying[0] > now_s)))
+        return True
+
+    def hash(self, request, tokens):
+        for place, block in enumerate(request.blocks[: tokens // self.size]):
             if block.name is None and self.deployment.prefix_caching:
                 block.name = request.name(place)
                 self.named.setdefault(block.name, []).append(block)
-        return True
 
     def admit(self, request):
         hits = []
@@ -84,7 +89,7 @@ class Engine:
             request.cached_tokens = request.computed
         return True
 
-    def schedule(self):
+    def schedule(self, now_s):
         batch, budget, preempted = {}, self.deployment.max_num_batched_tokens, False
         for request in list(self.running):
             if not budget or request not in self.running:
@@ -92,14 +97,12 @@ class Engine:
             if request.sampled == request.outputs:
                 continue
             tokens = min(request.length - request.computed, budget)
-            while request in self.running and not self.allocate(request, tokens):
+            while request in self.running and not self.allocate(request, tokens, now_s):
                 last, preempted = self.running.pop(), True
                 self.release(last)
                 last.preemptions += 1
                 if last.sampled < last.outputs:
                     self.waiting.appendleft(last)
-                else:
-                    self.outstanding.remove(last)
             if request in self.running:
                 batch[request], budget = tokens, budget - tokens
         while self.waiting and budget and not preempted and len(self.running) < self.deployment.max_num_seqs:
@@ -108,7 +111,7 @@ class Engine:
             self.running.append(self.waiting.popleft())
             batch[request] = min(request.length - request.computed, budget)
             budget -= batch[request]
-            assert self.allocate(request, batch[request])
+            assert self.allocate(request, batch[request], now_s)
         return batch
 
     def seconds(self, batch):
@@ -127,9 +130,10 @@ class Engine:
     def retire(self, now_s):
         while self.under_way and self.under_way[0] <= now_s:
             self.under_way.popleft()
+        for request in self.running:
+            self.hash(request, request.computed - request.flying[1] * (request.flying[0] > now_s))
         for request in [one for one in self.running if one.finish_s <= now_s]:
             self.running.remove(request)
-            self.outstanding.remove(request)
             self.release(request)
 
     def turn(self, now_s):
@@ -137,12 +141,13 @@ class Engine:
         self.retire(now_s)
         finished = []
         while len(self.under_way) < (2 if self.deployment.scheduling == "async" else 1):
-            if not (batch := self.schedule()):
+            if not (batch := self.schedule(now_s)):
                 break
             end_s = max([now_s, *self.under_way]) + self.seconds(batch)
             self.under_way.append(end_s)
             for request, new in batch.items():
                 request.computed += new
+                request.flying = (end_s, new, request.computed == request.length)
                 if request.computed == request.length:
                     request.sampled += 1
                     if request.sampled == 1:
@@ -187,7 +192,7 @@ def simulate(deployment, workload):
                 events += [(now_s, -1)] * bool(workload.clients)
                 continue
             for engine in engines:
-                engine.retire(now_s)
+                engine.outstanding -= {one for one in engine.outstanding if one.finish_s <= now_s}
             order = [(request.index + turn) % len(engines) for turn in range(len(engines))]
             if deployment.routing == "least-load":
                 order.sort(key=lambda replica: len(engines[replica].outstanding))

@@ -38,13 +38,26 @@ class Latency:
         return cls(float(known.mean()), *np.percentile(known, (50, 90, 99)).tolist())
 
 
+@dataclass(frozen=True, eq=False)
+class Handover:
+    """How each request of a split fleet went from the prefill pool to the decode pool."""
+
+    prefill_replica: Ints
+    prefilled_s: Floats
+    pulled_from_s: Floats
+    """When the decode engine found room for it, and began to read."""
+    decode_cached_tokens: Ints
+    """The decode engine's own hit, which did not have to cross the link."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """The arrays have one value a counted request, in order of arrival. Times are NaN for one that was not served."""
 
     deployment: Deployment
     workload: Workload
-    layout: Layout
+    layouts: tuple[Layout, ...]
+    """One for each pool."""
     source: Ints
     """The request's place in the workload."""
     prompt_tokens: Ints
@@ -57,7 +70,8 @@ class Run:
     """The hit at first admission, from HBM and the tiers."""
     preemptions: Ints
     replica: Ints
-    """-1 for a request that was refused."""
+    """-1 for a request that was refused. In a split fleet it is the one that decoded."""
+    handover: Handover | None
     rejected: int
     """Requests that could not fit in HBM even alone."""
     past_context: int
@@ -75,6 +89,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of {self.requests:,} requests: hit rate {self.hit_rate:.1%}, TTFT {self.ttft_s}>"
+
+    @property
+    def layout(self) -> Layout:
+        """Of the pool that takes new requests, and has the tiers."""
+        return self.layouts[0]
 
     @property
     def requests(self) -> int:
@@ -133,6 +152,8 @@ class Run:
         if self.workload.clients or begun.sum() < 8:
             return False
         arrival_s, admitted_s = self.arrival_s[begun], self.admitted_s[begun]
+        if self.handover:  # Any time after the prefill may be a wait for the link or for the decode pool.
+            admitted_s = admitted_s + (self.first_token_s - self.handover.prefilled_s)[begun]
         waits_s = [float(np.median(part)) for part in np.array_split(admitted_s - arrival_s, 4)]
         times_s = [float(np.median(part)) for part in np.array_split(arrival_s, 4)]
         rising = waits_s[3] > max(waits_s[:3]) and waits_s[2] > waits_s[0]
@@ -145,29 +166,40 @@ def run_of(
     deployment: Deployment, workload: Workload, layouts: tuple[Layout, ...], sim: AnySim, stopped_early: bool
 ) -> Run:
     requests, fleet, depths = columns(sim.requests), sim.fleet[0], columns(sim.depths)
-    source = np.flatnonzero((requests["order"] >= 0) & requests["counted"])
+    source = np.flatnonzero(((requests["order"] >= 0) & requests["counted"])[: workload.requests])
     source = source[np.argsort(requests["order"][source])]
-    refusals = requests["refusal"][source]
+    ending, refusals = source + fleet.twins, requests["refusal"][source]
     copies = np.diff(depths["first_cache"], append=len(sim.caches))
     end_s = float(columns(sim.engines)["busy_until_s"].max()) or 1.0
 
-    def whole(name: str) -> Ints:
-        return np.asarray(requests[name][source], np.int64)
+    def whole(name: str, rows: Ints = source) -> Ints:
+        return np.asarray(requests[name][rows], np.int64)
 
+    def replicas(rows: Ints, first: int, pool: int) -> Ints:
+        return np.where(
+            refusals, -1, np.maximum(whole("engine", rows) - first, -1) // deployment.pools[pool].ranks
+        )
+
+    preemptions, handover = whole("preemptions"), None
+    if fleet.twins:
+        preemptions += whole("preemptions", ending)
+        times_s = (requests["finish_s"][source], requests["admitted_s"][ending])
+        handover = Handover(replicas(source, 0, 0), *times_s, whole("cached_tokens", ending))
     return Run(
         deployment,
         workload,
-        layouts[0],
+        layouts,
         source,
         prompt_tokens=whole("prompt"),
-        output_tokens=whole("final") - whole("prompt"),
+        output_tokens=whole("final", ending) - whole("prompt"),
         arrival_s=requests["arrival_s"][source],
         admitted_s=requests["admitted_s"][source],
-        first_token_s=requests["first_token_s"][source],
-        finish_s=requests["finish_s"][source],
+        first_token_s=requests["first_token_s"][ending],
+        finish_s=requests["finish_s"][ending],
         cached_tokens=whole("cached_tokens"),
-        preemptions=whole("preemptions"),
-        replica=np.where(refusals, -1, whole("engine") // deployment.ranks),
+        preemptions=preemptions,
+        replica=replicas(ending, fleet.front_engines if fleet.twins else 0, -1),
+        handover=handover,
         rejected=int(np.sum(refusals == NO_ROOM)),
         past_context=int(np.sum(refusals == PAST_CONTEXT)),
         stopped_early=stopped_early,

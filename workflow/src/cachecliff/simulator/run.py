@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from cachecliff.serving.transfers import copy_s_per_byte
 from cachecliff.simulator.kernel import loop, state
 from cachecliff.simulator.kernel.batch import NEXT_OPENER, STEP_COLUMNS
 from cachecliff.simulator.kernel.routers import Router, router_of
 from cachecliff.simulator.kernel.samples import SAMPLE_COLUMNS
 from cachecliff.simulator.kernel.schedulers import SCHEDULERS
 from cachecliff.simulator.kernel.state import AnySim, Setup, Sim, records
-from cachecliff.simulator.layout import Layout, layout_of
+from cachecliff.simulator.layout import Layout, layouts_of
 from cachecliff.simulator.result import Run, run_of
-from cachecliff.simulator.spec import Deployment
+from cachecliff.simulator.spec import Deployment, Pool
 from cachecliff.simulator.workload import Floats, Workload
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.trace import Trace
@@ -44,51 +45,75 @@ def _requests(kind: type[state.Request], workload: Workload, fleet: state.Fleet)
     prompts = np.maximum(workload.prompt_tokens, 1)
     finals, index = prompts + workload.output_tokens, np.arange(workload.requests)
     names = (int(workload.copies.max()) + 1) * trace.block_count * fleet.split
-    requests = records(
-        kind,
-        workload.requests,
-        index=index,
-        prompt=prompts,
-        length=prompts,
-        final=finals,
-        max_tokens=workload.max_tokens,
-        first_id=first_ids[rows],
-        id_shift=workload.copies * trace.block_count,
-        common_blocks=workload.common_blocks[rows],
-        named_tokens=named_tokens[rows],
-        first_private=names + offsets_of(finals // fleet.block_tokens + 1)[:-1],
-        next_turn=workload.next_turns,
-        think_s=workload.think_s,
-        counted=index >= workload.warmup,
-    )
+    values = {
+        "prompt": prompts,
+        "length": prompts,
+        "final": finals,
+        "max_tokens": workload.max_tokens,
+        "first_id": first_ids[rows],
+        "id_shift": workload.copies * trace.block_count,
+        "common_blocks": workload.common_blocks[rows],
+        "named_tokens": named_tokens[rows],
+        "first_private": names + offsets_of(finals // fleet.block_tokens + 1)[:-1],
+        "next_turn": workload.next_turns,
+        "think_s": workload.think_s,
+        "counted": index >= workload.warmup,
+    }
+    requests = records(kind, workload.requests + fleet.twins)
+    for name, value in values.items():
+        requests.reshape(-1, workload.requests)[name] = value
+    requests["index"] = np.arange(len(requests))
+    if fleet.twins:
+        prefills, decodes = requests.reshape(2, -1)
+        prefills["final"], prefills["max_tokens"], decodes["origin"] = prompts + 1, 1, index
     return requests, np.require(ids, None, ["C", "W"])
+
+
+def _pool(kind: type[state.Engine], deployment: Deployment, pool: Pool, layout: Layout) -> tuple[Any, Floats]:
+    """A pool's engines, and the times that they look up."""
+    step, speculation, server = pool.step_time, pool.speculation, pool.server
+    # Given step times are the whole of a step's time.
+    copy_s = copy_s_per_byte(server) if server and not deployment.step_time else (0.0, 0.0)
+    engines = records(
+        kind,
+        pool.replicas * pool.ranks,
+        step_tokens=pool.max_num_batched_tokens,
+        max_seqs=pool.max_num_seqs,
+        overlap=deployment.scheduling == "async",
+        depths=len(layout.depths),
+        clip_tokens=step.clip_tokens,
+        request_delay_s=step.request_delay_s,
+        token_delay_s=step.prompt_token_delay_s,
+        link_bytes_per_s=layout.link_bytes_per_s,
+        store_s_per_byte=copy_s[0],
+        load_s_per_byte=copy_s[1],
+        hands_over=pool.role == "prefill",
+        gpus=server.tp if server else 1,
+        network_bytes_per_s=layout.network_bytes_per_s,
+        network_delay_s=layout.network_delay_s,
+    )
+    # SGLang's limit on a step's tokens does not bind its decodes.
+    most_tokens = max(pool.max_num_batched_tokens, pool.max_num_seqs * (1 + deployment.draft_tokens))
+    if not speculation:
+        return engines, np.concatenate((step.per_sum, step.table(most_tokens)))
+    step = speculation.with_drafting(step)
+    times_s = np.concatenate((step.per_sum, step.table(most_tokens)))
+    engines["drafts"], engines["acceptance"] = speculation.drafts, speculation.acceptance
+    engines["lookahead_tokens"], engines["draft_slots"] = speculation.lookahead_tokens, speculation.slots
+    engines["first_draft_time"] = len(times_s)
+    return engines, np.concatenate((times_s, speculation.later_passes_s(pool.max_num_seqs)))
 
 
 def _engines(
     kind: type[state.Engine], deployment: Deployment, layouts: tuple[Layout, ...]
 ) -> tuple[Any, Floats]:
-    """Also gives the times that they point to."""
     pools, times_s = [], np.zeros(0)
-    for place, (pool, layout) in enumerate(zip(deployment.pools, layouts, strict=False)):
-        step = pool.step_time
-        engines = records(
-            kind,
-            pool.replicas * pool.ranks,
-            step_tokens=pool.max_num_batched_tokens,
-            max_seqs=pool.max_num_seqs,
-            overlap=deployment.scheduling == "async",
-            depths=len(layout.depths),
-            first_lane=place * len(layout.lanes),
-            first_time=len(times_s),
-            clip_tokens=step.clip_tokens,
-            request_delay_s=step.request_delay_s,
-            token_delay_s=step.prompt_token_delay_s,
-            link_bytes_per_s=layout.link_bytes_per_s,
-        )
+    for place, (pool, layout) in enumerate(zip(deployment.pools, layouts, strict=True)):
+        engines, own_s = _pool(kind, deployment, pool, layout)
+        engines["first_lane"], engines["first_time"] = place * len(layout.lanes), len(times_s)
+        engines["first_draft_time"] += len(times_s)
         pools.append(engines)
-        times_s = np.concatenate(
-            (times_s, step.per_sum, step.table(max(pool.max_num_batched_tokens, pool.max_num_seqs)))
-        )
+        times_s = np.concatenate((times_s, own_s))
     engines = np.concatenate(pools, dtype=pools[0].dtype)
     engines["index"] = np.arange(len(engines))
     return engines, times_s
@@ -100,10 +125,10 @@ def _columns(items: Any, *names: str) -> dict[str, list[Any]]:
 
 def _caches(deployment: Deployment, layouts: tuple[Layout, ...]) -> tuple[Any, Any]:
     """Every engine's HBM, and then the tiers, which belong to the first pool. Also gives the depths."""
-    engines = [pool.replicas * pool.ranks for pool in deployment.pools][: len(layouts)]
+    engines = [pool.replicas * pool.ranks for pool in deployment.pools]
     depths = layouts[0].depths
     counts = [1 if tier.shared else engines[0] for tier in depths[1:]]
-    sizes = [one.capacity_bytes for one in (*(layout.depths[0] for layout in layouts), *depths[1:])]
+    sizes = [one.usable_bytes for one in (*(layout.depths[0] for layout in layouts), *depths[1:])]
     capacity = np.repeat(sizes, engines + counts)
     ttl_s = deployment.ttl_s or math.inf
     return records(state.Cache, len(capacity), capacity=capacity, empty=capacity, ttl_s=ttl_s), records(
@@ -111,7 +136,9 @@ def _caches(deployment: Deployment, layouts: tuple[Layout, ...]) -> tuple[Any, A
         len(depths),
         first_cache=offsets_of(np.array([sum(engines), *counts]))[:-1],
         stride=[not depth.shared or engines[0] == 1 for depth in depths],
-        **_columns(depths, "bytes_per_s", "delay_s"),
+        native=[deployment.engine == "vllm" and not depth.lmcache for depth in depths],
+        promotes=[not depth.lmcache for depth in depths],
+        **_columns(depths, "bytes_per_s", "write_bytes_per_s", "delay_s", "freed_bytes"),
     )
 
 
@@ -145,10 +172,12 @@ def prepare(
         ignore_eos=workload.ignore_eos,
         closed=bool(workload.clients),
         front_engines=first.replicas * first.ranks,
+        twins=workload.requests * (len(layouts) - 1),
+        checkpoints=deployment.engine != "ideal",
         first_counted=counted.start if counted else 0,
         end_counted=counted.stop if counted else workload.requests,
         unfinished=len(counted) if counted else workload.requests + 1,
-        sample_every=math.ceil(2 * (counted.stop if counted else workload.requests) / SAMPLES),
+        sample_every=math.ceil(2 * len(layouts) * (counted.stop if counted else workload.requests) / SAMPLES),
         **bounds,
     )
     requests, ids = _requests(rules.request, workload, fleet[0])
@@ -174,7 +203,7 @@ def prepare(
     )
     setup = Setup(deployment, workload, layouts, sim)
     scheduler, memory = rules.start(setup)
-    wakes = records(state.Event, len(requests) + len(engines) + 2)
+    wakes = records(state.Event, 2 * len(requests) + len(engines) + 2)
     traffic = loop.Traffic(
         np.array(workload.openers, np.int64), np.array(workload.starts_s, np.float64), wakes
     )
@@ -198,7 +227,8 @@ def simulate(
     """
     deployment = deployment.with_servers(lambda server: server.at(workload.typical_prompt_tokens))
     trace = workload.trace
-    layouts = (layout_of(deployment, trace.block_tokens if trace.block_count else None),)
+    longest = int(np.max(workload.prompt_tokens + workload.output_tokens))
+    layouts = layouts_of(deployment, trace.block_tokens if trace.block_count else None, longest)
     bounds = {"ttft_bound_s": ttft_bound_s, "allowed_misses": allowed_misses, "tpot_bound_s": tpot_bound_s}
     sim, traffic, router = prepare(deployment, workload, layouts, **bounds)
     fleet, status, steps = sim.fleet[0], loop.PAUSED, np.zeros(0)

@@ -16,6 +16,7 @@ from cachecliff.hardware.specs import Gpu, Tier, tier_fields
 from cachecliff.models.dtypes import dtype_named, kv_dtype_named
 from cachecliff.serving.engines import Limits, Role, start
 from cachecliff.serving.server import MAX_GPUS, Server, build_server
+from cachecliff.serving.speculation import Speculation, speculation_of
 from cachecliff.serving.step_time import StepTime, read_step_time, step_time_of
 from cachecliff.serving.storage import VLLM_BLOCK_TOKENS, engine_named
 from cachecliff.settings import Keys, bandwidth, count, number, seconds, setting, switch, word
@@ -104,6 +105,7 @@ class Pool:
     step_time: StepTime
     replicas: int
     limits: Limits
+    speculation: Speculation | None = None
 
     @property
     def gpu_memory_share(self) -> float:
@@ -197,12 +199,21 @@ class Deployment:
     kv_link_bytes_per_s: float | None = setting(
         None,
         bandwidth,
-        "The link between the pools, such as 400Gbit/s. [default: the GPUs' network]",
+        "Each GPU's link to the other pool, such as 400Gbit/s. [default: the GPUs' own]",
         key="kv_link",
     )
     draft_tokens: int = setting(0, count, "Speculate this many tokens ahead.", metavar="K", within=(0, 64))
     tokens_per_step: float | None = setting(
-        None, number, "With --draft-tokens: the mean tokens that a step gives, from 1 to K + 1.", metavar="A"
+        None,
+        number,
+        "With --draft-tokens: the mean tokens that a step gives, from 1 to K + 1. [default: as published]",
+        metavar="A",
+    )
+    drafter: str | None = setting(
+        None,
+        str,
+        "What drafts: mtp, eagle, dflash, ngram, a published drafter or a small model. [default: the model's, or mtp]",
+        metavar="NAME",
     )
 
     def __post_init__(self) -> None:
@@ -220,6 +231,12 @@ class Deployment:
             )
         if self.tiers and not self.prefix_caching:
             raise InputError("without prefix caching a tier would hold nothing. Leave out one of the two.")
+        if self.engine == "sglang" and (self.prefill_replicas or self.draft_tokens):
+            raise InputError("--prefill-replicas and --draft-tokens are simulated only for vLLM.")
+        if self.kv_link_bytes_per_s and not self.server:
+            raise InputError(
+                "--kv-link needs the bytes of a token. Give --model and --gpu as well as --step-time."
+            )
 
     @cached_property
     def pools(self) -> tuple[Pool, ...]:
@@ -234,6 +251,9 @@ class Deployment:
         if step_time is None:
             assert server
             step_time = step_time_of(server, self.scheduling)
+        speculation = speculation_of(server, self.draft_tokens, self.tokens_per_step, self.drafter)
+        if speculation and self.step_time:  # Given step times include the drafter's.
+            speculation = replace(speculation, one_pass=None)
         limits = start(
             self.engine,
             server,
@@ -243,8 +263,9 @@ class Deployment:
             sequences=self.max_num_seqs,
             context_tokens=self.max_model_len,
             cache_tokens=self.gpu_blocks and (self.gpu_blocks - 1) * (self.block_tokens or VLLM_BLOCK_TOKENS),
+            draft_bytes=speculation.weight_bytes_per_gpu if speculation else 0.0,
         )
-        return Pool(role, server, step_time, replicas, limits)
+        return Pool(role, server, step_time, replicas, limits, speculation)
 
     @property
     def ranks(self) -> int:

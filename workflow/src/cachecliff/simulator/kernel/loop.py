@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from cachecliff.jit import program
-from cachecliff.simulator.kernel.batch import ARRIVES, EVENTS, NEXT_OPENER, QUEUES, launch, reply
+from cachecliff.simulator.kernel.batch import ARRIVES, EVENTS, NEXT_OPENER, PULLED, QUEUES, launch, reply
 from cachecliff.simulator.kernel.queues import append, next_s, pop, push
 from cachecliff.simulator.kernel.routers import Router
 from cachecliff.simulator.kernel.samples import note_load, sample
@@ -29,12 +29,14 @@ def _enter(sim: AnySim, request: Request, now_s: float) -> None:
     request.arrival_s, request.order = now_s, fleet.arrived
     request.counted = request.counted and fleet.first_counted <= fleet.arrived < fleet.end_counted
     fleet.arrived += 1
-    if 0 < fleet.context_tokens < request.final:
+    whole, last = sim.requests[request.index + fleet.twins], sim.engines[len(sim.engines) - 1]
+    if 0 < fleet.context_tokens < whole.final:
         request.refusal = PAST_CONTEXT
-    elif not sim.scheduler.fits(sim, sim.engines[0], request):
+    elif not (sim.scheduler.fits(sim, sim.engines[0], request) and sim.scheduler.fits(sim, last, whole)):
         request.refusal = NO_ROOM
         fleet.misses += request.counted and fleet.ttft_bound_s < inf
     request.judged = request.refusal > 0
+    whole.arrival_s, whole.order, whole.counted = now_s, request.order, request.counted
 
     # A request that is still waiting at its bound has missed it, however long it goes on to wait.
     if fleet.unjudged == NONE:
@@ -49,15 +51,18 @@ def _enter(sim: AnySim, request: Request, now_s: float) -> None:
 
 
 def _route(sim: AnySim, router: Router, request: Request, now_s: float) -> Engine:
-    first, count = 0, sim.fleet[0].front_engines
-    for index in range(first, first + count):
-        engine = sim.engines[index]
-        # The router must not count a request that finishes at this very moment.
-        if engine.finishing and engine.wake_s <= now_s:
-            sim.scheduler.retire(sim, engine, now_s)
     while next_s(sim.notices) <= now_s:
         subject = pop(sim.notices)
-        router.hear(sim, sim.requests[subject // 2], subject % 2 == 1)
+        known, finished = sim.requests[subject // 2], subject % 2 == 1
+        engine = sim.engines[known.engine]
+        if finished:
+            engine.outstanding -= 1
+            engine.held_tokens -= known.held_tokens
+        else:
+            engine.owed_tokens -= known.owed_tokens
+        router.hear(sim, known, finished)
+    front = sim.fleet[0].front_engines
+    first, count = (0, front) if request.origin == NONE else (front, len(sim.engines) - front)
     request.held_tokens = request.prompt
     request.engine = router.pick(sim, request, first, count, now_s)
     engine = sim.engines[request.engine]
@@ -79,7 +84,8 @@ def _happen(sim: AnySim, traffic: Traffic, router: Router, now_s: float) -> None
             push(sim.arrivals, traffic.starts_s[fleet.started], NEXT_OPENER + 0)
     request, kind = sim.requests[subject // EVENTS], subject % EVENTS
     if kind == ARRIVES:
-        _enter(sim, request, now_s)
+        if request.origin == NONE:
+            _enter(sim, request, now_s)
         if request.refusal:
             reply(sim, request, now_s)
             return
@@ -89,7 +95,10 @@ def _happen(sim: AnySim, traffic: Traffic, router: Router, now_s: float) -> None
             push(sim.arrivals, now_s + delay_s, subject + QUEUES)
             return
     engine = sim.engines[request.engine]
-    append(sim.requests, engine.waiting, request)
+    if kind == PULLED:
+        sim.scheduler.unpin(sim, engine, request, now_s)
+    else:
+        append(sim.requests, engine.waiting, request)
     note_load(engine, sim.caches[engine.index], now_s)
     engine.quiet_steps = 0
     if engine.busy_until_s <= now_s < engine.wake_s:
@@ -124,7 +133,7 @@ def advance(sim: AnySim, traffic: Traffic, router: Router, most_steps: int, most
             sim.scheduler.turn(sim, engine, now_s)
             note_load(engine, sim.caches[engine.index], now_s)
         # Quiet steps touch nothing that is shared, so they may run ahead as long as nothing can arrive.
-        until_s = min(next_s(arrivals), next_s(wakes) if fleet.closed else inf)
+        until_s = min(next_s(arrivals), next_s(wakes) if fleet.closed or fleet.twins else inf)
         while engine.quiet_steps and fleet.step_count < most_steps and engine.wake_s < engine.quiet_until_s:
             if engine.wake_s >= until_s and engine.wake_s > now_s:
                 break

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Small = Annotated[int, np.int32]
 """For the records of which there are millions."""
+Tiny = Annotated[int, np.int16]
 NONE = -1
 
 
@@ -48,16 +49,16 @@ class Values(Protocol[_Item]):
 
 @cache
 def _blank(kind: type[Record]) -> NDArray[Any]:
-    """One record with its first values. As an `np.record`, its fields are attributes in plain Python too."""
+    """One record with its first values."""
     fields = {}
     for name, hint in get_type_hints(kind, include_extras=True).items():
         if isinstance(hint, type) and issubclass(hint, Record):
             fields[name] = _blank(hint)
         else:
-            dtype = {int: np.int64, float: np.float64, bool: np.bool_, Small: np.int32}[hint]
+            dtype = {int: np.int64, float: np.float64, bool: np.bool_, Small: np.int32, Tiny: np.int16}[hint]
             fields[name] = np.array(getattr(kind, name, 0), dtype)
     layout = np.dtype([(name, first.dtype) for name, first in fields.items()], align=True)
-    blank = np.zeros((), np.dtype((np.record, layout)))
+    blank = np.zeros((), layout)
     for name, first in fields.items():
         blank[name] = first
     return blank
@@ -66,7 +67,8 @@ def _blank(kind: type[Record]) -> NDArray[Any]:
 def records(kind: type[Record], count: int, /, **values: Any) -> Any:
     """An array of `kind`. If its first values are all 0, the system backs only the part that is touched."""
     blank = _blank(kind)
-    array = np.zeros(count, blank.dtype)
+    # The fields of an `np.record` are attributes in plain Python too.
+    array = np.zeros(count, np.dtype((np.record, blank.dtype)))
     if any(raw := blank.tobytes()):
         array.view(np.uint8).reshape(count, len(raw))[:] = np.frombuffer(raw, np.uint8)
     for name, value in values.items():
@@ -88,6 +90,8 @@ class Fleet(Record):
     split: int
     """How many of the engine's blocks can end in one block of the log."""
     lanes: int
+    checkpoints: bool = True
+    """A hit must end where the window and recurrent lanes were kept."""
     caching: bool
     demoting: bool
     """A tier takes what the one above it evicts, and not a copy of every block."""
@@ -99,6 +103,8 @@ class Fleet(Record):
     """Clients wait for replies, so a step can cause an arrival."""
     front_engines: int
     """The first so many engines take new requests. Any others only decode."""
+    twins: int
+    """In a split fleet, request `r` goes on in the decode pool as request `r + twins`. Otherwise 0."""
     first_counted: int
     end_counted: int
     """Only the requests that arrive from `first_counted` to before this are in the answer."""
@@ -144,6 +150,12 @@ class Depth(Record):
     write_bytes_per_s: float
     delay_s: float
     """Added to each load."""
+    freed_bytes: int
+    """What a full tier evicts at once."""
+    native: bool
+    """It is the engine's own, and hears only of the blocks that a request stores or loads."""
+    promotes: bool
+    """It keeps what is loaded through it from below."""
     hit_tokens: int
     worked_s: float
     """The time spent on loads and stores, over all its caches."""
@@ -158,6 +170,9 @@ class Cache(Record):
     """The bytes that are cached and that no request uses."""
     ttl_s: float = inf
     busy_until_s: float
+    clock: int
+    offer: int
+    """Like `clock`, which counts the ranks that a tier has given, a count of the offers to it."""
     free_slot: int
     slot_count: int
     """With `free_slot`, and only in cache 0: the allocator of a `blocks.Table`."""
@@ -201,6 +216,8 @@ class Request(Record):
     named_tokens: Small
     """How far the log's ids reach. A logged reply follows its prompt."""
     next_turn: Small = NONE
+    origin: Small = NONE
+    """In a decode pool: the same request in the prefill pool."""
     order: Small = NONE
     """Its place among the arrivals."""
     next_arrived: Small = NONE
@@ -216,7 +233,7 @@ class Request(Record):
     owed_tokens: Small
     """The prefill that the router expects of it. It counts against its engine until the first token."""
     held_tokens: Small
-    """The room that the router expects it to take. It counts against its engine until it leaves."""
+    """The room that the router expects it to take. It counts against its engine until the last token."""
     ahead: Small
     behind: Small
     refusal: Small
@@ -265,6 +282,24 @@ class Engine(Record):
     token_delay_s: float
     link_bytes_per_s: float
     """Of each GPU's host link, in each direction."""
+    store_s_per_byte: float
+    load_s_per_byte: float
+    """Like `store_s_per_byte`, what a step loses for each byte on that link."""
+    hands_over: bool
+    """It is in a prefill pool. Its requests end with their first token, and a decode engine then pulls their KV."""
+    gpus: int
+    network_bytes_per_s: float
+    """Of each GPU's link to the other pool."""
+    network_delay_s: float
+    drafts: int
+    lookahead_tokens: int
+    """The room that a drafter takes beyond a step's tokens."""
+    draft_slots: int
+    """What a drafter takes of a step's tokens, for each request."""
+    acceptance: float
+    """The chance that a draft is accepted, if those before it are."""
+    first_draft_time: int
+    """Where `Sim.times_s` has the time of a drafter's later passes, by the requests that decode."""
 
     waiting: Queue
     loading: Queue
@@ -282,6 +317,9 @@ class Engine(Record):
     inbound_s: float
     outbound_s: float
     """Until when the host links are taken, in each direction."""
+    network_s: float
+    debt_s: float
+    """The time that transfers take from the next step."""
     finishing: int
     """Requests whose last step is launched, and that have not left."""
     outstanding: int
@@ -308,14 +346,14 @@ class Scheduler(Protocol):
     def turn(self, sim: Any, engine: Any, now_s: float, /) -> None:
         """Take in what has ended, choose a step, `batch.launch` it if there is one, and set `engine.wake_s`."""
 
-    def retire(self, sim: Any, engine: Any, now_s: float, /) -> None:
-        """Let the requests that have finished leave. It is called before a turn that is due, for the router."""
-
     def fits(self, sim: Any, engine: Any, request: Any, /) -> bool:
         """Whether the request could run to its end if it were alone."""
 
     def cached(self, sim: Any, engine: Any, request: Any, now_s: float, /) -> tuple[int, int]:
         """The tokens of the prompt that would hit in HBM, and with the tiers. It changes nothing."""
+
+    def unpin(self, sim: Any, engine: Any, request: Any, now_s: float, /) -> None:
+        """On a prefill engine: the decode pool has pulled the request's KV. It may not have left yet."""
 
 
 _Request = TypeVar("_Request", bound=Request, covariant=True)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cachecliff.errors import InputError
-from cachecliff.simulator.kernel.state import Cache, Record, Records, Small, Values, records
+from cachecliff.simulator.kernel.state import Cache, Record, Records, Small, Tiny, Values, records
 
 MAX_SLOTS = 400_000_000
 
@@ -20,15 +20,24 @@ class Slot(Record):
     key: int
     bytes: int
     used_s: float
-    ready_s: float
     busy_until_s: float
+    """The end of its latest transfer."""
+    rank: int
+    """In a tier, the list is in this order."""
     cache: Small
-    lane: Small
     users: Small
     older: Small
     newer: Small
     chained: Small
     """The next slot of its bucket, or of the free ones."""
+    mover: Small
+    step: Small
+    """Engine `mover` learns that the transfer has ended from this step's result at the soonest."""
+    offer: Small
+    """The latest of its cache's offers that had it. It is negative if that one stored it."""
+    lane: Tiny
+    loading: bool
+    """Whether its latest transfer is a load."""
 
 
 class Table(NamedTuple):
@@ -57,7 +66,7 @@ def table_of(caches: Any, blocks: int) -> Table:
 
 def _bucket(table: Table, cache: int, key: int) -> int:
     # A request's new blocks have consecutive keys, which so stay side by side in memory.
-    return (key + int(cache) * 2654435761) & (len(table.buckets) - 1)
+    return (int(key) + int(cache) * 2654435761) & (len(table.buckets) - 1)
 
 
 def find(table: Table, cache: int, key: int, now_s: float) -> int:
@@ -83,8 +92,8 @@ def create(table: Table, cache: int, key: int, lane: int, size: int) -> int:
         allocator.slot_count += 1
     slot = slots[at]
     slot.key, slot.cache, slot.lane, slot.bytes = key, cache, lane, size
-    slot.users = slot.chained = 0
-    slot.used_s = slot.ready_s = slot.busy_until_s = 0.0
+    slot.users = slot.chained = slot.rank = slot.step = slot.offer = 0
+    slot.used_s, slot.busy_until_s, slot.loading = 0.0, 0.0, False
     bucket = _bucket(table, cache, key)
     last = table.buckets[bucket]
     if not last:

@@ -1,155 +1,220 @@
-"""The tiers below HBM: what goes down, what comes back, and how long each takes.
+"""The tiers below a paged cache, by the rules of vLLM's offloading connector: what goes down, and what stays.
 
-A tier moves one block at a time, loads and stores alike. An engine's host links move one in each direction.
+A transfer is over for the scheduler only once a step's result has reported it. Until then its blocks are
+*pending*: they cannot be evicted, and a request that would hit one waits.
 """
 
-from cachecliff.simulator.kernel.caches.blocks import create, discard, enlist, find, unlist
-from cachecliff.simulator.kernel.caches.holds import (
-    PagedEngine,
-    PagedRequest,
-    PagedSim,
-    cache_of,
-    key_of,
-)
+from math import inf
+
+from cachecliff.simulator.kernel import transfer
+from cachecliff.simulator.kernel.caches.blocks import Slot, Table, create, discard, enlist, find, unlist
+from cachecliff.simulator.kernel.caches.holds import PagedEngine, PagedRequest, PagedSim, key_of
 from cachecliff.simulator.kernel.caches.lanes import is_kept
+from cachecliff.simulator.kernel.transfer import cache_of
 
 MAX_BACKLOG_S = 5.0
 """A tier below the first takes no store while it is this far behind. The first holds the engine up instead."""
+RANK = 1 << 32
+"""A request's blocks rank just below a multiple of this, the later ones lower, so that tails leave first."""
 
 
-def _pass_through(sim: PagedSim, engine: PagedEngine, depth: int, lane: int, now_s: float) -> float:
-    cache = sim.caches[cache_of(sim, engine, depth)]
-    took_s = sim.lanes[lane].tier_bytes / sim.depths[depth].bytes_per_s
-    done_s: float = max(cache.busy_until_s, now_s) + took_s
-    cache.busy_until_s = done_s
-    sim.depths[depth].worked_s += took_s
-    return done_s
+def is_pending(slot: Slot, engine: PagedEngine, now_s: float) -> bool:
+    return slot.busy_until_s > now_s or (slot.mover == engine.index and slot.step > engine.reported)
 
 
-def _is_behind(sim: PagedSim, engine: PagedEngine, depth: int, now_s: float) -> bool:
-    return depth > 1 and sim.caches[cache_of(sim, engine, depth)].busy_until_s > now_s + MAX_BACKLOG_S
+def _is_behind(sim: PagedSim, cache: int, depth: int, now_s: float) -> bool:
+    return depth > 1 and sim.caches[cache].busy_until_s > now_s + MAX_BACKLOG_S
 
 
-def _store(
-    sim: PagedSim, engine: PagedEngine, depth: int, key: int, lane: int, now_s: float, after_s: float
-) -> int:
-    """Start to write a block that exists from `after_s` on, and give its slot."""
-    cache, size = cache_of(sim, engine, depth), sim.lanes[lane].tier_bytes
-    expired = find(sim.memory.table, cache, key, 0.0)
-    if expired:
-        discard(sim.memory.table, expired)
-    at = create(sim.memory.table, cache, key, lane, size)
-    sim.caches[cache].empty -= size
-    if depth == 1:
-        link_s = sim.lanes[lane].link_bytes / engine.link_bytes_per_s
-        after_s = engine.outbound_s = max(engine.outbound_s, after_s) + link_s
-    slot = sim.memory.table.slots[at]
-    slot.ready_s = slot.busy_until_s = max(after_s, _pass_through(sim, engine, depth, lane, now_s))
+def _bit(sim: PagedSim, request: PagedRequest, index: int) -> int:
+    """Of `Paged.seen`. An `index` counts a request's blocks over all lanes."""
+    return (request.first_private - sim.requests[0].first_private) * sim.fleet[0].lanes + index
+
+
+def _marker(table: Table, cache: int, request: PagedRequest) -> int:
+    """A slot of no bytes, made when the request first uses the tier, below which its blocks rank."""
+    at = find(table, cache, -1 - request.index, 0.0)
+    if not at:
+        at = create(table, cache, -1 - request.index, 0, 0)
+        table.caches[cache].clock += 1
+        table.slots[at].rank = table.caches[cache].clock * RANK
+        enlist(table, at, cache)
     return at
+
+
+def _place(table: Table, at: int, rank: int, newer: int) -> None:
+    """Put a slot where its rank belongs, which is somewhere before `newer`."""
+    while table.slots[table.slots[newer].older].rank > rank:
+        newer = table.slots[newer].older
+    table.slots[at].rank = rank
+    enlist(table, at, newer)
+
+
+def use(sim: PagedSim, request: PagedRequest, at: int, index: int, newer: int, now_s: float) -> int:
+    """Give a block the request's rank, unless a later request's is on it.
+
+    Pass 0 as `newer` for the first block, and then what the call before gave.
+    """
+    table, bit = sim.memory.table, _bit(sim, request, index)
+    slot = table.slots[at]
+    sim.memory.seen[bit >> 3] |= 1 << (bit & 7)
+    if not newer or table.slots[newer].cache != slot.cache:
+        newer = _marker(table, slot.cache, request)
+    rank = (table.slots[newer].rank + RANK - 1) // RANK * RANK - 1 - index
+    slot.used_s = now_s
+    if slot.rank >= rank:
+        return newer
+    unlist(table, at)
+    _place(table, at, rank, newer)
+    return at
+
+
+def _evict(sim: PagedSim, engine: PagedEngine, cache: int, kept: int, wanted: int, now_s: float) -> int:
+    """Free `wanted` bytes if it can, from just after slot `kept` on. Gives the last slot that had to stay."""
+    table = sim.memory.table
+    while table.caches[cache].empty < wanted and table.slots[kept].newer != cache:
+        at = table.slots[kept].newer
+        slot = table.slots[at]
+        if slot.key < 0 or slot.offer == table.caches[cache].offer or is_pending(slot, engine, now_s):
+            kept = at
+        else:
+            discard(table, at)
+    return kept
+
+
+def _keep_sources(sim: PagedSim, request: PagedRequest, cache: int, first: int, end_s: float) -> None:
+    """Whichever step reuses a block of HBM that is being stored must wait for the whole store."""
+    table, holds = sim.memory.table, sim.memory.holds
+    for node in (request.full_holds, request.sparse_holds):
+        while node and (holds[node].block >= first or table.slots[holds[node].slot].lane):
+            source = table.slots[holds[node].slot]
+            copy = table.slots[find(table, cache, source.key, 0.0)]
+            if copy.offer == -table.caches[cache].offer:
+                source.busy_until_s = end_s
+            node = holds[node].earlier
+
+
+def _offer(
+    sim: PagedSim, engine: PagedEngine, request: PagedRequest, depth: int, end: int, now_s: float
+) -> int:
+    """Store those of the request's blocks from `stored_blocks` to `end` that the tier lacks. Gives how far it got."""
+    fleet, table, cache = sim.fleet[0], sim.memory.table, cache_of(sim, engine, depth)
+    first, room, lanes = request.stored_blocks + 0, table.caches[cache], fleet.lanes
+    room.offer += 1
+    newer, missing = 0, end * lanes
+    for index in range(first * lanes, end * lanes):
+        if is_kept(sim.lanes[index % lanes], request, index // lanes, fleet.block_tokens):
+            at = find(table, cache, key_of(sim, request, index // lanes, index % lanes), now_s)
+            if not at:
+                missing = min(missing, index)
+                continue
+            table.slots[at].offer = room.offer
+            if table.slots[at].loading or not is_pending(table.slots[at], engine, now_s):
+                newer = use(sim, request, at, index, newer, now_s)
+    if missing == end * lanes or _is_behind(sim, cache, depth, now_s):
+        return end
+
+    newer, kept, tier_bytes, link_bytes, count = _marker(table, cache, request), cache, 0, 0, 0
+    top, made, reached = table.slots[newer].rank - 1, sim.memory.scratch, end
+    for index in range(missing, end * lanes):
+        lane, key = sim.lanes[index % lanes], key_of(sim, request, index // lanes, index % lanes)
+        if not is_kept(lane, request, index // lanes, fleet.block_tokens) or find(table, cache, key, now_s):
+            continue
+        if lane.reach_tokens and not find(table, engine.index, key, now_s):
+            continue
+        bit = _bit(sim, request, index)
+        sim.memory.seen[bit >> 3] |= 1 << (bit & 7)
+        expired = find(table, cache, key, 0.0) if room.ttl_s < inf else 0
+        if expired:
+            discard(table, expired)
+            kept = cache
+        if room.empty < lane.tier_bytes:
+            kept = _evict(
+                sim, engine, cache, kept, max(lane.tier_bytes, sim.depths[depth].freed_bytes), now_s
+            )
+            if room.empty < lane.tier_bytes:
+                reached = min(reached, index // lanes) if room.capacity >= lane.tier_bytes else end
+                continue
+        at = made[count] = create(table, cache, key, index % lanes, lane.tier_bytes)
+        table.slots[at].offer, table.slots[at].busy_until_s, table.slots[at].used_s = -room.offer, inf, now_s
+        _place(table, at, top - index, newer)
+        room.empty -= lane.tier_bytes
+        newer, count = at, count + 1
+        tier_bytes, link_bytes = tier_bytes + lane.tier_bytes, link_bytes + lane.link_bytes
+    if count:
+        # It is sent with the next step, and so that one's result is the first that can report it.
+        end_s = transfer.store(sim, engine, depth, tier_bytes, link_bytes, now_s, engine.busy_until_s)
+        step = engine.step + (engine.link_bytes_per_s < inf)
+        for place in range(count):
+            slot = table.slots[made[place]]
+            slot.busy_until_s, slot.mover, slot.step = end_s, engine.index, step
+        if depth == 1:
+            request.moved_s, request.moved_step = end_s, step
+            _keep_sources(sim, request, cache, first, end_s)
+    return reached
+
+
+def copy_down(sim: PagedSim, engine: PagedEngine, request: PagedRequest, tokens: int, now_s: float) -> bool:
+    """Offer every tier the new prompt blocks among the first `tokens`. False if some must be offered again."""
+    fleet = sim.fleet[0]
+    end = reached = min(tokens, request.prompt) // fleet.block_tokens
+    if request.stored_blocks < end and not fleet.demoting:
+        for depth in range(engine.depths - 1, 0, -1):
+            reached = _offer(sim, engine, request, depth, end, now_s)
+        request.stored_blocks = reached
+    return reached == end
+
+
+def refresh(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float) -> None:
+    """A finished request's blocks become the newest. vLLM's own tier knows only those that it stored or loaded."""
+    fleet, table = sim.fleet[0], sim.memory.table
+    blocks = request.prompt // fleet.block_tokens
+    for depth in range(1, 1 if fleet.demoting else engine.depths):
+        cache = newer = cache_of(sim, engine, depth)
+        marker = find(table, cache, -1 - request.index, 0.0)
+        if marker:
+            discard(table, marker)
+        table.caches[cache].clock += 1
+        for index in range(blocks * fleet.lanes):
+            bit = _bit(sim, request, index)
+            if sim.depths[depth].native and not sim.memory.seen[bit >> 3] >> (bit & 7) & 1:
+                continue
+            at = find(table, cache, key_of(sim, request, index // fleet.lanes, index % fleet.lanes), now_s)
+            if at:
+                unlist(table, at)
+                table.slots[at].rank, table.slots[at].used_s = table.caches[cache].clock * RANK, now_s
+                enlist(table, at, newer)
+                newer = at
+
+
+def _demote(sim: PagedSim, engine: PagedEngine, slot: Slot, depth: int, now_s: float) -> None:
+    """Move a block that is being evicted to the tier at `depth`."""
+    table, lane, cache = sim.memory.table, sim.lanes[slot.lane], cache_of(sim, engine, depth)
+    if slot.key < 0 or now_s - slot.used_s > sim.fleet[0].ttl_s or _is_behind(sim, cache, depth, now_s):
+        return
+    at = find(table, cache, slot.key, 0.0)
+    if at:
+        unlist(table, at)
+    else:
+        at = create(table, cache, slot.key, slot.lane, lane.tier_bytes)
+        table.caches[cache].empty -= lane.tier_bytes
+        end_s = transfer.store(sim, engine, depth, lane.tier_bytes, lane.link_bytes, now_s, now_s)
+        table.slots[at].busy_until_s = end_s
+        if depth == 1:
+            engine.fence_s = max(engine.fence_s, end_s)
+    table.slots[at].used_s = max(table.slots[at].used_s, slot.used_s)
+    enlist(table, at, cache)
 
 
 def make_room(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
     """Evict until HBM is within its size. Tiers that add take what the one above them evicts."""
-    fleet = sim.fleet[0]
-    depths = len(sim.depths) if fleet.demoting else 1
+    table, depths = sim.memory.table, engine.depths if sim.fleet[0].demoting else 1
     for depth in range(depths):
         cache = cache_of(sim, engine, depth)
-        while sim.caches[cache].empty < 0:
-            at = sim.memory.table.slots[cache].newer
-            slot = sim.memory.table.slots[at]
-            stored_s, alive = slot.busy_until_s, now_s - slot.used_s <= fleet.ttl_s
-            if (
-                depth + 1 < depths
-                and slot.key >= 0
-                and alive
-                and not _is_behind(sim, engine, depth + 1, now_s)
-            ):
-                below = cache_of(sim, engine, depth + 1)
-                copy = find(sim.memory.table, below, slot.key, now_s)
-                if copy:
-                    unlist(sim.memory.table, copy)
-                else:
-                    copy = _store(
-                        sim, engine, depth + 1, slot.key, slot.lane, now_s, max(now_s, slot.ready_s)
-                    )
-                    stored_s = sim.memory.table.slots[copy].ready_s
-                sim.memory.table.slots[copy].used_s = max(sim.memory.table.slots[copy].used_s, slot.used_s)
-                enlist(sim.memory.table, copy, below)
-            if depth == 0:
-                # The step or load that overwrites the block cannot end before its store does.
-                engine.fence_s = max(engine.fence_s, stored_s)
-            discard(sim.memory.table, at)
-
-
-def copy_down(
-    sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float, after_s: float
-) -> None:
-    """Copy the request's new prompt blocks to every tier, and refresh those there already.
-
-    Each block goes just before the one that it follows in the order of eviction, so tails leave first.
-    """
-    fleet = sim.fleet[0]
-    first, end = (
-        request.stored_blocks,
-        min(request.computed, max(request.named_tokens, request.prompt)) // fleet.block_tokens,
-    )
-    if fleet.demoting or first >= end:
-        return
-    request.stored_blocks = end
-    for depth in range(1, len(sim.depths)):
-        cache = newer = cache_of(sim, engine, depth)
-        if first:
-            newer = max(cache, find(sim.memory.table, cache, key_of(sim, request, first - 1, 0), now_s))
-        for index in range(first * len(sim.lanes), end * len(sim.lanes)):
-            block, lane = divmod(index, len(sim.lanes))
-            if not is_kept(sim, request, block, lane):
-                continue
-            key = key_of(sim, request, block, lane)
-            at = find(sim.memory.table, cache, key, now_s)
-            if at:
-                unlist(sim.memory.table, at)
-            else:
-                source = find(sim.memory.table, engine.index, key, now_s)
-                if not source or _is_behind(sim, engine, depth, now_s):
-                    continue
-                oldest = sim.memory.table.slots[cache].newer
-                while sim.caches[cache].empty < sim.lanes[lane].tier_bytes:
-                    if oldest in (cache, newer) or sim.memory.table.slots[oldest].busy_until_s > now_s:
-                        break
-                    discard(sim.memory.table, oldest)
-                    oldest = sim.memory.table.slots[cache].newer
-                if sim.caches[cache].empty < sim.lanes[lane].tier_bytes:
-                    break
-                held = sim.memory.table.slots[source]
-                at = _store(sim, engine, depth, key, lane, now_s, max(after_s, held.ready_s))
-                if depth == 1:
-                    held.busy_until_s = sim.memory.table.slots[at].ready_s
-            sim.memory.table.slots[at].used_s = now_s
-            enlist(sim.memory.table, at, newer)
-            newer = at
-
-
-def depth_of(sim: PagedSim, engine: PagedEngine, key: int, now_s: float) -> int:
-    """Where the block is nearest, or -1."""
-    for depth in range(len(sim.depths)):
-        if find(sim.memory.table, cache_of(sim, engine, depth), key, now_s):
-            return depth
-    return -1
-
-
-def load(sim: PagedSim, engine: PagedEngine, depth: int, key: int, lane: int, now_s: float) -> int:
-    """Start to read a block into HBM, through the tiers above its own, and give its slot there."""
-    fleet = sim.fleet[0]
-    source = find(sim.memory.table, cache_of(sim, engine, depth), key, now_s)
-    engine.inbound_s = max(engine.inbound_s, now_s) + sim.lanes[lane].link_bytes / engine.link_bytes_per_s
-    ready_s = max(engine.inbound_s, sim.memory.table.slots[source].ready_s)
-    for above in range(1, depth + 1):
-        ready_s = max(ready_s, _pass_through(sim, engine, above, lane, now_s))
-    ready_s += sim.depths[depth].delay_s
-    sim.memory.table.slots[source].busy_until_s = ready_s
-    if fleet.demoting and sim.depths[depth].stride:
-        discard(sim.memory.table, source)
-    at = create(sim.memory.table, engine.index, key, lane, sim.lanes[lane].hbm_bytes)
-    sim.caches[engine.index].empty -= sim.lanes[lane].hbm_bytes
-    sim.memory.table.slots[at].ready_s = ready_s
-    return at
+        while table.caches[cache].empty < 0:
+            at = table.slots[cache].newer
+            if depth + 1 < depths:
+                _demote(sim, engine, table.slots[at], depth + 1, now_s)
+            elif depth == 0:
+                engine.flush_s = max(engine.flush_s, table.slots[at].busy_until_s)
+            discard(table, at)

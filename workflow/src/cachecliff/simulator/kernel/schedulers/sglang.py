@@ -369,7 +369,7 @@ class Sglang(NamedTuple):
             if not engine.waiting.count:
                 engine.ratio = engine.first_ratio
 
-    def retire(self, sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
+    def unpin(self, sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: float) -> None:
         """A request leaves in the turn that gives its last token, so none is ever waiting to."""
 
     def fits(self, sim: RadixSim, engine: RadixEngine, request: RadixRequest) -> bool:

@@ -1,119 +1,243 @@
-"""Who computes how many tokens in an engine's next step, by the rules of vLLM's scheduler.
+"""Who computes how many tokens in an engine's next step, by the rules of vLLM 0.35's scheduler.
 
-A synchronous engine schedules a step when the last one ends. An asynchronous one does so when the last one
-starts, so it sees arrivals and freed blocks one step late.
+A synchronous engine chooses a step when the last one ends. An asynchronous one does so when the last one
+starts, so it sees arrivals and freed blocks one step late. A step with no tokens counts too: it takes no time,
+but it can carry a load, and its result reports the transfers that have ended.
 """
 
-from math import inf, isnan
+from math import inf
 from typing import NamedTuple
 
-from cachecliff.simulator.kernel import batch
-from cachecliff.simulator.kernel.caches.holds import Paged, PagedEngine, PagedRequest, PagedSim, memory_of
-from cachecliff.simulator.kernel.caches.lanes import chunk_tokens, peak_bytes
-from cachecliff.simulator.kernel.caches.paged import adopt_prefix, extend, free_bytes, longest_hit, release
-from cachecliff.simulator.kernel.caches.tiers import copy_down
+from cachecliff.simulator.kernel import batch, transfer
+from cachecliff.simulator.kernel.caches import paged, tiers
+from cachecliff.simulator.kernel.caches.holds import (
+    MAX_LOADS,
+    Paged,
+    PagedEngine,
+    PagedRequest,
+    PagedSim,
+    memory_of,
+)
+from cachecliff.simulator.kernel.caches.lanes import chunk_tokens, footprint_bytes, peak_bytes
 from cachecliff.simulator.kernel.queues import append, insert, remove
 from cachecliff.simulator.kernel.state import NONE, Setup
 
+RUNS, FETCHES, SKIPPED, NO_ROOM = range(4)
 
-def _preempt_last(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
-    request = sim.requests[engine.running.last]
+
+def _preempt(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float) -> None:
     remove(sim.requests, engine.running, request)
-    release(sim, engine, request, now_s)
-    engine.preempted = True
+    paged.release(sim, engine, request, now_s)
+    engine.preempted, engine.flush_s = True, max(engine.flush_s, request.moved_s)
     request.preemptions += 1
+    request.drafted = False
     if request.length == request.final:
         batch.leave(sim, engine, request, now_s)  # Its last token is under way already, and still arrives.
     else:
         insert(sim.requests, engine.waiting, request, engine.waiting.first)
 
 
-def _still_needed(sim: PagedSim, request: PagedRequest) -> int:
-    return max(
-        peak_bytes(sim, request.computed, request.length) - request.held_bytes - request.loose_bytes, 0
-    )
+def _speculation_tokens(engine: PagedEngine) -> int:
+    """The room that one step with drafts takes."""
+    return 1 + engine.drafts + engine.lookahead_tokens if engine.drafts else 0
+
+
+def _still_needed(sim: PagedSim, engine: PagedEngine, request: PagedRequest) -> int:
+    need = peak_bytes(sim, engine, request.computed, request.length + _speculation_tokens(engine))
+    return max(need - request.held_bytes - request.loose_bytes, 0)
 
 
 def _reserved_bytes(sim: PagedSim, engine: PagedEngine) -> int:
-    """What the prefills under way and the loading requests have yet to take."""
-    reserved = 0
-    for queue in (engine.loading, engine.running):
-        index = queue.first
-        while index != NONE:
-            request = sim.requests[index]
-            if queue.first == engine.loading.first or request.computed < request.length - 1:
-                reserved += _still_needed(sim, request)
-            index = request.behind
-    return reserved
+    """What the fetching requests and the prefills under way have yet to take, and one step with drafts."""
+    size = sim.fleet[0].block_tokens
+    reserved = (_speculation_tokens(engine) + size - 1) // size * sim.lanes[engine.first_lane].hbm_bytes
+    index = engine.running.first
+    while index != NONE:
+        request = sim.requests[index]
+        if not request.drafted:
+            reserved += _still_needed(sim, engine, request)
+        index = request.behind
+    return reserved + engine.reserved_bytes
+
+
+def _reserve(engine: PagedEngine, request: PagedRequest, size: int) -> None:
+    engine.reserved_bytes += size - request.reserved_bytes
+    request.reserved_bytes = size
+
+
+def _is_moving(engine: PagedEngine, request: PagedRequest, now_s: float) -> bool:
+    """Whether no result has reported the end of its latest transfer."""
+    if request.moved_s <= now_s and request.moved_step <= engine.reported:
+        return False
+    engine.retry_s = min(engine.retry_s, request.moved_s)
+    return True
+
+
+def _admit(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float) -> int:
+    """Look up a waiting request's prefix, and take it if the whole prompt fits."""
+    if _is_moving(engine, request, now_s):
+        return SKIPPED
+    size, pulls = sim.fleet[0].block_tokens, request.origin != NONE and not request.preemptions
+    local, near, hit, far = paged.look_up(sim, engine, request, now_s)
+    request.local_blocks, request.local_full_blocks = local, min(near, hit)
+    tokens, fetches = request.prompt if pulls else hit * size, pulls or hit > local
+    until_s = paged.pending_until_s(sim, engine, request, hit, now_s) if hit > local else inf
+    if until_s < inf:
+        engine.retry_s = min(engine.retry_s, until_s)
+        return SKIPPED
+    need = peak_bytes(sim, engine, tokens, request.length + _speculation_tokens(engine))
+    if fetches:
+        need = max(need, footprint_bytes(sim, engine, tokens, tokens, tokens) + _reserved_bytes(sim, engine))
+    if not paged.shares(sim, engine, request, tokens, need - paged.free_bytes(sim, engine), now_s):
+        return NO_ROOM
+    if fetches and engine.loading.count == MAX_LOADS:
+        return NO_ROOM
+
+    paged.adopt(sim, engine, request, tokens, now_s)
+    request.junction = far if far > hit else 0
+    if not request.preemptions:
+        request.cached_tokens, request.admitted_s = min(hit * size, request.length - 1), now_s
+        if request.counted and request.origin == NONE:
+            sim.depths[0].hit_tokens += request.local_full_blocks * size
+    if not fetches:
+        return RUNS
+    request.moved_s, request.moved_step, request.fetching = inf, engine.step + 1, True
+    if pulls:
+        request.moved_s = transfer.pull(sim, engine, request, paged.pulled_bytes(sim, engine, request), now_s)
+    else:
+        paged.claim_load(sim, engine, request, now_s)
+    paged.take(sim, engine, request, tokens, tokens, now_s)
+    _reserve(engine, request, _still_needed(sim, engine, request))
+    return FETCHES
 
 
 def _next_admitted(sim: PagedSim, engine: PagedEngine, now_s: float) -> int:
-    """The next request to run, with its prefix in HBM, or NONE. Those whose load has ended go first."""
-    index = engine.loading.first
-    while index != NONE:
-        request = sim.requests[index]
-        if request.loaded_s <= now_s:
-            if _still_needed(sim, request) > free_bytes(sim, engine):
-                return NONE
-            remove(sim.requests, engine.loading, request)
-            return index
-        index = request.behind
-    while engine.waiting.count and engine.loading.count < engine.max_seqs:
-        request = sim.requests[engine.waiting.first]
-        reserved = _reserved_bytes(sim, engine) if engine.depths > 1 else 0
-        if not adopt_prefix(sim, engine, request, reserved, now_s):
-            break
-        remove(sim.requests, engine.waiting, request)
-        if request.loaded_s <= now_s:
-            return request.index
-        append(sim.requests, engine.loading, request)
+    """The next request to run, with its prefix in HBM, or NONE. Those that have fetched theirs go first."""
+    while engine.next_loaded != NONE:
+        request = sim.requests[engine.next_loaded]
+        engine.next_loaded = request.behind
+        if request.fetching:
+            if _is_moving(engine, request, now_s):
+                continue
+            paged.receive(sim, engine, request, now_s)
+            request.fetching = False
+        if _still_needed(sim, engine, request) > paged.free_bytes(sim, engine):
+            return NONE
+        _reserve(engine, request, 0)
+        remove(sim.requests, engine.loading, request)
+        return request.index
+    while engine.next_waiting != NONE:
+        request = sim.requests[engine.next_waiting]
+        engine.next_waiting = request.behind
+        outcome = _admit(sim, engine, request, now_s)
+        if outcome == NO_ROOM:
+            return NONE
+        if outcome != SKIPPED:
+            remove(sim.requests, engine.waiting, request)
+            if outcome == RUNS:
+                return request.index
+            append(sim.requests, engine.loading, request)
     return NONE
+
+
+def _find_room(sim: PagedSim, engine: PagedEngine, request: PagedRequest, tokens: int, now_s: float) -> bool:
+    """Preempt from the back until the tokens have blocks. False if the request has to sit this step out."""
+    while not paged.extend(sim, engine, request, tokens, now_s):
+        last = sim.requests[engine.running.last]
+        # A load could write to blocks that the step under way still uses, so an engine that loads waits for it.
+        if engine.connected and last.last_step > engine.reported:
+            return False
+        _preempt(sim, engine, last, now_s)
+        if last.index == request.index:
+            return False
+    return True
 
 
 def _schedule(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
     """Fill the engine's batch. Running requests go first, then the waiting in order."""
     batch.clear(engine.batch)
-    engine.preempted, budget, index = False, engine.step_tokens, engine.running.first
-    while budget:
+    engine.preempted, engine.retry_s = False, inf
+    engine.next_loaded, engine.next_waiting = engine.loading.first, engine.waiting.first
+    budget, index, admitting = engine.step_tokens - engine.draft_slots, engine.running.first + 0, False
+    while budget > 0:
         if index == NONE:
             if engine.preempted or engine.running.count == engine.max_seqs:
                 return
-            index = (
-                _next_admitted(sim, engine, now_s) if engine.waiting.count + engine.loading.count else NONE
-            )
+            index, admitting = _next_admitted(sim, engine, now_s), True
             if index == NONE:
                 return
             append(sim.requests, engine.running, sim.requests[index])
         request = sim.requests[index]
-        if request.length < request.final:
-            tokens = min(request.length - request.computed, budget)
-            if request.computed + tokens > request.quiet_until:
-                tokens = chunk_tokens(sim, request, tokens)
-                while not extend(sim, engine, request, tokens, now_s):
-                    alone = engine.running.last == index
-                    _preempt_last(sim, engine, now_s)
-                    if alone:
-                        return
+        length, tokens, drafts = request.length, request.length - request.computed, 0
+        # With drafts under way, the scheduler counts on only one of their tokens.
+        if length == request.final and request.gained == 1:
+            index = request.behind
+            continue
+        # A new request with one token to compute is padded, so that the step can be one of decodes alone.
+        if engine.drafts and (
+            request.drafted or (admitting and tokens == 1 and request.computed and not engine.batch.prefills)
+        ):
+            drafts = min(engine.drafts, budget - 1)
+        tokens = min(tokens, budget)
+        if request.computed + tokens + drafts > request.quiet_until:
+            tokens = chunk_tokens(sim, request, tokens)
+            if not _find_room(sim, engine, request, tokens + drafts, now_s):
+                index = NONE
+                continue
+        if drafts or length == request.final:
+            batch.verify(sim, engine, request, drafts, drafts if request.drafted else 0)
+        else:
             batch.add(engine, request, tokens)
-            budget -= tokens
+        request.gained, request.rejected = request.length - length, tokens + drafts - request.last_chunk
+        request.drafted, request.last_step = request.drafted or request.gained > 0, engine.step + 1
+        budget -= tokens + drafts + engine.draft_slots
         index = request.behind
 
 
-def _note_tokens(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
+def _launch(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
+    """A step that reuses a block starts only once that block's store has ended."""
+    free_s = max(now_s, engine.busy_until_s)
+    engine.busy_until_s = max(free_s, engine.flush_s)
+    if engine.batch.prefills or engine.batch.decodes:
+        batch.launch(sim, engine, now_s)
+    else:
+        engine.busy_until_s = max(engine.busy_until_s, engine.fence_s)
+        engine.step += 1
+    engine.wake_s = free_s if engine.overlap else engine.busy_until_s
+
+
+def _move(sim: PagedSim, engine: PagedEngine, now_s: float) -> bool:
+    """Send the loads and stores of the step just launched. False if a store has to be tried again."""
+    index, stored = engine.loading.last + 0, True
+    first = NONE + 0
+    while index != NONE and sim.requests[index].moved_step == engine.step:
+        first, index = index, sim.requests[index].ahead
+    while first != NONE:
+        request = sim.requests[first]
+        if request.moved_s == inf:
+            request.moved_s = paged.send_load(sim, engine, request, now_s)
+        engine.retry_s, first = min(engine.retry_s, request.moved_s), request.behind
+    if engine.depths == 1:
+        return True
     index = engine.running.first
     while index != NONE:
-        request = sim.requests[index]
-        if isnan(request.first_token_s):
-            copy_down(sim, engine, request, now_s, engine.busy_until_s)
-        batch.deliver(sim, engine, request, engine.busy_until_s)
+        request, size = sim.requests[index], sim.fleet[0].block_tokens
         index = request.behind
+        if request.last_step == engine.step and (request.stored_blocks + 1) * size <= request.prompt:
+            stored &= tiers.copy_down(sim, engine, request, request.computed + 0, now_s)
+    while engine.finished.count:
+        request = sim.requests[engine.finished.first]
+        remove(sim.requests, engine.finished, request)
+        tiers.copy_down(sim, engine, request, request.final - 1, now_s)
+        tiers.refresh(sim, engine, request, now_s)
+    return stored
 
 
 def _count_quiet_steps(sim: PagedSim, engine: PagedEngine) -> None:
     """After a step of decodes alone: how many more like it change nothing but the context lengths."""
-    if engine.batch.decodes < engine.running.count or engine.finishing or engine.preempted:
+    if engine.batch.decodes < engine.running.count or engine.finishing or engine.preempted or engine.drafts:
         return
-    if engine.loading.count or (engine.waiting.count and (engine.depths > 1 or sim.fleet[0].ttl_s < inf)):
+    if engine.waiting.count and sim.fleet[0].ttl_s < inf:
         return
     steps, engine.quiet_near, index = 1 << 30, 0, engine.running.first
     while index != NONE:
@@ -122,22 +246,30 @@ def _count_quiet_steps(sim: PagedSim, engine: PagedEngine) -> None:
         if request.computed < engine.clip_tokens:
             steps = min(steps, engine.clip_tokens - request.computed)
             engine.quiet_near += 1
-        if steps <= 0 or request.computed < request.length - 1:
+        if steps <= 0 or not request.drafted:
             return
         index = request.behind
-    engine.quiet_steps = steps
+    engine.quiet_steps, engine.quiet_until_s = steps, engine.retry_s
 
 
-def _retire(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
-    index = engine.running.first
+def _catch_up(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
+    """Tell the requests of the quiet steps, and let those go whose last step has ended."""
+    skipped, index = engine.skipped_steps, engine.running.first
+    engine.skipped_steps = 0
     while index != NONE:
         request = sim.requests[index]
         index = request.behind
-        if request.finish_s <= now_s:
-            request.stored_blocks = 0
-            copy_down(sim, engine, request, now_s, now_s)
-            release(sim, engine, request, now_s)
+        if skipped:
+            request.computed += skipped
+            request.length += skipped
+            request.last_step = engine.step
+        elif request.finish_s <= now_s:
             remove(sim.requests, engine.running, request)
+            request.pinned = engine.hands_over and not request.pulled
+            if not request.pinned:
+                paged.release(sim, engine, request, now_s)
+            if engine.depths > 1:
+                append(sim.requests, engine.finished, request)
             batch.leave(sim, engine, request, now_s)
 
 
@@ -145,42 +277,37 @@ class Vllm(NamedTuple):
     unused: bool = False
 
     def turn(self, sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
-        index = engine.running.first if engine.skipped_steps else NONE
-        while index != NONE:
-            request = sim.requests[index]
-            request.computed += engine.skipped_steps
-            request.length += engine.skipped_steps
-            index = request.behind
-        engine.skipped_steps = 0
-        if engine.finishing:
-            _retire(sim, engine, now_s)
+        engine.reported = engine.step - engine.overlap
+        if engine.skipped_steps or engine.finishing:
+            _catch_up(sim, engine, now_s)
         _schedule(sim, engine, now_s)
-        if engine.batch.prefills or engine.batch.decodes:
-            batch.launch(sim, engine, now_s)
-            if engine.batch.prefills or engine.batch.marks:
-                _note_tokens(sim, engine, now_s)
-            else:
-                _count_quiet_steps(sim, engine)
-        elif engine.busy_until_s > now_s:
-            engine.wake_s = engine.busy_until_s
-        elif not engine.preempted:
-            engine.wake_s, index = inf, engine.loading.first
-            while index != NONE:
-                if sim.requests[index].loaded_s > now_s:
-                    engine.wake_s = min(engine.wake_s, sim.requests[index].loaded_s)
-                index = sim.requests[index].behind
-
-    def retire(self, sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
-        _retire(sim, engine, now_s)
+        _launch(sim, engine, now_s)
+        stored = _move(sim, engine, now_s) if engine.connected else True
+        index = engine.running.first if engine.batch.marks else NONE
+        while index != NONE:
+            batch.deliver(sim, engine, sim.requests[index], engine.busy_until_s)
+            index = sim.requests[index].behind
+        if engine.batch.decodes and not engine.batch.prefills and stored:
+            _count_quiet_steps(sim, engine)
+        elif engine.busy_until_s <= now_s < engine.retry_s and not (engine.preempted or engine.running.count):
+            # Empty steps would follow each other until something happens, and their results would all be in.
+            engine.wake_s = engine.retry_s
+            engine.step += 1 + engine.overlap
 
     def fits(self, sim: PagedSim, engine: PagedEngine, request: PagedRequest) -> bool:
-        return peak_bytes(sim, 0, request.final - 1) <= sim.caches[engine.index].capacity
+        tokens = request.final - 1 + 2 * _speculation_tokens(engine)
+        return peak_bytes(sim, engine, 0, tokens) <= sim.caches[engine.index].capacity
 
     def cached(
         self, sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float
     ) -> tuple[int, int]:
-        hit, _, near = longest_hit(sim, engine, request, now_s)
-        return near * sim.fleet[0].block_tokens, hit * sim.fleet[0].block_tokens
+        local, _, hit, _ = paged.look_up(sim, engine, request, now_s)
+        return local * sim.fleet[0].block_tokens, min(hit * sim.fleet[0].block_tokens, request.length - 1)
+
+    def unpin(self, sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float) -> None:
+        request.pulled = True
+        if request.pinned:
+            paged.release(sim, engine, request, now_s)
 
 
 def start(setup: Setup) -> tuple[Vllm, Paged]:
