@@ -1,9 +1,8 @@
-"""Time `headroom` beside its peers and `diagnose` beside `headroom`.
+"""Time `headroom` beside its peers and `diagnose` beside `headroom`, and take the memory of both on large logs.
 
-Prints Markdown tables, and exits 1 if a target is missed.
-Needs the Mooncake trace (in the cache, in CACHECLIFF_MIRROR or by download), the `bench` dependency group, a C++
-compiler for kvcache-simulator, 2 GB of temporary disk and 4 GB of memory. With the argument `diagnose`, only that
-part runs, and it needs none of these.
+Prints Markdown tables, and exits 1 if a target is missed. The arguments `diagnose`, `lengths` and `peers` choose parts.
+`peers` needs the Mooncake trace (in the cache, in CACHECLIFF_MIRROR or by download), the `bench` dependency group and a
+C++ compiler for kvcache-simulator. All three need 3 GB of temporary disk and 5 GB of memory.
 """
 
 import json
@@ -12,12 +11,12 @@ import platform
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import _shared
-import libcachesim
 import numpy as np
 from _shared import PROGRAMS, Cost, judge, keep_bytecode_in, mooncake_file, repeated
 
@@ -55,6 +54,8 @@ def peer(log):
 
 
 def from_arrays(log, folder):
+    import libcachesim
+
     trace = read_trace(log)
     records = np.zeros(len(trace.blocks), [("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
     records["id"], records["size"], records["next"] = trace.blocks, 1, -1
@@ -67,47 +68,92 @@ def from_arrays(log, folder):
     return best(5, function, lambda: flat_curve(trace).hits_at(GPU_BLOCKS)), best(3, function, one_capacity)
 
 
-def text_logs(scale):
-    """The same traffic, clean and with a fault in every request. Clean, `headroom` has least to tokenize."""
+def in_a_child(function, *arguments):
+    """A child's peak memory is never reported below what its parent held at the fork, so the parent stays small."""
+    with ProcessPoolExecutor(1) as child:
+        return child.submit(function, *arguments).result()
+
+
+def write_text(log, scale, is_faulty):
+    """The same traffic, clean or with a fault in every request. Clean, `headroom` has least to tokenize."""
     apps = {
         "chat": [planted.clock(), planted.sliding_window],
         "agent": [planted.session_id, planted.shuffled_tools, planted.cleared_results],
         "few documents": [planted.clock("%H:%M")],
     }
-    for name in ("clean", "faulty"):
-        rows = []
+    with log.open("w") as file:
         for style, faults in apps.items():
             conversations = scale * (350 if style == "few documents" else 50)
-            rows += planted.traffic(style, faults * (name == "faulty"), conversations, app=style)
-        yield name, rows
+            rows = planted.traffic(style, faults * is_faulty, conversations, app=style)
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def diagnosis_targets(folder):
-    flags = ("--tokenizer", planted.write_tokenizer(folder / "tokenizer", 1500), "--json")
-    print("| Text log | Requests | Command | Wall | CPU | Peak memory |\n|---|---|---|---|---|---|")
-    for scale in (1, 10):
-        for name, rows in text_logs(scale):
-            log, requests = folder / "text.jsonl", len(rows)
-            with log.open("w") as file:
-                file.writelines(json.dumps(row) + "\n" for row in rows)
-            rows.clear()
+    flags = ("--tokenizer", in_a_child(planted.write_tokenizer, folder / "tokenizer", 1500), "--json")
+    print(
+        "| Text log | Requests | Text | Command | Wall | CPU | Peak memory |\n|---|---|---|---|---|---|---|"
+    )
+    for name in ("clean", "faulty"):
+        log, peaks = folder / "text.jsonl", []
+        for scale in (1, 10, 100)[: 2 + (name == "faulty")]:
+            in_a_child(write_text, log, scale, name == "faulty")
             plain, why = (
                 best(3 if scale == 1 else 1, program, "cachecliff", each, log, *flags)
                 for each in ("headroom", "diagnose")
             )
-            if why.output["hit_tokens"] != plain.output["engine"]["gpu_hit_tokens"] or bool(
-                why.output["breaks"]
-            ) != (name == "faulty"):
+            is_faulty, requests = bool(why.output["breaks"]), why.output["requests"]
+            if why.output["hit_tokens"] != plain.output["engine"]["gpu_hit_tokens"] or is_faulty != (
+                name == "faulty"
+            ):
                 sys.exit(f"diagnose is wrong on the {name} log.")
             for command, cost in (("headroom", plain), ("diagnose", why)):
-                print(f"| {name} | {requests:,} | {command} | {cost} |")
-            yield (
-                f"Time of diagnose against headroom, {name}, {requests:,} requests",
-                why.wall_s / plain.wall_s,
-                "×",
-                "≤",
-                3,
-            )
+                print(f"| {name} | {requests:,} | {log.stat().st_size / 1e6:,.0f} MB | {command} | {cost} |")
+            which = f"{name}, {requests:,} requests"
+            yield f"Time of diagnose against headroom, {which}", why.wall_s / plain.wall_s, "×", "≤", 3
+            if peaks:
+                yield (
+                    f"Memory of diagnose for ten times the text, {which}",
+                    why.peak_bytes / peaks[-1],
+                    "×",
+                    "≤",
+                    2,
+                )
+            peaks.append(why.peak_bytes)
+
+
+def write_lengths(log, rows):
+    """A day of conversations of eight turns on average, whose prompts come to some 6,000 tokens."""
+    draw = np.random.default_rng(0)
+    turns = draw.geometric(1 / 8, rows // 4)
+    sessions = np.repeat(np.arange(len(turns)), turns)[:rows]
+    firsts = (np.cumsum(turns) - turns)[sessions]
+
+    def so_far(values):
+        return (sums := np.cumsum(values)) - sums[firsts]
+
+    replies = draw.integers(50, 600, rows)
+    prompts = draw.integers(500, 3000, len(turns))[sessions]
+    prompts += so_far(np.roll(replies, 1) + draw.integers(20, 600, rows))
+    times = 1_767_000_000 + draw.uniform(0, 86_400, len(turns))[sessions] + so_far(draw.exponential(40, rows))
+    with log.open("w") as file:
+        file.write("timestamp,session_id,input_tokens,output_tokens\n")
+        for part in np.array_split(np.argsort(times), rows // 100_000):
+            columns = (column[part].tolist() for column in (times, sessions, prompts, replies))
+            file.writelines(map("{:.3f},conv-{:08x},{},{}\n".format, *columns))
+    # A conversation's longest prompt is its last, and holds all of its blocks.
+    lasts = np.flatnonzero(np.diff(sessions, append=-1))
+    return int((prompts // 16).sum()), int((prompts[lasts] // 16).sum())
+
+
+def lengths_targets(folder):
+    print("\n| Rows of lengths | Lookups | Wall | CPU | Peak memory |\n|---|---|---|---|---|")
+    for rows, most_gb in ((10**6, 1), (10**7, 8)):
+        counts, cost = in_a_child(write_lengths, folder / "day.csv", rows), ours(folder / "day.csv")
+        if counts != (cost.output["flat"]["lookups"], cost.output["flat"]["distinct_blocks"]):
+            sys.exit("headroom miscounted the log of lengths.")
+        print(f"| {rows:,} | {counts[0]:,} | {cost} |")
+        yield f"Peak memory for {rows:,} rows of lengths", cost.peak_bytes / 1e9, " GB", "≤", most_gb
+    yield f"Time for {rows:,} rows of lengths", cost.wall_s, " s", "≤", 180
 
 
 def headroom_targets(folder):
@@ -149,10 +195,10 @@ def headroom_targets(folder):
     ]:
         print(f"| {tool} | {work} | {count:,} | {cost} |")
     return [
-        ("Speed from JSONL, against kvcache-simulator", simulator.wall_s / small.wall_s, "×", "≥", 20),
+        ("Speed from JSONL, against kvcache-simulator", simulator.wall_s / small.wall_s, "×", "≥", 25),
         ("Speed from arrays, against libcachesim", lru.wall_s / curve.wall_s, "×", "≥", 8),
         ("Time for ten times the lookups", large.wall_s / small.wall_s, "×", "≤", 13),
-        ("Peak memory a lookup, on the largest trace", large.peak_bytes / lookups, " B", "≤", 48),
+        ("Peak memory a lookup, on the largest trace", large.peak_bytes / lookups, " B", "≤", 24),
         ("The Mooncake file, once compiled", once.wall_s, " s", "≤", 2),
     ]
 
@@ -160,9 +206,8 @@ def headroom_targets(folder):
 def main():
     with tempfile.TemporaryDirectory() as name:
         keep_bytecode_in(Path(name))
-        targets = list(diagnosis_targets(Path(name)))
-        if sys.argv[1:] != ["diagnose"]:
-            targets += headroom_targets(Path(name))
+        parts = {"diagnose": diagnosis_targets, "lengths": lengths_targets, "peers": headroom_targets}
+        targets = [target for part in sys.argv[1:] or parts for target in parts[part](Path(name))]
     return judge(targets)
 
 

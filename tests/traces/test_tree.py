@@ -28,6 +28,7 @@ def test_blocks_have_one_id_exactly_if_their_scopes_and_prefixes_agree(requests,
     assert logged.ids_of(np.array(tips), kept).tolist() == [each for own, *_ in requests for each in own]
     counts = kept + filled + generated
     labels = {"kept": kept, "fills": fills, "reply_fills": reply_fills}
+    labels = labels if filled.any() or generated.any() else {}
     tree = chain(logged, np.array(tips), counts, scopes, generated_counts=generated, **labels)
     prefixes = []
     for own, scope, more, fill, reply, reply_fill in requests:

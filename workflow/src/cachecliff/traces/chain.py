@@ -20,7 +20,7 @@ from cachecliff.traces.tree import BlockTree, Int32s
 RawIds = NDArray[np.uint64]
 GOLDEN_RATIO = 0x9E3779B97F4A7C15
 """The step of SplitMix64, which keeps the inputs of `scramble` far apart."""
-_HELD_IDS = 1 << 21
+_HELD_IDS = 7 << 20
 
 
 @compiled
@@ -206,7 +206,10 @@ def chain(
     """
     none = np.zeros_like(counts)
     prompts = counts if generated_counts is None else counts - generated_counts
-    requests = tips.astype(np.int32), counts if kept is None else kept, prompts, counts, scopes
+    tips, kept = tips.astype(np.int32), counts if kept is None else kept
+    if fills is None and (scopes == scopes[:1]).all() and np.array_equal(kept, counts):
+        return _in_runs(*logged.shape, tips, prompts, generated_counts)
+    requests = tips, kept, prompts, counts, scopes
     labels = none if fills is None else fills, none if reply_fills is None else reply_fills
     ends, done, nodes, room = np.empty(len(counts), np.int32), 0, 0, len(logged.shape[0]) + 4096
     keys, parents, depths = np.empty(0, np.uint64), np.empty(0, np.int32), np.empty(0, np.int32)
