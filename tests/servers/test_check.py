@@ -180,7 +180,7 @@ def test_sglangs_ranks_are_counted_once():
         ({"itls": [3] * 200}, "itls is not made of numbers"),
         (
             {"errors": ["Traceback\nTimeoutError"] * 200},
-            "no request succeeded. The first failed with: 'TimeoutError'",
+            "no request succeeded. Most failed with: 'TimeoutError'",
         ),
         ({"accept_length": 2.5}, "speculative decoding"),
         ({"request_rate": "trace"}, "Give that trace as --log"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 
 if TYPE_CHECKING:
+    from cachecliff.api.calibration import Calibrated, calibrate
     from cachecliff.api.checking import Checked, check
     from cachecliff.api.comparison import Comparison, compare
     from cachecliff.api.conversion import convert
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CachecliffError",
+    "Calibrated",
     "Checked",
     "Comparison",
     "Conversion",
@@ -36,6 +38,7 @@ __all__ = [
     "Simulation",
     "Sizing",
     "Trace",
+    "calibrate",
     "check",
     "compare",
     "convert",
@@ -50,6 +53,7 @@ __all__ = [
     "sweep_ttft",
 ]
 _NAMES = {
+    "api.calibration": ("Calibrated", "calibrate"),
     "api.diagnosis": ("Diagnosis", "diagnose"),
     "api.headroom": ("Headroom", "headroom"),
     "api.checking": ("Checked", "check"),

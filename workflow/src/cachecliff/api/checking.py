@@ -103,7 +103,7 @@ class Checked:
         return "\n".join([*words.overview([run.found for run in self.runs], verbose), *details])
 
 
-def _replayed(read: Trace, load: Load) -> Trace:
+def as_replayed(read: Trace, load: Load) -> Trace:
     """The log's requests as a load generator sends them, with the flags that shaped them applied."""
     if read.times_ns is None or load.concurrency:
         return read
@@ -159,7 +159,7 @@ def check(
             raise InputError(f"--metrics spans one run, and these results hold {len(benchmarks)}. Give one.")
         before, after = map(Path, metrics)
         scraped = prometheus.between(read_text(before), read_text(after), (str(before), str(after)))
-    replayed, runs = None if log is None else _replayed(read_log(log, keys), load), []
+    replayed, runs = None if log is None else as_replayed(read_log(log, keys), load), []
     for benchmark in benchmarks:
         try:
             runs.append(_check_one(benchmark, keys, load, replayed, scraped))

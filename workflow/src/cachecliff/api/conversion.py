@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cachecliff import settings, traces
-from cachecliff.calibration.replay import Excerpt, Pacing, aiperf_arguments, excerpt_of, mooncake_lines
+from cachecliff.calibration.benchmarks.aiperf import replay_arguments
+from cachecliff.calibration.replay import Excerpt, Pacing, excerpt_of, mooncake_lines
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.files import EXPORTED_LOG, claim_output
 from cachecliff.report.checking import replay_notes
@@ -16,6 +17,8 @@ from cachecliff.traces.read import Paths, Progress, as_paths, is_frame
 
 TARGETS = ("cctrace", "mooncake")
 UNTIMED_CLIENTS = 8
+# Without a new seed aiperf sends the prompts of its last run again, which the server still has cached.
+_EACH_RUN = '--random-seed "$RANDOM" --artifact-dir run1'
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def _to_mooncake(
             digest.update(line)
             size_bytes, sessions = size_bytes + file.write(line), sessions + (b'"delay"' not in line)
     clients = UNTIMED_CLIENTS if trace.times_s is None else None
-    replay = aiperf_arguments(str(output), trace.block_tokens if trace.block_count else None, clients, turns)
+    replay = replay_arguments(str(output), trace.block_tokens if trace.block_count else None, clients, turns)
     replay += ["--conversation-num", str(sessions)] if clients else []
     judge = ["run1", "--log", str(output), *["--ids", "turn"] * turns]
     return Replayable(
@@ -57,7 +60,7 @@ def _to_mooncake(
         trace.block_tokens,
         replay_notes(log, trace, turns),
         span_s=None if trace.times_s is None else float(trace.times_s.max()),
-        command=f'aiperf profile -m "$MODEL" --url "$URL" {shlex.join(replay)} --artifact-dir run1',
+        command=f'aiperf profile -m "$MODEL" --url "$URL" {shlex.join(replay)} {_EACH_RUN}',
         check_command=f'cachecliff check {shlex.join(judge)} --model "$MODEL" --gpu "$GPU"',
     )
 

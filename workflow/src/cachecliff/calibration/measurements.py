@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cachecliff import settings
 from cachecliff.calibration.loads import LoadRun
 from cachecliff.calibration.points import Point
 from cachecliff.serving.server import Server, build_server
+from cachecliff.simulator.spec import Deployment, Machine
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Measurements:
 
 
 @dataclass
-class Servers:
+class Described:
     """`given` holds the flags that describe the server. A flag wins over what a file says."""
 
     given: dict[str, Any] = field(default_factory=dict)
@@ -30,9 +32,15 @@ class Servers:
         """A path in a file starts at the file's `folder`."""
         key = (folder, *sorted(stated.items()))
         if key not in self._built:
+            flags = vars(settings.build(Machine, self.given))
+            keys: dict[str, Any] = stated | {name: flags[name] for name in flags.keys() & self.given.keys()}
             # A path in a flag starts at the working folder instead.
-            paths = {name: Path(self.given[name]) for name in ("model", "gpu") if name in self.given}
-            here = {name: str(path.absolute()) for name, path in paths.items() if path.exists()}
-            keys: dict[str, Any] = stated | self.given | here
+            for name in {"model", "gpu"} & self.given.keys():
+                if isinstance(keys[name], str) and Path(keys[name]).exists():
+                    keys[name] = str(Path(keys[name]).absolute())
             self._built[key] = build_server(**keys, folder=folder)
         return self._built[key]
+
+    def deployed(self, server: Server) -> Deployment:
+        """With the scheduler's limits and the like that the flags give."""
+        return settings.build(Deployment, self.given, server=server)

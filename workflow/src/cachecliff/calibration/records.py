@@ -19,6 +19,17 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """The mean error of a `figure` (TTFT, TPOT or single) on `count` times that the fit lacked, before and after it."""
+
+    figure: str
+    left_out: str
+    count: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
 class Stage:
     requests_per_s: float
     measured_p90_s: float

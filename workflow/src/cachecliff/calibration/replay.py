@@ -70,12 +70,10 @@ def as_trace(workload: Workload, chosen: Ints | None = None) -> Trace:
     counts = np.diff(taken.offsets)
     depths = np.arange(counts.sum()) - np.repeat(taken.offsets[:-1], counts)
     shifts = np.repeat(copies, counts) * (depths >= np.repeat(workload.common_blocks[rows], counts))
-    names, blocks = np.unique(taken.blocks + shifts * workload.trace.block_count, return_inverse=True)
     starts_s = workload.starts_s[chosen]
     return Trace(
         offsets=taken.offsets,
-        blocks=blocks.astype(np.int32),
-        block_count=len(names),
+        blocks=taken.blocks + shifts * workload.trace.block_count,
         block_tokens=taken.block_tokens,
         partial_blocks=taken.partial_blocks,
         prompt_tokens=np.maximum(taken.prompt_tokens, 1),
@@ -168,20 +166,3 @@ def mooncake_lines(trace: Trace, turns: bool = False) -> Iterator[str]:
         if trace.evidence is Evidence.SYNTHETIC:
             line["synthetic"] = True
         yield json.dumps(line, separators=(",", ":")) + "\n"
-
-
-def aiperf_arguments(
-    file: str, block_tokens: int | None, clients: int | None = None, turns: bool = False
-) -> list[str]:
-    """Those of `aiperf profile` that replay such a file, less the server and its model.
-
-    The completions endpoint adds no template to a prompt, but takes no turns. Left to itself, aiperf also looks for
-    metrics on ports and hosts that are not the server's.
-    """
-    return [
-        *("--input-file", file, "--custom-dataset-type", "mooncake_trace"),
-        *(["--isl-block-size", str(block_tokens)] if block_tokens else []),
-        *(["--concurrency", str(clients)] if clients else ["--fixed-schedule"]),
-        *("--endpoint-type", "chat" if turns else "completions", "--streaming", "--use-server-token-count"),
-        *("--extra-inputs", "ignore_eos:true", "--no-gpu-telemetry", "--no-server-metrics"),
-    ]

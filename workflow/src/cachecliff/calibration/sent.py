@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cachecliff import settings
 from cachecliff.calibration.benchmarks.benchmark import Benchmark, Floats, Mask, Sent, drawn, figures_of
@@ -15,18 +14,30 @@ from cachecliff.settings import Keys
 from cachecliff.simulator import Deployment, Load, Run, Workload, generated, simulate, workload_of
 from cachecliff.simulator.generated import BLOCK_TOKENS
 from cachecliff.simulator.spec import SERVERS, deployment_of
+from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.trace import Trace
+from cachecliff.traces.trace import BlockIds, Trace
 
 OTHER_SHARES = (0.9, 0.8, 0.6, 0.4, 0.2, 0.05)
 """Where times or lengths had to be drawn, the range also spans other draws, with lengths from these shares up."""
+MAX_PROMPT_TOKENS = 2_000_000_000
 _RECENT = 256
 
 
 def require_usable(benchmark: Benchmark) -> None:
-    if not benchmark.sent.counted.any():
-        causes = [f" The first failed with: {cause!r:.200}" for cause in benchmark.sent.errors[:1] if cause]
-        raise InputError(f"no request succeeded.{''.join(causes)}")
+    sent = benchmark.sent
+    if not sent.counted.any():
+        raise InputError(
+            "no request succeeded." + f" Most failed with: {sent.usual_error!r:.200}" * bool(sent.usual_error)
+        )
+    if (
+        max(sent.prompt_tokens.max(), sent.output_tokens.max()) > MAX_TOKENS
+        or sent.prompt_tokens.sum() > MAX_PROMPT_TOKENS
+    ):
+        raise InputError(
+            f"it is too long. The limits are {MAX_TOKENS:,} tokens in a request, and {MAX_PROMPT_TOKENS:,} in "
+            "all prompts. Check a shorter run."
+        )
 
 
 def deployment_for(benchmark: Benchmark, keys: Keys) -> Deployment:
@@ -46,23 +57,21 @@ def deployment_for(benchmark: Benchmark, keys: Keys) -> Deployment:
     return deployment
 
 
-def _trace(sent: Sent, block_tokens: int, shared: Sequence[ArrayLike], named: int) -> Trace:
-    """Each prompt starts with its `shared` blocks, whose ids lie below `named`, and goes on with new ones."""
-    prompts = np.maximum(sent.prompt_tokens, 1)
-    offsets = offsets_of(prompts // block_tokens)
-    ids = named + np.arange(offsets[-1])
-    for start, end, known in zip(offsets[:-1], offsets[1:], shared, strict=True):
-        kept = np.asarray(known)[: end - start]
-        ids[start:end][: len(kept)] = kept
-    names, blocks = np.unique(ids, return_inverse=True)
+def _unshared(sent: Sent, block_tokens: int, first_id: int) -> tuple[Ints, BlockIds]:
+    """Where each prompt's blocks begin, and their ids. An id names its whole prefix, so one a prompt will do."""
+    counts = sent.prompt_tokens // block_tokens
+    return offsets_of(counts), np.repeat(np.arange(first_id, first_id + len(sent), dtype=np.int32), counts)
+
+
+def _trace(sent: Sent, block_tokens: int, offsets: Ints, ids: BlockIds) -> Trace:
+    prompts, positions = np.maximum(sent.prompt_tokens, 1), np.arange(len(sent))
     return Trace(
-        offsets=offsets,
-        blocks=blocks.astype(np.int32),
-        block_count=len(names),
+        offsets,
+        ids,
         block_tokens=block_tokens,
         partial_blocks=False,
         prompt_tokens=prompts,
-        file_positions=np.arange(len(sent)),
+        file_positions=positions,
     )
 
 
@@ -71,25 +80,26 @@ def _as_logged(sent: Sent, log: Trace, joined: Joined, rows: Ints) -> Trace:
     stretch = joined.length_ratio if abs(joined.length_ratio - 1) > 0.1 else 1
     taken = log.take(rows)
     whole = np.minimum(np.diff(taken.offsets), taken.prompt_tokens // log.block_tokens)
-    shared = [taken.blocks[start:][:count] for start, count in zip(taken.offsets[:-1], whole, strict=True)]
-    return _trace(sent, max(round(log.block_tokens * stretch), 1), shared, log.block_count)
+    block_tokens = max(round(log.block_tokens * stretch), 1)
+    offsets, ids = _unshared(sent, block_tokens, log.block_count)
+    for start, logged, count in zip(
+        offsets, taken.offsets, np.minimum(whole, np.diff(offsets)), strict=False
+    ):
+        ids[start : start + count] = taken.blocks[logged : logged + count]
+    return _trace(sent, block_tokens, offsets, ids)
 
 
 def _as_reported(sent: Sent, cached_tokens: Floats) -> Trace:
     """Without a log, each request shares as much as it hit with the latest earlier one that can supply it."""
-    counts = sent.prompt_tokens // BLOCK_TOKENS
+    offsets, ids = _unshared(sent, BLOCK_TOKENS, 0)
+    counts, ready_s = np.diff(offsets), sent.start_s + sent.ttft_s
     wanted = np.minimum(np.round(cached_tokens / BLOCK_TOKENS), counts).astype(np.int64)
-    ready_s, own = sent.start_s + sent.ttft_s, offsets_of(counts)
-    chains: list[Ints] = []
-    for row in range(len(sent)):
-        chain = np.arange(own[row], own[row + 1])
-        if row and wanted[row]:
-            recent = np.arange(row - 1, max(row - _RECENT, 0) - 1, -1)
-            supply = np.minimum(counts[recent], wanted[row]) - 0.5 * (ready_s[recent] > sent.start_s[row])
-            known = chains[recent[np.argmax(supply)]][: wanted[row]]
-            chain[: len(known)] = known
-        chains.append(chain)
-    return _trace(sent, BLOCK_TOKENS, chains, int(own[-1]))
+    for row in np.flatnonzero(wanted[1:]) + 1:
+        recent = np.arange(row - 1, max(row - _RECENT, 0) - 1, -1)
+        supply = np.minimum(counts[recent], wanted[row])
+        best = np.argmax(supply - 0.5 * (ready_s[recent] > sent.start_s[row]))
+        ids[offsets[row] :][: supply[best]] = ids[offsets[recent[best]] :][: supply[best]]
+    return _trace(sent, BLOCK_TOKENS, offsets, ids)
 
 
 def _prompts(benchmark: Benchmark, sent: Sent, hit_rate: float | None) -> Trace:
@@ -205,7 +215,8 @@ def forecast_of(
         cached_tokens=run.cached_tokens[order].astype(float),
         refused=int((~run.served).sum()),
         preemptions=int(run.preemptions.sum()),
-        cache_tokens=run.layout.gpu_cache_tokens,
+        # The pool of a model with window or recurrent layers has no one size in tokens.
+        cache_tokens=run.layout.gpu_cache_tokens if len(run.layout.lanes) == 1 else None,
     )
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import cast, get_args
 
 from cachecliff.calibration.loads import REQUESTS_PER_CLIENT, LoadRun, drawn_lengths
-from cachecliff.calibration.measurements import Measurements, Servers
+from cachecliff.calibration.measurements import Described, Measurements
 from cachecliff.calibration.points import Route, request_point
 from cachecliff.documents import Row, read_table
 from cachecliff.errors import InputError, unknown_name
-from cachecliff.serving.server import MAX_TOKENS, Server
+from cachecliff.serving.server import MAX_TOKENS
 from cachecliff.simulator import Deployment, generated
 
 MAX_ROWS = 20_000
@@ -49,7 +49,7 @@ def _check_columns(path: Path, rows: list[Row]) -> None:
             )
 
 
-def _closed_loop(row: Row, server: Server, place: str, clients: int) -> LoadRun:
+def _closed_loop(row: Row, deployment: Deployment, place: str, clients: int) -> LoadRun:
     if missing := [column for column in ("output_tokens", "tpot_ms") if not row.cells.get(column)]:
         raise row.error(f"a run of {clients:,} clients also needs {' and '.join(missing)}.")
     requests = _whole(row, "requests") if row.cells.get("requests") else REQUESTS_PER_CLIENT * clients
@@ -60,12 +60,12 @@ def _closed_loop(row: Row, server: Server, place: str, clients: int) -> LoadRun:
     times = _seconds(row, "ttft_ms"), _seconds(row, "tpot_ms")
     try:
         prompts, outputs = drawn_lengths(longest, requests, share)
-        return LoadRun(Deployment(server), generated(prompts, outputs, None, clients), place, *times)
+        return LoadRun(deployment, generated(prompts, outputs, None, clients), place, *times)
     except InputError as error:
         raise row.error(str(error)) from None
 
 
-def read_times(path: Path, servers: Servers) -> Measurements:
+def read_times(path: Path, servers: Described) -> Measurements:
     """A row with a `concurrency` above 1 is a closed loop, whose times are means."""
     rows = read_table(path, (*servers.unnamed, "input_tokens", "ttft_ms"))
     if len(rows) > MAX_ROWS:
@@ -79,6 +79,8 @@ def read_times(path: Path, servers: Servers) -> Measurements:
         }
         names = {column: row.text(column) for column in ("model", "gpu") if column in row.cells}
         types = {column: row.cells[column] for column in ("dtype", "kv_dtype") if row.cells.get(column)}
+        if "sglang" in row.cells.get("engine", "").lower():
+            types["engine"] = "sglang"
         route, clients = (row.cells.get("path") or "recompute").lower(), counts.pop("concurrency", 1)
         try:
             if route not in _PATHS:
@@ -91,7 +93,7 @@ def read_times(path: Path, servers: Servers) -> Measurements:
         if clients == 1:
             table.points.append(request_point(server, engine, place, cast(Route, route), tokens, ttft_s))
         elif route == "recompute":
-            table.loads.append(_closed_loop(row, server, place, clients))
+            table.loads.append(_closed_loop(row, servers.deployed(server), place, clients))
         else:
             raise row.error("a cpu_load row is one request alone. Give it a concurrency of 1.")
     return table

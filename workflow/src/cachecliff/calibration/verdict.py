@@ -10,10 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cachecliff.calibration.benchmarks.benchmark import Benchmark, Floats, Mask, Sent
+from cachecliff.calibration.benchmarks.benchmark import Benchmark, Floats, Ints, Mask, Sent
 from cachecliff.calibration.benchmarks.prometheus import Scraped
 from cachecliff.records import always
-from cachecliff.traces.ragged import Ints
 
 Outcome = Literal["agrees", "disagrees", "inconclusive"]
 Position = Literal["inside", "near", "outside", "not judged"]
@@ -258,6 +257,23 @@ def _misses(parts: list[Part], metrics: Mapping[str, Metric], forecast: Forecast
     return tuple(name for name in order if name in off)
 
 
+def doubts_of(
+    benchmark: Benchmark, joined: Joined | None, scraped: Scraped | None, rule: Tolerances, sealed: bool
+) -> tuple[Doubt, ...]:
+    """What is wrong with a run, whatever was predicted."""
+    counted, failures = int(benchmark.sent.counted.sum()), benchmark.failures
+    differing = max(joined.other_prompts, joined.other_replies * sealed) if joined else 0
+    holds: dict[Doubt, bool] = {
+        "failures": failures > rule.failures * (counted + failures),
+        "other traffic": bool(
+            scraped and (scraped.requests or 0) > 1.1 * (len(benchmark.sent) + failures) + 10
+        ),
+        "lengths": differing > rule.other_lengths * counted,
+        "few requests": counted < rule.least_requests,
+    }
+    return tuple(doubt for doubt, found in holds.items() if found)
+
+
 def compare(
     benchmark: Benchmark,
     forecast: Forecast,
@@ -267,25 +283,21 @@ def compare(
     sealed: bool = False,
 ) -> RunCheck:
     """A `sealed` forecast was made for the log's lengths, and so a run of other lengths cannot refute it."""
-    counted, sent = benchmark.sent.take(benchmark.sent.counted), len(benchmark.sent)
+    counted = benchmark.sent.take(benchmark.sent.counted)
     metrics = {
         key: Metric(predicted, low, high, value, _position(key, value, low, high, counted, rule))
         for key, (predicted, low, high) in forecast.figures.items()
         if (value := benchmark.figures.get(key))
     }
     positions = {one.position for one in metrics.values()}
-    differing = max(joined.other_prompts, joined.other_replies * sealed) if joined else 0
-    holds: dict[Doubt, bool] = {
-        "failures": benchmark.failures > rule.failures * (len(counted) + benchmark.failures),
-        "other traffic": bool(scraped and (scraped.requests or 0) > 1.1 * (sent + benchmark.failures) + 10),
-        "lengths": differing > rule.other_lengths * len(counted),
-        "few requests": len(counted) < rule.least_requests,
-        "near": "near" in positions and "outside" not in positions,
-    }
-    unknown_load = holds["failures"] or holds["other traffic"] or (sealed and holds["lengths"])
-    refuted = "outside" in positions or forecast.refused > rule.failures * sent
-    verdict: Outcome = "inconclusive" if any(holds.values()) or not metrics else "agrees"
-    verdict = "disagrees" if refuted and not unknown_load else verdict
+    doubts = doubts_of(benchmark, joined, scraped, rule, sealed)
+    unknown_load = {"failures", "other traffic", *["lengths"] * sealed} & set(doubts)
+    doubts += ("near",) if "near" in positions and "outside" not in positions else ()
+    verdict: Outcome = "inconclusive" if doubts or not metrics else "agrees"
+    if (
+        "outside" in positions or forecast.refused > rule.failures * len(benchmark.sent)
+    ) and not unknown_load:
+        verdict = "disagrees"
 
     parts = _cache(benchmark, forecast, scraped) if joined or benchmark.shared_prefixes else []
     if ttft := metrics.get("ttft_mean_s"):
@@ -293,5 +305,4 @@ def compare(
     if tpot := metrics.get("tpot_mean_s"):
         parts.append(Part("decode", tpot.predicted, tpot.measured, tpot.position != "inside"))
     misses = _misses(parts, metrics, forecast) if positions & {"near", "outside"} else ()
-    doubts = tuple(doubt for doubt, found in holds.items() if found)
     return RunCheck(benchmark, forecast, joined, scraped, verdict, metrics, doubts, tuple(parts), misses)

@@ -1,10 +1,17 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cachecliff.cli import _server_options as server
+from cachecliff.api import calibration
+from cachecliff.cli._flags import Flags, Json
 from cachecliff.cli._run_options import Force
+from cachecliff.files import CALIBRATION, claim_output
+from cachecliff.report.calibration import calibration_warnings, gains_in_words
+from cachecliff.settings import Keys
+from cachecliff.simulator.spec import SERVERS
+from cachecliff.traces.options import ReadOptions
 
 
 def calibrate(
@@ -12,20 +19,19 @@ def calibrate(
         list[Path],
         typer.Argument(
             metavar="TIMES...",
-            help="Results of `vllm bench serve`, the probe's step times, or a CSV with the columns model, gpu, "
-            "input_tokens and ttft_ms. A CSV may add tp, dp, dtype, kv_dtype, engine and path (recompute or "
+            help="Results that `check` reads, the probe's step times, or a table with the columns model, gpu, "
+            "input_tokens and ttft_ms. A table may add tp, dp, dtype, kv_dtype, engine and path (recompute or "
             "cpu_load), and for runs under load concurrency, output_tokens and tpot_ms.",
         ),
     ],
+    keys: Annotated[Keys, Flags(*SERVERS, ReadOptions, but=("calibration", "step_time"))],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save it, for --calibration.")
     ] = None,
-    model: Annotated[str | None, server.MODEL] = None,
-    gpu: Annotated[str | None, server.GPU] = None,
-    tp: Annotated[int | None, server.TP] = None,
-    dp: Annotated[int | None, server.DP] = None,
-    dtype: server.Dtype = None,
-    kv_dtype: Annotated[str | None, server.KV_DTYPE] = None,
+    replayed: Annotated[
+        list[Path] | None,
+        typer.Option("--log", metavar="LOG", help="The trace that the benchmarks replayed."),
+    ] = None,
     check: Annotated[
         Path | None, typer.Option(metavar="MORE", help="Also state the error on these times, unfitted.")
     ] = None,
@@ -33,37 +39,30 @@ def calibrate(
         bool, typer.Option("--from-scratch", help="Start from neutral constants instead of the shipped ones.")
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every constant.")] = False,
-    json: server.Json = False,
+    json: Json = False,
     force: Force = False,
 ) -> None:
-    """Fit the constants behind `ttft`, `size`, `simulate` and `plan` to your own measured times.
+    """Fit the model behind every predicted time to your own measurements.
 
     The flags that describe the server replace what the files say of it.
 
     \b
+    cachecliff calibrate run1 run2 run3 --model llama-3.1-70b --gpu h100 --tp 4 -o calibration.json
     cachecliff calibrate resources/ttft-measurements.csv -o calibration.json
-    cachecliff calibrate bench-*.json --gpu h100 --tp 2 -o calibration.json
     """
-    import sys
-
-    from cachecliff.calibration.files import read_measurements
-    from cachecliff.calibration.own import checked_on, fit_calibration, starting_constants
-    from cachecliff.files import CALIBRATION, claim_output
-    from cachecliff.hardware.calibration import KERNELS_ALONE
-    from cachecliff.report.sizing.timing import calibration_in_words, calibration_warnings
-
-    saved = claim_output(output, CALIBRATION, [*points, check, model, gpu], force)
-    given = {"model": model, "gpu": gpu, "tp": tp, "dp": dp, "dtype": dtype, "kv_dtype": kv_dtype}
-    measured, further = read_measurements(points, **given), check and read_measurements([check], **given)
-    start = KERNELS_ALONE if from_scratch else starting_constants(measured)
-    fitted, _ = fit_calibration(measured, start)
-    if further:
-        fitted, _ = checked_on(fitted, further)
+    saved = claim_output(output, CALIBRATION, [*points, *(replayed or ()), check, *keys.values()], force)
+    done = calibration.calibrate(points, replayed or None, check=check, from_scratch=from_scratch, **keys)
     if json:
-        print(fitted.to_json().decode(), end="")
-        sys.stderr.writelines(f"{warning}\n" for warning in calibration_warnings(fitted, start))
+        print(done.calibration.to_json().decode(), end="")
+        said = [
+            gains_in_words(done.calibration, done.gains),
+            *calibration_warnings(done.calibration, done.start),
+        ]
+        print(*said, sep="\n", file=sys.stderr)
     else:
-        print(calibration_in_words(fitted, start, verbose), end="")
+        print(done.in_words(verbose), end="")
     if saved:
-        saved.write(fitted.to_json())
-        print(f"Wrote {output}. Pass it to ttft, size, simulate or plan with --calibration.", file=sys.stderr)
+        saved.write(done.calibration.to_json())
+        print(
+            f"Wrote {output}. Pass it to any command that predicts times, as --calibration.", file=sys.stderr
+        )

@@ -53,11 +53,8 @@ def _furthest(found: RunCheck) -> str:
 def failures_in_words(benchmark: Benchmark) -> str:
     sent = benchmark.sent
     total = max(len(sent), int(sent.counted.sum()) + benchmark.failures)
-    causes = [
-        f", most often with: {printable(cause):.200}"
-        for cause, _ in Counter(sent.errors[sent.failed]).most_common(1)
-    ]
-    return f"{benchmark.failures:,} of {counted(total, 'request')} failed{''.join(causes).rstrip('.')}"
+    cause = f", most often with: {printable(sent.usual_error):.200}" if sent.usual_error else ""
+    return f"{benchmark.failures:,} of {counted(total, 'request')} failed{cause.rstrip('.')}"
 
 
 def _other_lengths(found: RunCheck) -> str:
@@ -92,9 +89,9 @@ def _where(found: RunCheck) -> list[str]:
     unsplit = {"prefill", "queue"} <= set(found.misses) and not any(
         one.name == "queue" for one in found.parts
     )
-    places = [_PLACES[name] for name in found.misses if not (unsplit and name == "queue")]
-    places = ["prefill or the queue" if unsplit and place == "prefill" else place for place in places]
-    return [f"The miss lies in {listed(places)}.", _WAYS_OUT.get(found.misses[0], _WAYS_OUT["prefill"])]
+    places = [_PLACES[name] for name in found.misses if not (unsplit and name in ("prefill", "queue"))]
+    where = ", and in ".join(filter(None, [listed(places), "prefill or the queue" * unsplit]))
+    return [f"The miss lies in {where}.", _WAYS_OUT.get(found.misses[0], _WAYS_OUT["prefill"])]
 
 
 def answer_of(found: RunCheck) -> tuple[str, ...]:
@@ -212,7 +209,7 @@ def metrics_table(found: RunCheck) -> Table:
     for title, name in (("Cache tokens", "cache_tokens"), ("Preemptions", "preemptions")):
         real, ours = getattr(found.scraped, name, None), getattr(found.forecast, name)
         if real is not None:
-            rows.append([title, f"{real:,.0f}", "no limit" if ours is None else f"{ours:,}", "", ""])
+            rows.append([title, f"{real:,.0f}", "" if ours is None else f"{ours:,}", "", ""])
     return rows
 
 

@@ -42,7 +42,7 @@ def documents_in(text: str, name: object) -> list[Any] | None:
     """One JSON value, or several in a row. None if the text is no JSON."""
     if text.lstrip()[:1] not in ("{", "["):
         return None
-    return [value for value, _, _ in json_values(io.StringIO(text), name)]
+    return [aiperf.trimmed(value) for value, _, _ in json_values(io.StringIO(text), name)]
 
 
 def _beside(path: Path, name: str) -> list[Any]:
@@ -100,7 +100,8 @@ def benchmarks_in(documents: list[Any], path: Path) -> list[Benchmark]:
 def without_repeats(benchmarks: Sequence[Benchmark]) -> list[Benchmark]:
     """A run that was named twice, as by both of aiperf's exports, counts once."""
     distinct = {
-        (one.tool, one.clients, one.span_s, *one.figures.values()): one for one in reversed(benchmarks)
+        (one.tool, one.clients, one.span_s, *one.figures.values(), *one.server.values()): one
+        for one in reversed(benchmarks)
     }
     return list(distinct.values())[::-1]
 

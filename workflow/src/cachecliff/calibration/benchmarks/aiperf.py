@@ -1,4 +1,4 @@
-"""aiperf's exports: a record for each request, or the summary."""
+"""aiperf's exports, which are a record for each request and a summary, and its flags for replaying a trace."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,11 +20,27 @@ from cachecliff.errors import InputError
 from cachecliff.records import Json
 
 RECORDS, SUMMARY = "profile_export.jsonl", "profile_export_aiperf.json"
+_READ = (
+    "usage_",
+    "input_",
+    "output_sequence",
+    "output_token_count",
+    "time_to_first_token",
+    "request_",
+    "inter_token",
+)
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, None: 1e-3}
 
 
 def is_record(value: Any) -> bool:
     return at(value, "metadata", "request_start_ns") is not None
+
+
+def trimmed(value: Any) -> Any:
+    """A record less what is not read, such as the time of each chunk, which is most of an export."""
+    if is_record(value) and isinstance(metrics := value.get("metrics"), dict):
+        value["metrics"] = {name: one for name, one in metrics.items() if name.startswith(_READ)}
+    return value
 
 
 def is_summary(value: Any) -> bool:
@@ -143,3 +159,20 @@ def read_summary(summary: Json, place: str) -> Benchmark:
         hit_rate=positive(cached, "cached tokens") / mean("input_sequence_length") if cached else cached,
         server=_server(summary),
     )
+
+
+def replay_arguments(
+    file: str, block_tokens: int | None, clients: int | None = None, turns: bool = False
+) -> list[str]:
+    """Those of `aiperf profile` that replay a mooncake trace, less the server and its model.
+
+    The completions endpoint adds no template to a prompt, but takes no turns. Left to itself, aiperf also looks for
+    metrics on ports and hosts that are not the server's.
+    """
+    return [
+        *("--input-file", file, "--custom-dataset-type", "mooncake_trace"),
+        *(["--isl-block-size", str(block_tokens)] if block_tokens else []),
+        *(["--concurrency", str(clients)] if clients else ["--fixed-schedule"]),
+        *("--endpoint-type", "chat" if turns else "completions", "--streaming", "--use-server-token-count"),
+        *("--extra-inputs", "ignore_eos:true", "--no-gpu-telemetry", "--no-server-metrics"),
+    ]

@@ -1,6 +1,7 @@
-"""One run of a load generator, whichever tool made it."""
+"""One run of a load generator, whichever tool made it. A measuring job imports this, so it needs numpy alone."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -9,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.options import MAX_TOKENS
-from cachecliff.traces.ragged import Ints
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 MAX_REQUESTS = 1_000_000
 # A client that waits for its reply sends the next request within this time, or this share of a request's.
@@ -58,9 +58,9 @@ class Sent:
                 "it lacks the lengths of some prompts or replies. Have the server report its usage, or let the "
                 "tool count the tokens."
             )
-        if max(np.nan_to_num(prompt_tokens).max(), np.nan_to_num(output_tokens).max()) > MAX_TOKENS:
-            raise InputError(f"a prompt or a reply is longer than {MAX_TOKENS:,} tokens.")
-        prompts, outputs = (np.nan_to_num(one).astype(np.int64) for one in (prompt_tokens, output_tokens))
+        prompts, outputs = (
+            np.minimum(np.nan_to_num(one), 1e12).astype(np.int64) for one in (prompt_tokens, output_tokens)
+        )
         arrays = {name: np.asarray(column) for name, column in columns.items()}
         found = cls(np.arange(1, count + 1), prompts, outputs, **arrays)
         return found.take(np.argsort(found.start_s if order is None else order, kind="stable"))
@@ -74,6 +74,10 @@ class Sent:
     @property
     def failed(self) -> Mask:
         return np.asarray(self.errors != "")
+
+    @property
+    def usual_error(self) -> str:
+        return "".join(error for error, _ in Counter(self.errors[self.failed]).most_common(1))
 
     @property
     def finish_s(self) -> Floats:

@@ -9,9 +9,9 @@ from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, read_as, rounded_json_bytes, sha256_file
 from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.records import Json, encode
+from cachecliff.report.calibration import CONSTANTS, constant_in_words
 from cachecliff.report.sizing import text as tiers_text
 from cachecliff.report.sizing.stored import ErrorAtLength, SizedScenario, TierValidation
-from cachecliff.report.sizing.timing import CONSTANTS, constant_in_words
 from cachecliff.simulator.scenario import load_scenario
 from cachecliff.studies.headroom.logs import read_logs
 from cachecliff.studies.sizing import slides as talk
