@@ -35,6 +35,11 @@ if config.get("tiers", {}).get("plans"):
     include: "workflow/rules/plans.smk"
 
 
+if config.get("servers"):
+
+    include: "workflow/rules/servers.smk"
+
+
 include: "workflow/rules/publish.smk"
 
 

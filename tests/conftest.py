@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 
 # Each of these starts Snakemake, Slurm, a browser or a job, or reads a large file.
-SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "real_file"}
+SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "tiny", "real_file"}
 # The other tests that take over 0.7 s. `make slow-list` measures them.
 SLOW_LIST = Path(__file__).with_name("slow.txt")
 

@@ -201,6 +201,65 @@ $defs:
     required: [training, held_out]
     title: SealedTest
     type: object
+  ServerJob:
+    additionalProperties: false
+    properties:
+      partition: {default: null, description: 'A partition, or several joined by commas.', type: string}
+      account: {default: null, description: A Slurm account., type: string}
+      qos: {default: null, description: A Slurm quality of service., type: string}
+      gpu_type: {default: null, description: 'The TYPE in `gpu:TYPE:N`, from `sinfo -o %G`.', type: string}
+      constraint: {default: null, description: As for `sbatch --constraint`., type: string}
+      time_limit_min: {default: null, description: 'The job''s time limit in whole minutes, 30 unless set.', maximum: 1440,
+        minimum: 1, type: integer}
+      setup:
+        default: null
+        description: Shell lines run before the probe, or "#SBATCH " directives.
+        items: {type: string}
+        type: array
+      gpus: {default: null, description: 'The job''s GPUs. By default those of `with` if it has `start` lines, else none.',
+        minimum: 0, type: integer}
+      cpus: {default: null, description: 'Its cores. By default 4, and 4 more for each GPU.', minimum: 1, type: integer}
+      memory: {default: null, description: 'By default 8GB, and 32GB more for each GPU.', type: integer}
+    title: ServerJob
+    type: object
+  ServerTest:
+    additionalProperties: false
+    description: docs/checking.md explains each key.
+    properties:
+      title: {default: null, description: 'The name on the page. By default, the id.', type: string}
+      logs:
+        description: Your request logs, as files or folders.
+        items: {type: string}
+        minItems: 1
+        type: array
+      read: {$ref: '#/$defs/ReadKeys'}
+      with: {additionalProperties: true, description: 'The server, in the keywords of `cachecliff.simulate`.', type: object}
+      training:
+        additionalProperties: {additionalProperties: true, type: object}
+        default: {}
+        description: The loads that calibrate, each written as `held_out` is.
+        type: object
+      held_out: {additionalProperties: true, description: 'The load to predict, in the keywords of `cachecliff.convert`, such
+          as `window` and `users`.', type: object}
+      seal_only: {default: false, description: 'Seal the prediction and stop, to measure the held-out load later.', type: boolean}
+      endpoint: {description: The server's address. There is no default., type: string}
+      served_model: {default: null, description: 'The model''s name in requests. By default, the one that the server lists.',
+        type: string}
+      tokenizer: {default: null, description: 'The server''s tokenizer, as a hub name or a folder. By default, the served
+          model''s.', type: string}
+      key_variable: {default: null, description: The environment variable that holds the server's key., type: string}
+      start:
+        default: []
+        description: Shell lines that start the server for each load. It is stopped afterwards.
+        items: {type: string}
+        type: array
+      start_timeout: {default: 1800.0, description: How long the server may take to start., exclusiveMinimum: 0, type: number}
+      request_timeout: {default: 600.0, description: How long a request may take before it counts as failed., exclusiveMinimum: 0,
+        type: number}
+      job: {$ref: '#/$defs/ServerJob', default: null}
+    required: [logs, with, held_out, endpoint]
+    title: ServerTest
+    type: object
   TiersConfig:
     additionalProperties: false
     properties:
@@ -285,5 +344,9 @@ properties:
   residency: {$ref: '#/$defs/ResidencyConfig', default: null}
   headroom: {$ref: '#/$defs/HeadroomConfig', default: null}
   tiers: {$ref: '#/$defs/TiersConfig', default: null}
+  servers:
+    additionalProperties: {$ref: '#/$defs/ServerTest'}
+    default: null
+    type: object
 title: Config
 type: object

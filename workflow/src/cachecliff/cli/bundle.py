@@ -24,10 +24,10 @@ def bundle(
       cachecliff bundle --name local -o local.zip
     """
     from cachecliff import InputError
-    from cachecliff.cliff.audit import CHECKS
     from cachecliff.files import BUNDLE, claim_output, sha256_file
     from cachecliff.receipts.bundle import write_bundle
     from cachecliff.receipts.verify import verified
+    from cachecliff.studies.audit import CHECKS
 
     with verified(folder, name, CHECKS) as history:
         output = output or Path(f"{history.files.run}.zip")

@@ -29,12 +29,12 @@ def explain(
     import re
 
     from cachecliff import CachecliffError
-    from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts.checks import MALFORMED
     from cachecliff.receipts.layout import NAME_PATTERN
     from cachecliff.receipts.verify import verified
     from cachecliff.records import encode
     from cachecliff.runner import explain as chain
+    from cachecliff.studies.audit import CHECKS
 
     if not name and (within := re.match(f"(.*/)?results/({NAME_PATTERN})/", subject)):
         name, place = within[2], Path(within[1] or "") if place == Path() else place

@@ -23,12 +23,12 @@ def sign(
       cachecliff sign --name local --key ~/.ssh/id_ed25519
     """
     from cachecliff import CachecliffError, InputError
-    from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts import signature
     from cachecliff.receipts.layout import StudyRun, default_run
     from cachecliff.receipts.manifest import MANIFEST
     from cachecliff.receipts.verify import verified
     from cachecliff.runner.receipt import finish_swap
+    from cachecliff.studies.audit import CHECKS
 
     if folder.is_file():
         raise InputError(f"{folder} is not a folder. Sign the run in its study's folder, then bundle it.")

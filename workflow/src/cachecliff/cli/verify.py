@@ -42,10 +42,10 @@ def verify(
     import zipfile
 
     from cachecliff import InputError
-    from cachecliff.cliff.audit import CHECKS
     from cachecliff.receipts import verify as checking
     from cachecliff.records import encode
     from cachecliff.runner.home import HOME, code_digest
+    from cachecliff.studies.audit import CHECKS
 
     if file and file.is_dir():
         raise InputError(f"{file} is a folder. Give a study's folder as --dir, and its run as --name.")

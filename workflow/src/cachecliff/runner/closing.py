@@ -17,6 +17,7 @@ PARTS = {
     "tiers": "Tiered memory",
     "simulation": "The simulator",
     "plans": "Fleet plans",
+    "servers": "Server tests",
 }
 _MOST_DISAGREEMENTS = 8
 

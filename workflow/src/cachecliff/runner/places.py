@@ -13,7 +13,9 @@ _PATH_START = r"(?:~[\w.-]*|\.\.)?/"
 # These hold what users call things, which may begin with a slash.
 _NO_PATHS = ("columns", "title")
 _IN_SHELL = re.compile(rf"""(?<![\w/.}})])(?!/dev/){_PATH_START}(?!/)[^\s:;,"'`)]+""")
-_SECRET = re.compile(r"""(\w*(?:KEY|TOKEN|SECRET|PASSW)\w*=)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)
+_SECRET = re.compile(
+    r"""(\w*(?:KEY|TOKEN|SECRET|PASSW)\w*=|-(?:key|token)\s+)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE
+)
 
 
 def _shown(text: str, root: Path) -> str:
@@ -37,7 +39,7 @@ def without_places(value: Any, root: Path, key: str = "") -> Any:
         return {name: without_places(child, root, name) for name, child in value.items()}
     if isinstance(value, list):
         return [without_places(child, root, key) for child in value]
-    if isinstance(value, str) and key == "setup":
+    if isinstance(value, str) and key in ("setup", "start"):
         return _IN_SHELL.sub(lambda found: _shown(found[0], root), _SECRET.sub(r"\1...", value))
     if isinstance(value, str) and (path := _path_in(value)):
         return _shown(path, root) + value.removeprefix(path)

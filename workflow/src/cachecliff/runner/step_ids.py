@@ -37,6 +37,15 @@ STEPS = {
     "plans:search_family": "studies.plans.steps:search_family",
     "plans:decide": "studies.plans.steps:decide_plan",
     "plans:summarise": "studies.plans.steps:summarise",
+    # Server tests
+    "servers:write_load": "studies.servers.steps:write_load",
+    "servers:predict": "studies.servers.steps:predict",
+    "servers:draw": "studies.servers.steps:draw",
+    "servers:summarise": "studies.servers.steps:summarise",
+    "servers:measure_training": "studies.servers.measuring:measure_training",
+    "servers:seal_prediction": "studies.servers.measuring:seal_prediction",
+    "servers:measure_held_out": "studies.servers.measuring:measure_held_out",
+    "servers:give_verdict": "studies.servers.measuring:give_verdict",
     # The whole run
     "overview:gather_claims": "studies.overview:gather_claims",
     "overview:write_report": "studies.overview:write_report",

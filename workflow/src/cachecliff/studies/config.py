@@ -6,10 +6,11 @@ import yaml
 
 from cachecliff.errors import InputError
 from cachecliff.records import Json
-from cachecliff.runner.config import RunConfig, load_layers
+from cachecliff.runner.config import Id, RunConfig, load_layers
 from cachecliff.studies.headroom.config import HeadroomConfig
 from cachecliff.studies.residency.config import ResidencyConfig
 from cachecliff.studies.residency.design import Design
+from cachecliff.studies.servers.config import ServerTest
 from cachecliff.studies.sizing.config import TiersConfig
 
 
@@ -19,6 +20,7 @@ class Config(RunConfig):
     residency: ResidencyConfig | None = None
     headroom: HeadroomConfig | None = None
     tiers: TiersConfig | None = None
+    servers: dict[Id, ServerTest] | None = None
 
 
 def load_config(root: Path, overrides: Json, source: str = "the config") -> Json:

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from cachecliff.cliff.audit import is_ledger_copy, tests_in
+from cachecliff.cliff.audit import tests_in
 from cachecliff.cliff.reported import read_reported
 from cachecliff.cliff.rule import is_reported
 from cachecliff.errors import CachecliffError, InputError
@@ -14,6 +14,7 @@ from cachecliff.receipts.entries import MeasurementEntry
 from cachecliff.receipts.history import History
 from cachecliff.records import encode
 from cachecliff.runner.recompute import check_by_recomputing, copy_checked
+from cachecliff.studies.audit import is_ledger_copy
 from cachecliff.wording import counted
 
 

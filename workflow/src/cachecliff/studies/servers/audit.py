@@ -1,0 +1,156 @@
+"""What `verify` checks of server tests: their copies in the results, what fed each prediction, and each verdict."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from cachecliff.receipts import ledger
+from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.checks import Check
+from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry, VerdictEntry
+from cachecliff.receipts.history import Checks, History
+from cachecliff.records import decode
+from cachecliff.wording import counted
+
+_COPY = re.compile(
+    r"servers/([^/]+)/(?:training/([^/]+)/)?(seal\.json|measurement\.json|export\.jsonl|verdict\.json)"
+)
+
+
+def is_ledger_copy(result: str) -> bool:
+    return bool(_COPY.fullmatch(result))
+
+
+def _copies(history: History) -> Iterator[tuple[str, str, str]]:
+    """The name, the subject and the part of each result that is a copy from the ledger."""
+    for name in history.manifest.makers:
+        if match := _COPY.fullmatch(name):
+            yield name, "/".join(filter(None, ("server", match[1], match[2]))), match[3].partition(".")[0]
+
+
+def _in_ledger(history: History, subject: str, part: str) -> list[str]:
+    """The digests that such a copy may have."""
+    entries = [entry for entry in history.covered if entry.subject == subject]
+    seals = [entry.seal for entry in ledger.select(entries, SealEntry)][-1:]
+    taken = ledger.select(entries, MeasurementEntry)
+    if seals:
+        taken = ledger.select(
+            taken, MeasurementEntry, request=Request(subject, history.seal(seals[0])["protocol"]).digest
+        )[-1:]
+    verdicts = [
+        entry.verdict
+        for entry in ledger.select(entries, VerdictEntry)
+        if entry.seal in seals and entry.measurement in [one.measurement for one in taken]
+    ]
+    exports = [digest for one in taken for digest in one.attachments]
+    return [
+        *{
+            "seal": seals,
+            "measurement": [one.measurement for one in taken],
+            "export": exports,
+            "verdict": verdicts,
+        }[part]
+    ]
+
+
+def check_copies(check: Check, history: History) -> None:
+    copies = list(_copies(history))
+    for name, subject, part in copies:
+        with check.reading(shown := history.files.result(name)):
+            same = history.digest(name) in _in_ledger(history, subject, part)
+            check.require(same, shown, f"not the ledger's {part} of {subject!r}")
+    for entry in ledger.select(history.entries, MeasurementEntry, study="server"):
+        with check.reading(history.place(entry)):
+            named = (history.stored(entry.measurement)["export"],)
+            check.require(
+                named == entry.attachments, history.place(entry), "its export is not the measurement's"
+            )
+    judged = {subject for _, subject, part in copies if part == "verdict"}
+    for test in {
+        entry.subject for entry in ledger.select(history.covered, AttemptEntry, study="server") if entry.seal
+    } - judged:
+        check.notes.append(
+            f"{test}: the ledger shows an attempt, but the results show no verdict file for it."
+        )
+    if tests := sum(part == "seal" for _, _, part in copies):
+        check.summary += f" So are those of {counted(tests, 'server test')}."
+
+
+def check_ancestry(check: Check, history: History) -> None:
+    taken = ledger.select(history.entries, MeasurementEntry, study="server")
+    held_out = {digest for entry in taken if entry.seal for digest in (entry.measurement, *entry.attachments)}
+    seals = [name for name, _, part in _copies(history) if part == "seal"]
+    for name in seals:
+        with check.reading(shown := history.files.result(name)):
+            sealed, prediction = history.result(name), name.replace("seal.json", "prediction.json")
+            read = {file.sha256 for step in history.manifest.lineage(prediction) for file in step.inputs}
+            check.require(not read & held_out, shown, "held-out data was read on the way to its prediction")
+            trained, stated = read & {entry.measurement for entry in taken}, set(sealed["training"].values())
+            check.require(
+                trained <= stated <= read, shown, "its training digests are not what the prediction read"
+            )
+            loads = {history.stored(digest)["protocol"]["load"] for digest in trained}
+            check.require(
+                sealed["protocol"]["load"] not in loads, shown, "it was trained on its held-out load"
+            )
+            if history.result(prediction)["figures"] != sealed["figures"]:
+                check.notes.append(
+                    f"{sealed['test']}: later code predicts otherwise. The verdict is on the seal."
+                )
+    if seals:
+        check.summary += f" Nor of {counted(len(seals), 'prediction')} for a server."
+
+
+def _check_verdict(check: Check, history: History, entry: VerdictEntry) -> None:
+    from cachecliff.runner.dispatch.server import ServerMeasurement
+    from cachecliff.studies.servers.sealed import ServerSeal, ServerVerdict, judged, verdict_of
+
+    place, earlier = history.place(entry), history.before(entry)
+    sealed = decode(ServerSeal, history.stored(entry.seal), history.files.stored(entry.seal))
+    measured = decode(
+        ServerMeasurement, history.stored(entry.measurement), history.files.stored(entry.measurement)
+    )
+    taken = ledger.select(earlier, MeasurementEntry, request=Request(entry.subject, sealed.protocol).digest)
+    check.require(
+        ledger.select(earlier, SealEntry)[-1].seal == entry.seal,
+        place,
+        "it judges a seal that was not the current one",
+    )
+    check.require(
+        taken and taken[-1].measurement == entry.measurement,
+        place,
+        "it judges data that is not this test's measurement",
+    )
+    history.files.require(export := history.files.stored(measured.export), measured.export)
+    with history.files.open(export) as file:
+        found = judged(sealed, measured, file.read())
+    due = verdict_of(history.entries[: entry.index], sealed, entry.seal, entry.measurement, found)
+    given = decode(ServerVerdict, history.stored(entry.verdict), history.files.stored(entry.verdict))
+    # A mean's last digit may differ between machines.
+    close = due.metrics.keys() == given.metrics.keys() and all(
+        math.isclose(one.measured, given.metrics[key].measured, rel_tol=1e-4)
+        and vars(one) | {"measured": 0} == vars(given.metrics[key]) | {"measured": 0}
+        for key, one in due.metrics.items()
+    )
+    same = close and vars(due) | {"metrics": 0} == vars(given) | {"metrics": 0}
+    check.require(
+        same,
+        history.files.stored(entry.verdict),
+        f"the verdict of {place} does not follow from its seal and its export",
+    )
+    if due.exploratory:
+        check.notes.append(
+            f"{entry.subject}: exploratory. Its held-out load was first sought under another seal or id."
+        )
+
+
+def check_verdicts(check: Check, history: History) -> None:
+    entered = ledger.select(history.entries, VerdictEntry, study="server")
+    for entry in entered:
+        with check.reading(history.place(entry)):
+            _check_verdict(check, history, entry)
+    if entered:
+        check.summary += f" So are {len(entered):,} on servers."
+
+
+CHECKS: Checks = {"copies": check_copies, "held-out": check_ancestry, "verdicts": check_verdicts}
