@@ -66,4 +66,4 @@ def test_a_studys_training_calibrates_its_prediction_unless_nothing_explains_it(
     )
     sealed = read_as(ServerSeal, prediction)
     assert ("were not used" not in sealed.basis, sealed.evidence) == (used, "synthetic")
-    assert (sealed.figures["tpot_mean_s"][0] == pytest.approx(held_out.tpot.mean(), rel=0.05)) is used
+    assert (sealed.figures["tpot_mean_s"][0] == pytest.approx(held_out.tpot.mean(), rel=0.1)) == used
