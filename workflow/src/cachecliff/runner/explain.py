@@ -32,7 +32,7 @@ _ORIGINS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source(StepInput):
     """An input, with its place in the store, and its address if it is a public trace."""
 
