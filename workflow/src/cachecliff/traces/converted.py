@@ -16,7 +16,7 @@ from cachecliff.evidence import weakest
 from cachecliff.files import json_bytes
 from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import numbered
-from cachecliff.traces.formats.block_size import settle_block_size
+from cachecliff.traces.formats.hashes import settle_block_size
 from cachecliff.traces.ragged import Ints, batches, gather, offsets_of
 from cachecliff.traces.requests import MAX_REPLIES, Reading, Requests
 from cachecliff.traces.times import Times

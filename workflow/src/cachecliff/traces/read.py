@@ -13,8 +13,8 @@ from cachecliff.errors import InputError, unknown_name
 from cachecliff.settings import as_flags
 from cachecliff.traces import converted
 from cachecliff.traces.formats import FORMATS
-from cachecliff.traces.formats.self_check import check_against_file
-from cachecliff.traces.formats.turns import time_by_delays
+from cachecliff.traces.formats.lengths import time_by_delays
+from cachecliff.traces.formats.usage import check_against_file
 from cachecliff.traces.gathered import Gathered
 from cachecliff.traces.gathered import Progress as Progress
 from cachecliff.traces.options import ReadOptions

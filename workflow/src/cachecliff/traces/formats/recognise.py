@@ -27,7 +27,7 @@ from cachecliff.traces.formats.rows import (
     rejected_rows,
     request_rows,
 )
-from cachecliff.traces.formats.self_check import note_stated_tokens
+from cachecliff.traces.formats.usage import note_stated_tokens
 from cachecliff.traces.options import CONTENT_ROLES, SPLITS
 from cachecliff.traces.requests import NO_PROMPT, LogFormat, Reading, Requests
 from cachecliff.traces.times import find_clock, unit_in

@@ -14,9 +14,8 @@ from cachecliff.traces.files.cells import as_object, decoded, is_blank, is_true,
 from cachecliff.traces.files.table import Table, plain
 from cachecliff.traces.formats.messages import chat_messages, chat_tools, system_message
 from cachecliff.traces.formats.rows import RESPONSE_IDS
-from cachecliff.traces.formats.self_check import SLACK_TOKENS
 from cachecliff.traces.formats.tokens import cut_into_blocks, finish_tokens
-from cachecliff.traces.formats.usage import keep_usage, stated_lengths
+from cachecliff.traces.formats.usage import SLACK_TOKENS, keep_usage, stated_lengths
 from cachecliff.traces.options import COLUMN_NAMES, SPLITS
 from cachecliff.traces.requests import Chat, LogFormat, Message, Reading, Requests
 from cachecliff.traces.times import UNIX_2001_NS, parse_date, parse_number, resolve_times

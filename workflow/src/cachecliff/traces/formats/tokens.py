@@ -11,9 +11,8 @@ from cachecliff.jit import compiled
 from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
 from cachecliff.traces.files.cells import is_blank
 from cachecliff.traces.files.table import Table
-from cachecliff.traces.formats.self_check import check_against_stated
-from cachecliff.traces.formats.turns import settle_turns
-from cachecliff.traces.formats.usage import keep_usage
+from cachecliff.traces.formats.lengths import settle_turns
+from cachecliff.traces.formats.usage import check_against_stated, keep_usage
 from cachecliff.traces.requests import LogFormat, Reading, Requests
 
 
