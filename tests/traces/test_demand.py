@@ -1,5 +1,7 @@
 """What clients asked for counts, whether or not the logged server gave it."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -134,6 +136,28 @@ def test_blank_outputs_are_drawn_from_the_others(read):
     assert demand_of(read(rows)).trace.output_tokens.mean() == 505
     with pytest.raises(InputError, match=r"90 of 100 requests have a blank output length.* too few"):
         demand_of(read(rows[:100]))
+
+
+def test_a_call_that_timed_out_has_no_known_output(read):
+    trace = read([call(0, "a", 64), call(1, "b", 64, 504)])
+    assert (trace.rejected, demand_of(trace).trace.output_tokens.tolist()) == (None, [50, 50])
+
+
+def test_every_command_takes_a_log_with_rejected_rows(cli, tmp_path):
+    def asked(at, text, status=200):
+        return {
+            "timestamp": START + at,
+            "status": status,
+            "messages": text and [{"role": "user", "content": text}],
+        }
+
+    rows = [asked(0, "a" * 99, 429), asked(1, None, 503), asked(2, "a" * 99), asked(3, "a" * 150)]
+    log = write(
+        tmp_path / "log", [each | {"completion_tokens": 9 * (each["status"] == 200)} for each in rows]
+    )
+    timed = ("simulate", "--model", "llama-3.1-8b", "--gpu", "h100", "--no-range")
+    for command, requests in ((("headroom",), 2), (("diagnose",), 2), (timed, 3)):
+        assert json.loads(cli(*command, log, "--tokenizer", BYTES, "--json").out)["requests"] == requests
 
 
 def test_the_unit_of_relative_times_is_asked_for_only_where_it_matters():

@@ -62,6 +62,14 @@ def test_a_smaller_gap_is_no_measurement_and_a_limit_is_no_count(read):
     assert read([row | {"limits": {"max_input_tokens": 128_000}}], **TEXT).evidence == "measured"
 
 
+def test_the_tokens_of_calls_that_were_left_out_are_no_sign_of_a_misread(read):
+    rows = [
+        {"url": url, "session": "s", "prompt_tokens": count}
+        for url, count in (("/chat", 32), ("/embeddings", 9000))
+    ]
+    assert read(rows).warnings == ()
+
+
 def test_a_parent_that_is_still_running_is_the_same_call(read):
     spans = json.loads((FAULTS / "chained-spans.json").read_text())["spans"]
     spans[0]["end_time"] = "2026-01-05T10:01:04+00:00"

@@ -24,7 +24,6 @@ def finish_with_rejected(
     if not (rejected := requests.extra("rejected")).any():
         finish(requests, reading)
         return
-    requests.output_tokens[(rejected > 0) & (requests.output_tokens == 0)] = -1
     rows, last = np.arange(len(rejected)), _next_tries(requests, reading)
     is_retry = np.isin(rows, last[last != rows])
     for _ in range(len(rows).bit_length()):

@@ -112,7 +112,7 @@ class Requests:
             place=table.place,
             times=table.cells("time") if isinstance(times, IdLists) else times,
             prompt_tokens=prompt_tokens,
-            output_tokens=table.token_counts("output", required=False),
+            output_tokens=_outputs(table),
             ids=blocks.ids if blocks else np.empty(0, np.uint64),
             counts=blocks.counts if blocks else np.zeros(table.rows, np.int64),
             generated_counts=np.zeros(table.rows, np.int64),
@@ -181,6 +181,15 @@ class Requests:
             if any(name in part.extras for part in parts)
         }
         return cls(place, [], **columns, extras=extras)
+
+
+def _outputs(table: Table) -> Ints:
+    """A call that failed logs 0 tokens, which is not what its client wanted."""
+    outputs = table.token_counts("output", required=False)
+    failed = np.zeros(table.rows, bool) if table.rejected is None else table.rejected > 0
+    if table.has("status") and not outputs.all():
+        failed |= [str(cell).lower().startswith(("4", "5", "fail", "err")) for cell in table.cells("status")]
+    return np.where(failed & (outputs == 0), UNKNOWN, outputs)
 
 
 def _demand(table: Table) -> dict[str, Ints]:

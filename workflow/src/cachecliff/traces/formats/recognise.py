@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -119,29 +118,16 @@ def _requests_in(
     offer_replies(table, reading)
     if not export:
         note_stated_tokens(table, keep, reading)
-    rejected = table.rejected = rejected_rows(table)
-    if rejected is None and (keep is None or all(keep)):
-        return table, None
-    kept = np.array([True] * table.rows if keep is None else keep)
-    bare = np.zeros(table.rows, bool)
-    if rejected is not None:
-        if reading.recipe:
-            rejected[rejected > 0] = [
-                1 if ids else NO_PROMPT for ids in compress(table.cells("tokens"), rejected)
-            ]
-        elif not (reading.options.tokenizer or table.has("hashes") or table.has("tokens")) and table.has(
-            "input"
-        ):
-            # Its text will not be counted, so only its length could say what it asked.
-            rejected[(rejected > 0) & (table.token_counts("input", required=False, lenient=True) <= 0)] = (
-                NO_PROMPT
-            )
-        bare = rejected == NO_PROMPT
-        kept = (kept | (rejected > 0)) & ~bare
-    reading.note(
-        "Rows that are no request to a model, and were skipped: {}.", skipped := (~kept & ~bare).sum()
-    )
-    reading.left_out["failed or unrelated row"] += int(skipped) * (not reading.recipe)
+    rejected = table.rejected = rejected_rows(table, reading)
+    if rejected is None:
+        if keep is None or all(keep):
+            return table, None
+        rejected = np.zeros(table.rows, np.int64)
+    bare = rejected == NO_PROMPT
+    kept = (np.array(True if keep is None else keep) | (rejected > 0)) & ~bare
+    skipped = int((~kept & ~bare).sum())
+    reading.note("Rows that are no request to a model, and were skipped: {}.", skipped)
+    reading.left_out["failed or unrelated row"] += 0 if reading.recipe else skipped
     promptless = table.take(np.flatnonzero(bare).tolist()) if bare.any() else None
     return table.take(np.flatnonzero(kept).tolist()), promptless
 

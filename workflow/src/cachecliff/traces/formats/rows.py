@@ -129,12 +129,7 @@ def request_rows(table: Table, file: File) -> list[bool] | None:
     if not isinstance(table.column("hashes"), list):
         return None
     # Where a request and its reply are two rows, the one with the prompt is the request.
-    shown = [
-        role
-        for role in filter(table.has, CONTENT_ROLES)
-        if table.name_of(role) != table.name_of("conversation")
-    ]
-    roles = shown or list(filter(table.has, ["input"]))
+    roles = _prompt_roles(table) or list(filter(table.has, ["input"]))
     cells: Any = zip(*map(table.cells, roles), strict=True) if roles else [()] * table.rows
     has_prompt = [not all(map(is_blank, row)) for row in cells]
     kinds = list(zip(*(words(table, mark) for mark in marks), strict=True))
@@ -164,6 +159,14 @@ def request_rows(table: Table, file: File) -> list[bool] | None:
     ]
 
 
+def _prompt_roles(table: Table) -> list[str]:
+    return [
+        role
+        for role in filter(table.has, CONTENT_ROLES)
+        if table.name_of(role) != table.name_of("conversation")
+    ]
+
+
 def _statuses(table: Table) -> list[str]:
     return [name_in(cell).lower() for cell in table.cells("status")]
 
@@ -172,7 +175,7 @@ def _is_elsewhere(table: Table) -> list[bool]:
     return [url.endswith(_OTHER_ENDPOINTS) for url in _endpoints(table)]
 
 
-def rejected_rows(table: Table) -> Ints | None:
+def rejected_rows(table: Table, reading: Reading) -> Ints | None:
     """1 for a call that was turned away for want of capacity, or NO_PROMPT if the row does not say what it asked."""
     errors = [] if table.renamed.get("status") == "" else list(filter(table.holds, _ERRORS))
     if not (errors or table.has("status")):
@@ -192,12 +195,11 @@ def rejected_rows(table: Table) -> Ints | None:
         not kind.endswith(("embedding", "span", "event", "tool"))
         for kind in words(table, "call_type", "type")
     ]
-    shown = [
-        role
-        for role in filter(table.has, CONTENT_ROLES)
-        if table.name_of(role) != table.name_of("conversation")
-    ]
-    cells = zip(*map(table.cells, shown or ["input"]), strict=True)
+    # Text that will not be counted says nothing.
+    roles = ["tokens"] if reading.recipe else _prompt_roles(table)
+    if table.has("input") and not (reading.options.tokenizer or {"hashes", "tokens"}.intersection(roles)):
+        roles = ["input"]
+    cells = zip(*map(table.cells, roles or ["input"]), strict=True)
     has_prompt = [any(cell and name_in(cell) not in ("", "0", "[]", "{}") for cell in row) for row in cells]
     return np.where(busy, np.where(has_prompt, 1, NO_PROMPT), 0)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.files.cells import decoded, whole_number
+from cachecliff.traces.files.cells import decoded, is_blank, whole_number
 from cachecliff.traces.files.table import UNKNOWN, Table, plain
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, dense
@@ -108,9 +108,12 @@ def note_stated_tokens(table: Table, keep: list[bool] | None, reading: Reading) 
     """Add up the counts of prompt tokens that a file of unknown make states anywhere, in rows that state none."""
     if table.has("hashes") or table.has("requests") or "input" in table.renamed:
         return
-    unread = [not each for each in keep] if keep else [False] * table.rows
-    if not table.has("input"):
-        unread = [True] * table.rows
+    unread = [True] * table.rows
+    if table.has("input"):
+        unread = [
+            not each and is_blank(count)
+            for each, count in zip(keep or [], table.cells("input"), strict=False)
+        ]
     if any(unread):
         own = set(map(table.name_of, ("tokens", "output_ids", "prompt", "tools", "system")))
         names = [names[0] for names in table.names.values() if names[0] not in own]
@@ -155,7 +158,7 @@ def check_against_file(requests: Requests, reading: Reading) -> None:
         return
     field = reading.stated_elsewhere.most_common(1)[0][0]
     found = f"prompts that were found come to {counted:,} tokens, but {field} states {stated:,}"
-    if stated > _MISREAD_FACTOR * counted:
+    if stated > _MISREAD_FACTOR * counted and "stated" not in requests.extras:
         raise InputError(
             f"{requests.place(0)} onwards: the {found}, so they are not what the model was sent. Export one row for "
             "each request, with its whole prompt or with its length and conversation. If that field counts something "

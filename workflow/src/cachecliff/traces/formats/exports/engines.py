@@ -16,7 +16,7 @@ _SGLANG_CUT_TEXT = 2048 + 3
 
 def _sglang(table: Table, file: File) -> list[bool]:
     """A request is logged when it is received and again when it finishes. Its id joins the two."""
-    received = file.links.setdefault("received", set())
+    received = file.state.setdefault("received", set())
     columns = [
         table.first(path) for path in ("timestamp", "obj.input_ids", "obj.text", "obj.sampling_params", "out")
     ]
@@ -104,7 +104,7 @@ def _dynamo(table: Table, file: File) -> list[bool]:
     }.items():
         table.offer(role, *paths(*names))
     times: list[Any] = table.first(*paths("request.request_received_ms", "event_time_unix_ms"))
-    table.derive("time", "request.request_received_ms", times)
+    table.derive("time", "request.request_received", times)
     shown = table.cells("hashes" if table.has("hashes") else "input")
     return [
         kind == "request_end" and bool(cell)
@@ -130,5 +130,6 @@ DYNAMO = Export(
     "Dynamo",
     lambda table: any(each.startswith("dynamo.") for each in words(table, "event.schema", "schema")),
     _dynamo,
+    time_unit="ms",
     opens_objects=False,
 )
