@@ -271,6 +271,7 @@ class Reading:
     export: str = ""
     exports: set[str] = field(default_factory=set)
     usual_time_unit: str = ""
+    media_tokens: dict[str, int] = field(default_factory=dict)
     # How to make an engine log whole prompts, if the log is an engine's.
     recipe: str = ""
     # Prompt tokens that the file states outside the columns that are read, by the field that states them.
@@ -337,7 +338,7 @@ class Reading:
     def tokenizer(self) -> "ChatTokenizer":
         from cachecliff.traces.formats.tokenizer import ChatTokenizer
 
-        tokenizer = ChatTokenizer(self.options.tokenizer or "")
+        tokenizer = ChatTokenizer(self.options.tokenizer or "", self.media_tokens)
         name = self.options.tokenizer or ""
         name = Path(name).resolve().name if Path(name).exists() else name
         self.private_notes.append(f"The tokenizer is that of {name}, for every model in the log.")

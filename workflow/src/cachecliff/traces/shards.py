@@ -121,6 +121,9 @@ def _fits(header: dict[str, Any], name: str, reading: Reading) -> bool:
     return (
         (header["name"], header["options"]) == (name, asdict(reading.options))
         and not reading.links
+        and all(
+            reading.media_tokens.get(image, size) == size for image, size in state["media_tokens"].items()
+        )
         and reading.named_time_unit in (None, state["named_time_unit"])
         and reading.usual_time_unit in ("", state["usual_time_unit"])
     )

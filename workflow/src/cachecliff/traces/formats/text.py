@@ -90,16 +90,14 @@ def _with_media(prompts: Iterable[RawIds], table: Table | None, reading: Reading
             if stated is not None and stated[row] > 0 and rest <= _MAX_MEDIA_TOKENS * len(new):
                 sizes |= {each: max(2, (rest + at) // len(new)) for at, each in enumerate(new)}
                 reading.note(
-                    "Images and other parts that are not text, sized from their row's stated tokens: {}.",
-                    len(set(new)),
+                    "Images and other parts that are not text were sized from their rows' stated tokens."
                 )
             else:
                 sizes |= dict.fromkeys(new, _USUAL_MEDIA_TOKENS)
                 reading.reconstructed()
                 reading.warn(
-                    "Images and other parts that are not text, whose size no stated count shows: {}. Each is taken as "
-                    f"{_USUAL_MEDIA_TOKENS:,} tokens. Log each request's prompt_tokens to count them.",
-                    len(set(new)),
+                    "No stated count shows the size of some images or other parts that are not text. Each is taken as "
+                    f"{_USUAL_MEDIA_TOKENS:,} tokens. Log each request's prompt_tokens to count them."
                 )
         yield tokenizer.with_media(prompt) if media else prompt
 

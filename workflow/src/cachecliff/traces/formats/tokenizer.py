@@ -32,7 +32,7 @@ _MEDIA_ID = 1 << 31
 
 
 class ChatTokenizer:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, media_tokens: dict[str, int] | None = None) -> None:
         folder = _folder(name)
         vocabulary, config_file, special_file, template_file = (folder / file for file in FILES)
         try:
@@ -70,7 +70,7 @@ class ChatTokenizer:
         # The library encodes a batch on every core and frees the interpreter, so the next can be rendered meanwhile.
         self._encoder = ThreadPoolExecutor(1)
         # How many tokens each image takes, by the first of its ids. One that is not here takes two.
-        self.media_tokens: dict[int, int] = {}
+        self.media_tokens = {} if media_tokens is None else media_tokens
         self.sha256 = sha256_bytes(vocabulary.read_bytes() + self._source.encode())
 
     def render(self, messages: Sequence[Any], variables: dict[str, Any], place: str) -> str:
@@ -146,15 +146,15 @@ class ChatTokenizer:
         ids = [int(token) for token in tokens if token < _MEDIA_ID]
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
-    def media_in(self, tokens: RawIds) -> list[int]:
+    def media_in(self, tokens: RawIds) -> list[str]:
         """The images in tokens that were encoded `bare`."""
-        return list(tokens[tokens >= _MEDIA_ID][::2].tolist())
+        return list(map(str, tokens[tokens >= _MEDIA_ID][::2].tolist()))
 
     def with_media(self, tokens: RawIds) -> RawIds:
         if not (self.media_tokens and len(at := np.flatnonzero(tokens >= _MEDIA_ID))):
             return tokens
         repeats = np.ones(len(tokens), np.int64)
-        repeats[at[1::2]] = [self.media_tokens.get(media, 2) - 1 for media in tokens[at[::2]].tolist()]
+        repeats[at[1::2]] = [self.media_tokens.get(media, 2) - 1 for media in self.media_in(tokens)]
         return np.repeat(tokens, repeats)
 
     def _encode_pieces(self, batch: list[list[str]]) -> list[RawIds]:
