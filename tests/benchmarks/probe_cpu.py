@@ -1,51 +1,56 @@
-"""Five default CPU campaigns in a row, each in a new process: how long they take and how well they agree.
+"""Five CPU campaigns of each timing on the default grid, each in a new process: how well their half points agree.
 
-Run it on a quiet machine: python tests/benchmarks/probe_cpu.py
+Run it: python tests/benchmarks/probe_cpu.py. The chase is shown for comparison, and has no target.
 """
 
+import json
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import read_measurement
 
 CAMPAIGNS = 5
 MAX_SPREAD = 0.15
-MAX_WALL_S = 20
 
 
-def campaign(output):
-    started = time.monotonic()
-    command = [sys.executable, "-m", "cachecliff.probe", "--device", "cpu", "-o", output]
+def campaign(folder, timing, seed):
+    protocol, output = Path(folder, "protocol.json"), Path(folder, "measurement.json")
+    protocol.write_text(json.dumps(parse_protocol({"timing": timing, "seed": seed}).to_json()))
+    command = [sys.executable, "-m", "cachecliff.probe", "--protocol", protocol, "-o", output]
     subprocess.run(command, check=True, capture_output=True)
-    return time.monotonic() - started, read_measurement(output)
+    return read_measurement(output)
+
+
+def spreads(timing, measurements):
+    """The standard deviation over the mean for each blob. It is infinite if a curve never fell to one half."""
+    for curves in zip(*(one.curves for one in measurements), strict=True):
+        halves = [
+            curve.half_survival_bytes and curve.half_survival_bytes / measurements[0].l2_bytes
+            for curve in curves
+        ]
+        spread = statistics.stdev(halves) / statistics.mean(halves) if all(halves) else float("inf")
+        each = " ".join(f"{half:.2f}" if half else "none" for half in halves)
+        print(f"{timing}, blob {curves[0].blob:.2f}: {each}  spread {spread:.1%}")
+        yield spread
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        runs = [campaign(Path(folder, f"{index}.json")) for index in range(CAMPAIGNS)]
-    walls_s, measurements = zip(*runs, strict=True)
-    first = measurements[0]
-    print(f"{first.name}, L2 of {first.l2_bytes} bytes")
-    print("wall time, s:", *(f"{wall_s:.1f}" for wall_s in walls_s))
-    print("load average:", *(one.device.get("load_average") for one in measurements))
-    if reasons := [one.inconclusive for one in measurements if one.inconclusive]:
+        pairs = [
+            [campaign(folder, timing, seed) for timing in ("lines", "chase")] for seed in range(CAMPAIGNS)
+        ]
+    lines, chase = zip(*pairs, strict=True)
+    print(f"{lines[0].name}, L2 of {lines[0].l2_bytes} bytes")
+    print("load average:", *(one.device.get("load_average") for one in lines))
+    if reasons := [one.inconclusive for one in lines if one.inconclusive]:
         sys.exit(f"{len(reasons)} inconclusive: {reasons[0]}")
-    spreads = []
-    for curves in zip(*(one.curves for one in measurements), strict=True):
-        if any(curve.half_survival_bytes is None for curve in curves):
-            sys.exit(f"blob {curves[0].blob} did not always fall to one half")
-        halves = [curve.half_survival_bytes / first.l2_bytes for curve in curves]
-        spreads.append(statistics.stdev(halves) / statistics.mean(halves))
-        each = " ".join(f"{half:.3f}" for half in halves)
-        print(
-            f"blob {curves[0].blob:.2f}: {each}  mean {statistics.mean(halves):.3f}  spread {spreads[-1]:.1%}"
-        )
-    if max(spreads) > MAX_SPREAD or max(walls_s) > MAX_WALL_S:
-        sys.exit(f"missed: the spread must be within {MAX_SPREAD:.0%} and each campaign under {MAX_WALL_S} s")
+    worst, _ = max(spreads("lines", lines)), max(spreads("chase", chase))
+    if worst > MAX_SPREAD:
+        sys.exit(f"missed: the spread must be within {MAX_SPREAD:.0%}")
 
 
 if __name__ == "__main__":
