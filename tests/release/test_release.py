@@ -98,8 +98,11 @@ def test_every_exact_count_of_the_released_run_is_still_published(archive, trace
 def test_the_released_converted_trace_gives_the_counts_of_its_log():
     """Made by `convert resources/examples/chat.jsonl`."""
     kept, log = map(cachecliff.read_trace, (HERE / "4685306.cctrace", HOME / "resources/examples/chat.jsonl"))
-    for name in ("offsets", "prompt_tokens", "output_tokens", "times_s", "conversations"):
+    for name in ("offsets", "prompt_tokens", "output_tokens", "times_s"):
         assert getattr(kept, name).tolist() == getattr(log, name).tolist(), name
+    # The key renames conversations.
+    pairs = set(zip(kept.conversations, log.conversations, strict=True))
+    assert len(pairs) == len(set(kept.conversations)) == len(set(log.conversations))
     then, now = (cachecliff.headroom(trace, gpu_tokens="64k").as_dict() for trace in (kept, log))
     assert (then["engine"], then["flat"]) == (now["engine"], now["flat"])
 
