@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -130,3 +132,13 @@ def test_a_bad_entry_is_named(tmp_path, change, cause):
 
 def test_the_default_study_tests_no_server(tmp_path):
     assert "servers" not in load_config(tmp_path, {})
+
+
+def test_the_measuring_steps_need_only_what_aiperf_brings():
+    code = (
+        "import sys, cachecliff.runner.step, cachecliff.studies.servers.measuring;"
+        "from importlib.metadata import packages_distributions as owners;"
+        "print(*{name for module, names in owners().items() if module in sys.modules for name in names})"
+    )
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert set(loaded.split()) - {"cachecliff", "setuptools"} == {"numpy", "prometheus_client"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from cachecliff import settings, traces
 from cachecliff.calibration.benchmarks.aiperf import replay_arguments
-from cachecliff.calibration.replay import Excerpt, Pacing, excerpt_of, mooncake_lines
+from cachecliff.calibration.replay import Pacing, Portion, excerpt_of, mooncake_lines
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.files import EXPORTED_LOG, claim_output
 from cachecliff.report.checking import replay_notes
@@ -33,8 +33,8 @@ class Replayable(traces.Conversion):
 def _to_mooncake(
     paths: Paths, output: Path, progress: Progress | None, force: bool, keys: dict[str, Any]
 ) -> Replayable:
-    wanted, turns = settings.build(Excerpt, keys), settings.build(Pacing, keys).turns
-    reading = {key: value for key, value in keys.items() if key not in settings.settings_of(Excerpt, Pacing)}
+    wanted, turns = settings.build(Portion, keys), settings.build(Pacing, keys).turns
+    reading = {key: value for key, value in keys.items() if key not in settings.settings_of(Portion, Pacing)}
     place = claim_output(
         output, EXPORTED_LOG, [*([] if is_frame(paths) else as_paths(paths)), *keys.values()], force
     )
@@ -87,6 +87,6 @@ def convert(
         if key is not None:
             raise InputError("a mooncake trace numbers its blocks and has no hashes. Leave out --key-file.")
         return _to_mooncake(paths, Path(output), progress, force, options)
-    for name in settings.given(options, Excerpt, Pacing):
-        raise InputError(f"{settings.settings_of(Excerpt, Pacing)[name].flag} needs --to mooncake.")
+    for name in settings.given(options, Portion, Pacing):
+        raise InputError(f"{settings.settings_of(Portion, Pacing)[name].flag} needs --to mooncake.")
     return traces.convert(paths, output, key=key, progress=progress, force=force, **options)

@@ -22,7 +22,7 @@ def _offset_s(value: object) -> float:
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class Portion:
     """Which of a log's requests a server is sent."""
 
     window_s: float | None = setting(
@@ -88,7 +88,7 @@ def as_trace(workload: Workload, chosen: Ints | None = None) -> Trace:
     )
 
 
-def excerpt_of(log: Trace, wanted: Excerpt) -> Trace:
+def excerpt_of(log: Trace, wanted: Portion) -> Trace:
     """A log without times gets none, and is sent by a fixed number of clients."""
     timed = log.times_ns is not None
     if not timed and (wanted.window_s or wanted.start_s or wanted.rate_scale != 1):

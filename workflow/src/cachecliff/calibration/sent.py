@@ -4,9 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachecliff import settings
-from cachecliff.calibration.benchmarks.benchmark import Benchmark, Floats, Mask, Sent, drawn, figures_of
+from cachecliff.calibration.benchmarks.benchmark import (
+    Benchmark,
+    Floats,
+    Mask,
+    SentRequests,
+    drawn,
+    figures_of,
+)
 from cachecliff.calibration.ranges import Interval, simulate_range
 from cachecliff.calibration.verdict import Forecast, Joined, join
 from cachecliff.errors import InputError
@@ -16,7 +24,7 @@ from cachecliff.simulator.generated import BLOCK_TOKENS
 from cachecliff.simulator.spec import SERVERS, deployment_of
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, offsets_of
-from cachecliff.traces.trace import BlockIds, Trace
+from cachecliff.traces.trace import Trace
 
 OTHER_SHARES = (0.9, 0.8, 0.6, 0.4, 0.2, 0.05)
 """Where times or lengths had to be drawn, the range also spans other draws, with lengths from these shares up."""
@@ -57,13 +65,13 @@ def deployment_for(benchmark: Benchmark, keys: Keys) -> Deployment:
     return deployment
 
 
-def _unshared(sent: Sent, block_tokens: int, first_id: int) -> tuple[Ints, BlockIds]:
+def _unshared(sent: SentRequests, block_tokens: int, first_id: int) -> tuple[Ints, NDArray[np.int32]]:
     """Where each prompt's blocks begin, and their ids. An id names its whole prefix, so one a prompt will do."""
     counts = sent.prompt_tokens // block_tokens
     return offsets_of(counts), np.repeat(np.arange(first_id, first_id + len(sent), dtype=np.int32), counts)
 
 
-def _trace(sent: Sent, block_tokens: int, offsets: Ints, ids: BlockIds) -> Trace:
+def _trace(sent: SentRequests, block_tokens: int, offsets: Ints, ids: NDArray[np.int32]) -> Trace:
     prompts, positions = np.maximum(sent.prompt_tokens, 1), np.arange(len(sent))
     return Trace(
         offsets,
@@ -75,7 +83,7 @@ def _trace(sent: Sent, block_tokens: int, offsets: Ints, ids: BlockIds) -> Trace
     )
 
 
-def _as_logged(sent: Sent, log: Trace, joined: Joined, rows: Ints) -> Trace:
+def _as_logged(sent: SentRequests, log: Trace, joined: Joined, rows: Ints) -> Trace:
     """The log's prefixes at the server's lengths. Another tokenizer stretches every block alike."""
     stretch = joined.length_ratio if abs(joined.length_ratio - 1) > 0.1 else 1
     taken = log.take(rows)
@@ -89,12 +97,12 @@ def _as_logged(sent: Sent, log: Trace, joined: Joined, rows: Ints) -> Trace:
     return _trace(sent, block_tokens, offsets, ids)
 
 
-def _as_reported(sent: Sent, cached_tokens: Floats) -> Trace:
+def _as_reported(sent: SentRequests, cached_tokens: Floats) -> Trace:
     """Without a log, each request shares as much as it hit with the latest earlier one that can supply it."""
     offsets, ids = _unshared(sent, BLOCK_TOKENS, 0)
     counts, ready_s = np.diff(offsets), sent.start_s + sent.ttft_s
     wanted = np.minimum(np.round(cached_tokens / BLOCK_TOKENS), counts).astype(np.int64)
-    for row in np.flatnonzero(wanted[1:]) + 1:
+    for row in (np.flatnonzero(wanted[1:]) + 1).tolist():
         recent = np.arange(row - 1, max(row - _RECENT, 0) - 1, -1)
         supply = np.minimum(counts[recent], wanted[row])
         best = np.argmax(supply - 0.5 * (ready_s[recent] > sent.start_s[row]))
@@ -102,7 +110,7 @@ def _as_reported(sent: Sent, cached_tokens: Floats) -> Trace:
     return _trace(sent, BLOCK_TOKENS, offsets, ids)
 
 
-def _prompts(benchmark: Benchmark, sent: Sent, hit_rate: float | None) -> Trace:
+def _prompts(benchmark: Benchmark, sent: SentRequests, hit_rate: float | None) -> Trace:
     if np.nansum(sent.cached_tokens):
         return _as_reported(sent, np.nan_to_num(sent.cached_tokens))
     if benchmark.shared_prefixes:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cachecliff.calibration.benchmarks.benchmark import Benchmark, Floats, Ints, Mask, Sent
+from cachecliff.calibration.benchmarks.benchmark import Benchmark, Floats, Ints, Mask, SentRequests
 from cachecliff.calibration.benchmarks.prometheus import Scraped
 from cachecliff.records import always
 
@@ -84,7 +84,7 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Part:
+class RunPart:
     """Mean seconds, or for the cache the share of prompt tokens that hit."""
 
     name: PartName
@@ -104,7 +104,7 @@ class RunCheck:
     verdict: Outcome
     metrics: Mapping[str, Metric]
     doubts: tuple[Doubt, ...]
-    parts: tuple[Part, ...]
+    parts: tuple[RunPart, ...]
     misses: tuple[PartName, ...]
 
 
@@ -114,7 +114,7 @@ def _ranks(labels: Ints) -> Ints:
     return np.asarray(np.argsort(np.argsort(firsts))[inverse])
 
 
-def _rows_by_turn(sent: Sent, conversations: Ints) -> Ints | None:
+def _rows_by_turn(sent: SentRequests, conversations: Ints) -> Ints | None:
     """Sessions start in the log's order, but their later turns go out as replies come in."""
     sessions, logged = _ranks(sent.session), _ranks(conversations)
     turns, available = np.bincount(sessions), np.bincount(logged)
@@ -126,7 +126,7 @@ def _rows_by_turn(sent: Sent, conversations: Ints) -> Ints | None:
     return rows
 
 
-def _untied(sent: Sent, rows: Ints, prompts: Ints, times_s: Floats) -> Ints:
+def _untied(sent: SentRequests, rows: Ints, prompts: Ints, times_s: Floats) -> Ints:
     """Requests of one instant may leave in any order. Their lengths tell them apart."""
     known = np.flatnonzero(sent.counted)
     groups = np.cumsum(np.abs(np.diff(times_s[rows], prepend=0)) > _TIED_S)[known]
@@ -144,7 +144,7 @@ def _untied(sent: Sent, rows: Ints, prompts: Ints, times_s: Floats) -> Ints:
 
 
 def join(
-    sent: Sent,
+    sent: SentRequests,
     prompts: Ints,
     outputs: Ints,
     times_s: Floats | None,
@@ -173,7 +173,9 @@ def join(
     )
 
 
-def _position(key: str, value: float, low: float, high: float, counted: Sent, rule: Tolerances) -> Position:
+def _position(
+    key: str, value: float, low: float, high: float, counted: SentRequests, rule: Tolerances
+) -> Position:
     if key == "ttft_p99_s" and len(counted) < rule.least_for_p99:
         return "not judged"
     beyond = max(value / high, low / value) - 1
@@ -199,7 +201,7 @@ def _is_off(predicted: float, measured: float) -> bool:
     return not predicted / OFF_FACTOR <= measured <= predicted * OFF_FACTOR
 
 
-def _cache(benchmark: Benchmark, forecast: Forecast, scraped: Scraped | None) -> list[Part]:
+def _cache(benchmark: Benchmark, forecast: Forecast, scraped: Scraped | None) -> list[RunPart]:
     sent = benchmark.sent
     known = sent.counted & np.isfinite(forecast.ttft_s)
     measured = benchmark.hit_rate if scraped is None or scraped.hit_rate is None else scraped.hit_rate
@@ -210,10 +212,12 @@ def _cache(benchmark: Benchmark, forecast: Forecast, scraped: Scraped | None) ->
     if measured is None or not known.any():
         return []
     predicted = float(forecast.cached_tokens[known].sum() / forecast.prompt_tokens[known].sum())
-    return [Part("cache", predicted, measured, abs(measured - predicted) > OFF_HITS)]
+    return [RunPart("cache", predicted, measured, abs(measured - predicted) > OFF_HITS)]
 
 
-def _first_token(sent: Sent, forecast: Forecast, ttft: Metric, scraped: Scraped | None) -> list[Part]:
+def _first_token(
+    sent: SentRequests, forecast: Forecast, ttft: Metric, scraped: Scraped | None
+) -> list[RunPart]:
     """The time to the first token is a wait and a prefill. Requests that met no queue show the prefill alone."""
     wait_s = float(np.nanmean(forecast.wait_s[sent.counted]))
     prefill_s = max(ttft.predicted - wait_s, 1e-9)
@@ -229,12 +233,12 @@ def _first_token(sent: Sent, forecast: Forecast, ttft: Metric, scraped: Scraped 
     waited_s = ttft.measured - measured_s
     matters = abs(waited_s - wait_s) > (OFF_FACTOR - 1) * max(ttft.predicted, ttft.measured)
     return [
-        Part("prefill", prefill_s, measured_s, _is_off(prefill_s, measured_s)),
-        Part("queue", wait_s, waited_s, matters and _is_off(wait_s, waited_s)),
+        RunPart("prefill", prefill_s, measured_s, _is_off(prefill_s, measured_s)),
+        RunPart("queue", wait_s, waited_s, matters and _is_off(wait_s, waited_s)),
     ]
 
 
-def _misses(parts: list[Part], metrics: Mapping[str, Metric], forecast: Forecast) -> tuple[PartName, ...]:
+def _misses(parts: list[RunPart], metrics: Mapping[str, Metric], forecast: Forecast) -> tuple[PartName, ...]:
     """Fewer hits and slower steps lengthen the queue, so the queue comes last."""
     named = {part.name: part for part in parts}
     off: set[PartName] = {name for name, part in named.items() if part.off and name != "cache"}
@@ -303,6 +307,6 @@ def compare(
     if ttft := metrics.get("ttft_mean_s"):
         parts += _first_token(benchmark.sent, forecast, ttft, scraped)
     if tpot := metrics.get("tpot_mean_s"):
-        parts.append(Part("decode", tpot.predicted, tpot.measured, tpot.position != "inside"))
+        parts.append(RunPart("decode", tpot.predicted, tpot.measured, tpot.position != "inside"))
     misses = _misses(parts, metrics, forecast) if positions & {"near", "outside"} else ()
     return RunCheck(benchmark, forecast, joined, scraped, verdict, metrics, doubts, tuple(parts), misses)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from cachecliff.api import conversion
-from cachecliff.calibration.replay import Excerpt, Pacing
+from cachecliff.calibration.replay import Pacing, Portion
 from cachecliff.cli import _log_options as log
 from cachecliff.cli._flags import Flags
 from cachecliff.cli._run_options import Force
@@ -17,7 +17,7 @@ from cachecliff.units import show_span
 def convert(
     logs: log.Logs,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The trace to write.")],
-    keys: Annotated[Keys, Flags(Excerpt, Pacing, ReadOptions)],
+    keys: Annotated[Keys, Flags(Portion, Pacing, ReadOptions)],
     to: Annotated[str, typer.Option(metavar="cctrace|mooncake", help="What to write.")] = "cctrace",
     key_file: Annotated[
         Path | None,

@@ -9,7 +9,7 @@ import numpy as np
 from cachecliff.calibration.benchmarks.benchmark import (
     Benchmark,
     Floats,
-    Sent,
+    SentRequests,
     at,
     drawn,
     numbers,
@@ -110,7 +110,7 @@ def read_records(records: Sequence[Json], place: str, summary: Any = None) -> Be
         errors = [
             one or "the reply broke off" * bool(np.isnan(n)) for one, n in zip(errors, outputs, strict=True)
         ]
-    sent = Sent.of(
+    sent = SentRequests.of(
         _column(records, "usage_prompt_tokens", "input_sequence_length"),
         outputs,
         order=None if np.isnan(issued).any() else issued - warms_up * len(records),

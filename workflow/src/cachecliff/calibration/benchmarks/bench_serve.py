@@ -9,7 +9,7 @@ import numpy as np
 from cachecliff.calibration.benchmarks.benchmark import (
     Benchmark,
     Floats,
-    Sent,
+    SentRequests,
     at,
     closed_loop,
     drawn,
@@ -41,7 +41,7 @@ def _mean_length(result: Json, kind: str, requests: float) -> float:
     return positive(result.get(f"total_{kind}_tokens"), f"total_{kind}_tokens") / requests
 
 
-def _detailed(result: Json) -> Sent:
+def _detailed(result: Json) -> SentRequests:
     lists = {key: result[key] for key in _LISTS if result.get(key) is not None}
     if not all(isinstance(one, list) for one in lists.values()) or len(set(map(len, lists.values()))) > 1:
         raise InputError(f"{', '.join(lists)} do not have one entry for each request.")
@@ -66,7 +66,7 @@ def _detailed(result: Json) -> Sent:
     errors = lists.get("errors", [""] * len(prompts))
     # A traceback ends with its cause.
     errors = ["".join(str(one or "").strip().splitlines()[-1:]) for one in errors]
-    return Sent.of(
+    return SentRequests.of(
         prompts,
         outputs,
         start_s=column("start_times"),
@@ -77,7 +77,7 @@ def _detailed(result: Json) -> Sent:
     )
 
 
-def _summarised(result: Json) -> Sent:
+def _summarised(result: Json) -> SentRequests:
     completed = positive(result.get("completed"), "completed")
     share: Any = (
         result.get("random_range_ratio") if str(result.get("dataset_name")).startswith("random") else 1
@@ -105,7 +105,7 @@ def _server(result: Json) -> Json:
     return stated
 
 
-def _arrivals(result: Json, sent: Sent, figures: dict[str, float]) -> tuple[int | None, float | None]:
+def _arrivals(result: Json, sent: SentRequests, figures: dict[str, float]) -> tuple[int | None, float | None]:
     """The clients of a closed loop, or else the span of an open one whose times were not kept."""
     limit, rate = result.get("max_concurrency"), result.get("request_rate")
     clients = min(math.ceil(positive(limit, "max_concurrency")), len(sent)) if limit else None

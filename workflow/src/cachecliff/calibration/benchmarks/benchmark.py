@@ -20,7 +20,7 @@ _TURNAROUND_S, _TURNAROUND_SHARE = 0.02, 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Sent:
+class SentRequests:
     """One value for each request, in the order of sending. NaN stands for what the tool did not record."""
 
     place: Ints
@@ -39,7 +39,9 @@ class Sent:
     """Requests with one number are the turns of a session."""
 
     @classmethod
-    def of(cls, prompt_tokens: Floats, output_tokens: Floats, order: Any = None, **known: Any) -> "Sent":
+    def of(
+        cls, prompt_tokens: Floats, output_tokens: Floats, order: Any = None, **known: Any
+    ) -> "SentRequests":
         """`order` is any key that rises with the order of sending. By default it is the start."""
         count = len(prompt_tokens)
         if not 0 < count <= MAX_REQUESTS:
@@ -68,7 +70,7 @@ class Sent:
     def __len__(self) -> int:
         return len(self.place)
 
-    def take(self, chosen: Ints | Mask) -> "Sent":
+    def take(self, chosen: Ints | Mask) -> "SentRequests":
         return replace(self, **{one.name: getattr(self, one.name)[chosen] for one in fields(self)})
 
     @property
@@ -104,7 +106,7 @@ class Benchmark:
 
     tool: str
     place: str
-    sent: Sent
+    sent: SentRequests
     figures: Mapping[str, float]
     """What was measured, by the keys of a prediction's range."""
     clients: int | None = None
@@ -141,7 +143,9 @@ def figures_of(ttft_s: Floats, tpot_s: Floats, output_tokens: Ints, duration_s: 
     return {key: float(value) for key, value in found.items() if value > 0}
 
 
-def of_requests(tool: str, place: str, sent: Sent, most_clients: int | None = None, **more: Any) -> Benchmark:
+def of_requests(
+    tool: str, place: str, sent: SentRequests, most_clients: int | None = None, **more: Any
+) -> Benchmark:
     """A run whose every request was recorded with its start."""
     if not (sent.has_starts and sent.has_times):
         raise InputError("some requests have no time of their first token. Run it again with streaming on.")
@@ -149,7 +153,7 @@ def of_requests(tool: str, place: str, sent: Sent, most_clients: int | None = No
     return Benchmark(tool, place, sent, sent.figures, clients, failures=int(sent.failed.sum()), **more)
 
 
-def closed_loop(sent: Sent, most_clients: int | None) -> int | None:
+def closed_loop(sent: SentRequests, most_clients: int | None) -> int | None:
     """The clients, if most requests were sent when an earlier one ended.
 
     Such a load follows the server's speed, so a faster or slower server must not be given its times.
@@ -192,10 +196,12 @@ def at(value: Any, *keys: str | int) -> Any:
     return value
 
 
-def drawn(requests: float, prompt_tokens: float, output_tokens: float, shortest_share: float = 1.0) -> Sent:
+def drawn(
+    requests: float, prompt_tokens: float, output_tokens: float, shortest_share: float = 1.0
+) -> SentRequests:
     """Requests with these mean lengths, spread evenly from a share of the longest up to it."""
     if requests > MAX_REQUESTS:
         raise InputError(f"it has {requests:,.0f} requests. A run can have from 1 to {MAX_REQUESTS:,}.")
     shares = np.random.default_rng(0).uniform(shortest_share, 1, (2, math.ceil(requests)))
     lengths = shares / shares.mean(axis=1, keepdims=True) * np.array([[prompt_tokens], [output_tokens]])
-    return Sent.of(*np.maximum(np.round(lengths), 1))
+    return SentRequests.of(*np.maximum(np.round(lengths), 1))

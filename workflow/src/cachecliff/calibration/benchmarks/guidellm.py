@@ -7,7 +7,7 @@ import numpy as np
 from cachecliff.calibration.benchmarks.benchmark import (
     Benchmark,
     Floats,
-    Sent,
+    SentRequests,
     at,
     drawn,
     numbers,
@@ -83,7 +83,7 @@ def read_run(run: Json, place: str) -> Benchmark:
         # The report leaves out the warm-up, so its first requests met a running server and ours meet an idle one.
         counted[np.argsort(start_s)[:clients]] = False
     errors = [at(one, "info", "error") or at(one, "error") or "failed" for one in requests]
-    sent = Sent.of(
+    sent = SentRequests.of(
         _column(requests, "prompt_tokens"),
         outputs,
         start_s=start_s - np.nanmin(start_s, initial=np.inf),

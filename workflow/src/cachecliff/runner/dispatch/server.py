@@ -87,7 +87,9 @@ class Connection:
             {"Authorization": f"Bearer {self.key}"} if self.key else {}
         )
         try:
-            link.request("POST" if body else "GET", place.path + path, body and json.dumps(body), headers)
+            link.request(
+                "POST" if body else "GET", place.path + path, json.dumps(body) if body else None, headers
+            )
             answer = link.getresponse()
             return answer.status, self.without_key(answer.read(1 << 24).decode(errors="replace"))
         except (OSError, http.client.HTTPException) as error:

@@ -68,7 +68,7 @@ class ServerTest(Section):
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
-        from cachecliff.calibration.replay import Excerpt
+        from cachecliff.calibration.replay import Portion
         from cachecliff.simulator.spec import SERVERS
 
         if HELD_OUT in self.training:
@@ -79,8 +79,8 @@ class ServerTest(Section):
         try:
             settings.refuse_unknown(self.keys, *SERVERS)
             for place, keys in (self.training | {"held_out": self.held_out}).items():  # noqa: B007
-                settings.refuse_unknown(keys, Excerpt)
-                settings.build(Excerpt, keys)
+                settings.refuse_unknown(keys, Portion)
+                settings.build(Portion, keys)
         except InputError as error:
             raise ValueError(f"{place}: {error}") from None
         return self
@@ -113,7 +113,7 @@ def job_of(entry: Json, cluster: Json | None) -> Json:
     if gpus is None:
         gpus = deployment_of(entry["with"]).gpus if entry["start"] else 0
     memory_mb = job.pop("memory", (8 + 32 * gpus) * 10**9) // 10**6
-    connection = {
+    connection: Json = {
         key: entry[key]
         for key in ("endpoint", "start", "served_model", "tokenizer", "key_variable")
         if key in entry

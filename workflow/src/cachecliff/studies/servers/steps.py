@@ -14,7 +14,7 @@ from cachecliff.calibration.loads import fitted_as
 from cachecliff.calibration.measurements import Measurements
 from cachecliff.calibration.own import fit_calibration, starting_constants
 from cachecliff.calibration.ranges import untested
-from cachecliff.calibration.replay import Excerpt, excerpt_of, mooncake_lines
+from cachecliff.calibration.replay import Portion, excerpt_of, mooncake_lines
 from cachecliff.calibration.results import add_benchmark
 from cachecliff.calibration.sent import forecast_of
 from cachecliff.calibration.verdict import PER_REQUEST, Tolerances
@@ -49,7 +49,7 @@ def write_load(
         log, rule = read_logs(logs, read | {"lengths_only": True}), Tolerances()
         if log.times_ns is None:
             raise InputError("the log has no times, and a server test replays it on its own clock.")
-        trace = excerpt_of(log, settings.build(Excerpt, excerpt))
+        trace = excerpt_of(log, settings.build(Portion, excerpt))
         if trace.requests < rule.least_requests:
             raise InputError(f"this load has only {trace.requests} requests. Widen its `window`.")
         if (
@@ -149,7 +149,7 @@ def summarise(
 ) -> None:
     """`titles` and `seals` are those of every test, and the other lists those of the tests that were measured."""
     given = [read_as(ServerVerdict, path) for path in verdicts]
-    measured = {one.test: (one, *files) for one, *files in zip(given, measurements, exports, strict=True)}
+    measured = {row[0].test: row for row in zip(given, measurements, exports, strict=True)}
     tests = []
     for (name, title), path in zip(titles.items(), seals, strict=True):
         sealed = read_as(ServerSeal, path)
