@@ -49,6 +49,11 @@ def test_block_ids_agree_with_headroom_from_a_path_or_a_trace():
         diagnose(read_trace(CHAT), by="model")
 
 
+def test_only_a_cache_size_that_was_given_leads_to_buying_more():
+    assert diagnose(CHAT, gpu_tokens=65_536).advice[0].startswith("Add cache")
+    assert diagnose(CHAT).advice[0].startswith("Give your server's cache size")
+
+
 def test_ids_show_that_a_conversation_left_its_last_prompt(tmp_path):
     turns = [[1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 6], [1, 7, 8, 9, 10, 11, 12]]
     answer = diagnose(write(tmp_path / "log", [row(ids, at, session_id="a") for at, ids in enumerate(turns)]))

@@ -1,10 +1,12 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
 from cachecliff import InputError, headroom
 from cachecliff.traces import convert, read_trace
+from cachecliff.traces.ragged import batches
 from traces.logs import CHAT, LENGTHS, ROOT, blocks_of, content_of, write
 
 CASES = ROOT / "tests/cases"
@@ -77,6 +79,22 @@ def test_version_1_of_a_token_log_still_joins(tmp_path):
         [ROOT / "tests/traces/version-1-tokens.cctrace", convert(log, tmp_path / "out", key=KEY).path]
     )
     assert (blocks_of(joined), joined.conversations.tolist()) == ([[0, 1], [0, 1]], [0, 0])
+
+
+def test_version_1_of_a_log_of_lengths_still_joins(tmp_path):
+    """The stored file is release 0.1.0's conversion of the first 98 rows."""
+    lines = LENGTHS.read_text().splitlines(keepends=True)
+    rest = write(tmp_path / "rest", "".join([lines[0], *lines[99:]]))
+    fresh = convert(rest, tmp_path / "out", key=b"0123456789abcdef", cache_generated=True).path
+    joined = read_trace([ROOT / "tests/traces/version-1-lengths.cctrace", fresh])
+    assert content_of(joined) == content_of(read_trace(LENGTHS))
+    assert sorted(joined.rows) == list(range(joined.requests))
+
+
+def test_a_trace_is_written_and_read_in_pieces(monkeypatch, tmp_path):
+    for module in ("conversion", "converted"):
+        monkeypatch.setattr(f"cachecliff.traces.{module}.batches", partial(batches, size=50))
+    assert content_of(read_trace(convert(CHAT, tmp_path / "out").path)) == content_of(read_trace(CHAT))
 
 
 def test_damaged_and_newer_files_are_refused(tmp_path):

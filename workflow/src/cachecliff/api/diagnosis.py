@@ -110,4 +110,5 @@ def diagnose(
     warnings = replay_warnings(trace, account.oversized)
     if gate := judge(account, limits, baseline):
         gate = replace(gate, failures=tuple(text.failures(gate, account)))
-    return Diagnosis(**vars(account), warnings=warnings, advice=tuple(text.advice(account)), gate=gate)
+    advice = tuple(text.advice(account, has_size=(replay.gpu_tokens, replay.gpu_blocks) != (None, None)))
+    return Diagnosis(**vars(account), warnings=warnings, advice=advice, gate=gate)

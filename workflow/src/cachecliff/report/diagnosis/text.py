@@ -155,8 +155,8 @@ def groups_in_words(breaks: Sequence[Break], by: str | None) -> str:
     return "" if by is None else f"{by} {', '.join(names[:3])}{more}"
 
 
-def advice(diagnosis: Account) -> Iterator[str]:
-    """The changes, with the one that saves most first."""
+def advice(diagnosis: Account, has_size: bool) -> Iterator[str]:
+    """The changes, with the one that saves most first. Without the server's size, none says to buy cache."""
     missed, total, recorded = diagnosis.missed_tokens, diagnosis.prompt_tokens, diagnosis.recorded
     changes: dict[str, int] = {}
     for fix in dict.fromkeys(each.fix for each in diagnosis.breaks):
@@ -172,6 +172,11 @@ def advice(diagnosis: Account) -> Iterator[str]:
         changes[
             "Add no cache. The server keeps what this replay evicts: give its size with --gpu-tokens."
         ] = 0
+    elif missed.evicted >= _WORTH * total and not has_size:
+        changes[
+            "Give your server's cache size with --gpu-tokens, since this replay's is only a default. Add cache if it "
+            f"is under {diagnosis.capacity_tokens:,} tokens, which would keep 90% of what was evicted here."
+        ] = missed.evicted
     elif missed.evicted >= _WORTH * total:
         changes[
             f"Add cache, on the GPU or as an offload tier: {diagnosis.capacity_tokens:,} tokens in all would keep "
