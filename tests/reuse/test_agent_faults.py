@@ -197,3 +197,25 @@ def test_replies_in_other_shapes(name, tmp_path):
     saved = computed(returned) - computed(list)
     found = [(each.kind, each.recoverable_tokens) for each in diagnose(log(returned), gpu_tokens="1M").breaks]
     assert found == [("retokenised reply", pytest.approx(saved, rel=0.05))] * is_fault
+
+
+@pytest.mark.parametrize(("kept", "stub"), [(2, "[image]"), (3, ""), (2, prose("stub", 20))])
+def test_images_that_are_pruned_in_other_ways(kept, stub, run):
+    def with_images(kept):
+        def show(row, draw):
+            asked = [each for each in row["messages"] if each["role"] == "user"]
+            for age, message in enumerate(reversed(asked)):
+                image = {
+                    "type": "image_url",
+                    "image_url": {"url": f"https://example.com/{message['content'][:20]}"},
+                }
+                part = image if age < kept else {"type": "text", "text": stub}
+                message["content"] = [{"type": "text", "text": message["content"]}, part]
+
+        return traffic("chat", [show], 4)
+
+    answer, saved = run(with_images(kept), with_images(99))
+    assert [(each.kind, each.recoverable_tokens) for each in answer.breaks] == [
+        ("edited history", pytest.approx(saved, rel=0.1))
+    ]
+    assert answer.advice[0].startswith("Keep earlier images")

@@ -15,7 +15,7 @@ import numpy as np
 
 from cachecliff.reuse.diagnosis.alignment import Gap, Tokens, common_length, gaps_between, recurring
 from cachecliff.reuse.diagnosis.fields import FieldReader
-from cachecliff.reuse.diagnosis.prompts import Prompts
+from cachecliff.reuse.diagnosis.prompts import BEYOND_VOCABULARY, Prompts
 from cachecliff.reuse.diagnosis.shuffles import Shuffles
 from cachecliff.reuse.diagnosis.tools import ToolChange, ToolLists
 from cachecliff.reuse.diagnosis.tree import ANCHOR_SPACING, SLACK, Branch, Match, PromptTree, anchors_of
@@ -271,6 +271,8 @@ class _Search:
                 ]
             shape = {"clock": Shape.CLOCK, "id": Shape.ID}.get(differs.fields[0], shape)
             label = differs.label if in_opening else ""
+        elif continues and self._fields and 2 * np.count_nonzero(old >= BEYOND_VOCABULARY) > len(old):
+            shape = Shape.LONG_TEXT  # An image that goes is an edit of its message, and no cut of the history.
         elif continues and in_opening and (label := self._prompts.dropped_opening(request, branch.nodes[-1])):
             shape = Shape.OPENING
         elif continues and not in_opening and self._prompts.lost_messages(request, branch.nodes[-1]):
