@@ -12,10 +12,9 @@ from cachecliff import settings
 from cachecliff.calibration.ranges import Change, Ranged, changes, variations, varied
 from cachecliff.errors import InputError
 from cachecliff.hardware.specs import tier_fields
-from cachecliff.planning.deploy import routers_for
 from cachecliff.planning.figures import Figures, coarse_block_tokens, in_parallel, is_one_burst
 from cachecliff.planning.fleet.question import HOST_MEMORY, listed
-from cachecliff.planning.fleet.space import BUDGETS, PREFILL_SHARES, SPLITS
+from cachecliff.planning.fleet.space import BUDGETS, PREFILL_SHARES, SPLITS, routers_to_try
 from cachecliff.planning.goal import Goal, users_held, with_users
 from cachecliff.serving.storage import NODE_GPUS
 from cachecliff.serving.variation import Variation
@@ -54,7 +53,7 @@ def _tiers(keys: Keys, now: Deployment, scale: Callable[[str], float]) -> list[s
 
 
 def _routers(keys: Keys, now: Deployment) -> Choices:
-    names = routers_for(now) if now.replicas * now.ranks > 1 or now.prefill_replicas > 1 else ()
+    names = routers_to_try(now) if now.replicas * now.ranks > 1 or now.prefill_replicas > 1 else ()
     return {name: {"routing": name} for name in names if name != now.routing}
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -16,7 +16,7 @@ def log_arguments(trace: Trace) -> tuple[str, ...]:
 
 def _shared(word: str) -> str:
     path, equals, price = word.partition("=")
-    if not path.startswith(("/", "~")) or (path.startswith(("/mnt/", "/dev/")) and not Path(path).is_file()):
+    if not path.startswith(("/", "~")) or path.startswith(("/dev/", "/mnt/kv")):
         return word
     here = Path.cwd()
     inside = PurePath(path).is_relative_to(here) and len(here.parts) > 1
@@ -38,24 +38,16 @@ def shared_line(line: str) -> str:
     return re.sub(r"""(?<= )(/[^\s'"]+|'/(?:[^']|'"'"')*')(?=\s|$)""", shared, line)
 
 
-def shared_document(value: Any) -> Any:
-    """For JSON, whose commands are lists of words under `flags` and `simulate`, and lines under `settings`."""
+def shared_document(value: Any, mask: Callable[[str], str] = str) -> Any:
+    """For JSON, whose commands are lists of words under `flags` and `simulate`, and lines under `settings`.
+
+    NaN becomes None.
+    """
     if isinstance(value, list | tuple):
-        return [shared_document(one) for one in value]
+        return [shared_document(one, mask) for one in value]
     if not isinstance(value, dict):
-        return None if value != value else value
-    lists = {
-        "flags": _shared,
-        "changed": _shared,
-        "simulate": _shared,
-        "gpus": _shared,
-        "settings": shared_line,
+        return mask(value) if type(value) is str else None if value != value else value
+    masks = dict.fromkeys(("flags", "changed", "simulate", "gpus", "gpu"), _shared) | {
+        "settings": shared_line
     }
-    return {
-        key: list(map(lists[key], one))
-        if key in lists and isinstance(one, list | tuple)
-        else _shared(one)
-        if key == "gpu" and isinstance(one, str)
-        else shared_document(one)
-        for key, one in value.items()
-    }
+    return {key: shared_document(one, masks.get(key, str)) for key, one in value.items()}

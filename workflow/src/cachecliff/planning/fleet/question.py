@@ -132,7 +132,7 @@ class Market:
     max_num_batched_tokens: tuple[int, ...] = _several(
         count, "Try only these token budgets for a step. Repeat as needed.", metavar="N"
     )
-    split_prefill: bool = setting(False, switch, "Whether to try prefill on servers of its own.")
+    split_prefill: bool = setting(True, switch, "Whether to try prefill on servers of its own.")
     max_gpus: int = setting(256, count, "The largest fleet to try.", within=(1, 1024))
     drop_past_context: bool = setting(False, switch, "Plan without the requests that pass the context.")
     effort: float = setting(

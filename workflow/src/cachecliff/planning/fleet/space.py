@@ -40,6 +40,11 @@ SETUP_S, STEP_S, BLOCK_S = 3e-3, 4e-8, 1.5e-7
 """What a simulation, each of its steps, and each block of its prompts in each cache take on one core."""
 
 
+def routers_to_try(deployment: Deployment) -> tuple[str, ...]:
+    """The default of `simulate` is among them, so that no cheaper fleet is there for the asking."""
+    return tuple(dict.fromkeys((*routers_for(deployment), Deployment.routing)))
+
+
 @dataclass(frozen=True)
 class Kind:
     """Fleets that differ only in their number of servers and the sizes of their tiers."""
@@ -71,7 +76,7 @@ class Space:
             )
         bare = settings.build(Deployment, question.fixed, server=first)
         self.routings = tuple(
-            replace(bare, routing=name).routing for name in market.routing or routers_for(bare)
+            replace(bare, routing=name).routing for name in market.routing or routers_to_try(bare)
         )
         self.context_tokens = bare.context_tokens
         self._lengths = workload.prompt_tokens + workload.output_tokens
