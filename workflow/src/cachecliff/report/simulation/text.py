@@ -7,7 +7,7 @@ from cachecliff.report.load import block_warnings, load_assumptions, load_line, 
 from cachecliff.report.servers import ENGINE_NAMES, caveats_of
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.simulator import Deployment, Run
-from cachecliff.simulator.layout import Depth
+from cachecliff.simulator.layout import DepthLayout
 from cachecliff.units import show_bytes, show_number, show_seconds
 from cachecliff.wording import counted, listed, that_hold
 
@@ -32,7 +32,7 @@ def headline(run: Run) -> str:
     )
 
 
-def tier_size(run: Run, depth: Depth) -> str:
+def tier_size(run: Run, depth: DepthLayout) -> str:
     if depth.shared:
         return f"{show_bytes(depth.capacity_bytes)}, shared"
     return f"{show_bytes(depth.capacity_bytes * run.deployment.ranks)} a replica"
