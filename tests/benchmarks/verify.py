@@ -17,8 +17,8 @@ from cachecliff import __version__
 from cachecliff.files import json_bytes
 from cachecliff.receipts import manifest, store
 from cachecliff.receipts.layout import PUBLISHED, StudyRun
+from cachecliff.receipts.manifest import StepOutput, StepRecord
 from cachecliff.receipts.signature import own_sums
-from cachecliff.receipts.steps import StepOutput, StepRecord
 from cachecliff.records import encode
 from cachecliff.runner.home import HOME, code_digest
 

@@ -12,7 +12,7 @@ from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.protocol import KINDS
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
-from cachecliff.studies.residency import prediction, training
+from cachecliff.studies.residency import prediction
 from cachecliff.studies.residency.design import Design
 
 BEFOREHAND = json.loads(Path(__file__).with_name("written-beforehand.json").read_text())
@@ -22,7 +22,7 @@ BEFOREHAND = json.loads(Path(__file__).with_name("written-beforehand.json").read
 def seals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seals")
     plan = Design(load_config(folder, {})["residency"])
-    training.fit_training(anchors=[HOME / plan.config.anchors], measurements=[], fit=folder / "fit.json")
+    prediction.fit_training(anchors=[HOME / plan.config.anchors], measurements=[], fit=folder / "fit.json")
     prediction.predict_each(
         fit=folder / "fit.json",
         published_laws=HOME / "resources/reported/laws.yaml",

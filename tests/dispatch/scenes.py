@@ -12,8 +12,7 @@ from contextlib import contextmanager, suppress
 
 from cachecliff.probe.kinds import parse_protocol
 from cachecliff.receipts import ledger
-from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.entries import AttemptEntry, RequestEntry
+from cachecliff.receipts.ledger import AttemptEntry, Request, RequestEntry
 from cachecliff.receipts.seal import register
 from cachecliff.records import document
 from cachecliff.runner.dispatch.job import Attempt
@@ -36,7 +35,7 @@ import json, os, signal, sys
 from pathlib import Path
 from cachecliff.runner.dispatch import local, measure_once, slurm
 from cachecliff.errors import CachecliffError
-from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.ledger import Request
 from cachecliff.receipts.layout import StudyRun
 
 def die(*_):

@@ -9,8 +9,8 @@ import pytest
 
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts import ledger, seal, store
-from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import Request
 from cachecliff.runner.dispatch import local, measure_once
 from cachecliff.runner.dispatch.job import CLAIM, MEASUREMENT
 from dispatch.scenes import SMALL_CPU, history, sealed, submitted, training, wait_until

@@ -12,8 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.entries import AttemptEntry
+from cachecliff.receipts.ledger import AttemptEntry, Request
 from cachecliff.receipts.seal import amend
 from receipts.authority import make_key, serving
 from receipts.small_study import SmallStudy

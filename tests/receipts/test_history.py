@@ -7,8 +7,7 @@ import pytest
 from cachecliff import CachecliffError
 from cachecliff.files import read_json, sha256_file
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.entries import AttemptEntry
+from cachecliff.receipts.ledger import AttemptEntry, Request
 from cachecliff.receipts.seal import amend
 from receipts.small_study import Forgery, SmallStudy
 

@@ -16,8 +16,8 @@ import pytest
 
 from cachecliff.probe.cpu.campaign import cpu_name, find_l2
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import AttemptEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import AttemptEntry, SealEntry, VerdictEntry
 from cachecliff.runner.dispatch import local
 from cachecliff.runner.dispatch.job import Attempt
 from dispatch.scenes import Gate, result, wait_until

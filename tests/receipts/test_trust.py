@@ -7,7 +7,7 @@ import pytest
 
 from cachecliff import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import TimestampEntry
+from cachecliff.receipts.ledger import TimestampEntry
 from cachecliff.receipts.seal import amend
 from cachecliff.runner import receipt
 from cachecliff.studies.config import load_config

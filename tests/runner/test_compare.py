@@ -5,10 +5,17 @@ import pytest
 from cachecliff.evidence import Claim, Evidence, Status
 from cachecliff.files import json_bytes, sha256_bytes
 from cachecliff.receipts.layout import StudyRun
-from cachecliff.receipts.manifest import Environment, LedgerHead, Manifest, Predicate
-from cachecliff.receipts.steps import StepInput, StepOutput, StepRecord
+from cachecliff.receipts.manifest import (
+    Environment,
+    LedgerHead,
+    Manifest,
+    Predicate,
+    StepInput,
+    StepOutput,
+    StepRecord,
+)
 from cachecliff.records import encode
-from cachecliff.runner.compare import compare
+from cachecliff.runner.closing import compare
 
 
 def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.json",)):

@@ -9,7 +9,7 @@ import pytest
 from cachecliff import CachecliffError
 from cachecliff.files import read_json
 from cachecliff.receipts import ledger
-from cachecliff.receipts.entries import AttemptEntry
+from cachecliff.receipts.ledger import AttemptEntry
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE
 from cachecliff.studies.config import load_config
 from cachecliff.studies.servers import measuring, steps

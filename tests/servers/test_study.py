@@ -11,8 +11,8 @@ import pytest
 from cachecliff import InputError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_file
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import VerdictEntry
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import VerdictEntry
 from cachecliff.runner.dispatch.server import ServerMeasurement
 from cachecliff.studies.config import load_config
 from cachecliff.studies.servers.sealed import ServerSeal, judged

@@ -16,7 +16,7 @@ from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import decode
 from cachecliff.report.residency.findings import on_test
 from cachecliff.runner.home import HOME
-from cachecliff.studies.residency import campaigns, prediction, prereg, training
+from cachecliff.studies.residency import campaigns, prediction
 from probe.simulated import assemble, logistic, simulated_measurement, simulated_readings
 
 LAWS = ["ratio-published", "ratio", "bytes", "capacity", "effective-capacity"]
@@ -35,7 +35,7 @@ class Steps:
 
     def make_seal(self, protocol, measurements=(), anchors=True, laws=LAWS, **options):
         fit, proposed = self.root / "fit.json", self.root / "prediction.json"
-        training.fit_training(anchors=[self.anchors] * anchors, measurements=list(measurements), fit=fit)
+        prediction.fit_training(anchors=[self.anchors] * anchors, measurements=list(measurements), fit=fit)
         prediction.predict(
             fit=fit,
             published_laws=HOME / "resources" / "reported" / "laws.yaml",
@@ -46,7 +46,7 @@ class Steps:
             prediction=proposed,
             **options,
         )
-        prereg.seal_prediction(run=self.run, prediction=proposed, timestamp_url=None, seal=self.seal)
+        campaigns.seal_prediction(run=self.run, prediction=proposed, timestamp_url=None, seal=self.seal)
         return json.loads(self.seal.read_text())
 
     def simulate(self, protocol, halves, name="NVIDIA L40S", sealed=True, **options):
@@ -68,7 +68,7 @@ class Steps:
             measurement=self.measurement,
         )
         verdict = self.root / "verdict.json"
-        prereg.give_verdict(run=self.run, seal=self.seal, measurement=self.measurement, verdict=verdict)
+        campaigns.give_verdict(run=self.run, seal=self.seal, measurement=self.measurement, verdict=verdict)
         return json.loads(verdict.read_text())
 
     def move_an_anchor(self):

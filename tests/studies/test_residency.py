@@ -16,14 +16,14 @@ from cachecliff.probe.experiments.step_times import cases
 from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import write_measurement
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import AttemptEntry
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import AttemptEntry
 from cachecliff.receipts.seal import amend
 from cachecliff.records import encode
 from cachecliff.report.page import render
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
-from cachecliff.studies.residency import campaigns, claims, prediction, prereg, steps, training
+from cachecliff.studies.residency import campaigns, claims, prediction, steps
 from cachecliff.studies.residency.design import Design
 from cachecliff.studies.residency.folders import collect
 from probe.simulated import simulated_measurement, simulated_step_times
@@ -83,7 +83,7 @@ class Study:
             tests=list(map(plan.design, tests)),
             predictions=predictions,
         )
-        prereg.seal_each(
+        campaigns.seal_each(
             run=self.run, predictions=predictions, timestamp_url=None, failures=failures, seals=seals
         )
         for test in plan.attempted:
@@ -97,7 +97,7 @@ class Study:
                 go_on=True,
                 **files,
             )
-            prereg.give_verdict(run=self.run, verdict=self.file(f"tests/{test}/verdict"), **files)
+            campaigns.give_verdict(run=self.run, verdict=self.file(f"tests/{test}/verdict"), **files)
         claims.summarise(
             published=HOME / "resources/reported/residency.yaml",
             fit=self.fit,
@@ -146,7 +146,7 @@ class Study:
 @pytest.fixture(scope="module")
 def sealed(tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("residency"))
-    training.fit_training(anchors=[HOME / "resources/anchors.csv"], measurements=[], fit=study.fit)
+    prediction.fit_training(anchors=[HOME / "resources/anchors.csv"], measurements=[], fit=study.fit)
     reported = HOME / "results/published/residency/tests/l40s-reported"
     pictures = [study.root / name for name in ("svg", "png", "csv")]
     steps.post_hoc(

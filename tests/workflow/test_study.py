@@ -14,7 +14,7 @@ from cachecliff.evidence import Evidence, Status
 from cachecliff.files import read_json
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
-from cachecliff.runner.compare import compare
+from cachecliff.runner.closing import compare
 from cachecliff.runner.home import HOME
 from small_configs import only
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from cachecliff import CachecliffError
-from cachecliff.receipts import attempts, ledger
+from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner import hooks
 from cachecliff.runner import launch
@@ -16,7 +16,7 @@ from cachecliff.runner.home import HOME, PACKAGE, code_digest, find_file
 try:
     config = load_config(Path(), config)
     RUN = StudyRun(Path(), config["name"])
-    DECISIONS = attempts.decisions(ledger.read(RUN))
+    DECISIONS = ledger.decisions(ledger.read(RUN))
 except CachecliffError as error:
     raise WorkflowError(str(error)) from None
 if workflow.is_main_process:
@@ -97,7 +97,7 @@ def resource(name):
     try:
         return str(find_file(name))
     except CachecliffError as error:
-        launch.stop_planning(RUN, error)
+        launch.stop_planning(error)
 
 
 def call(function, mark="exact", record=True, **parameters):

@@ -13,7 +13,7 @@ try:
     DESIGN.collected, FAILURES = collect(RUN, DESIGN.config.measured, DESIGN.tests)
     SET_ASIDE = set_aside(ledger.read(RUN), DESIGN.attempted, lambda digest: store.get_json(RUN, digest))
 except CachecliffError as error:
-    launch.stop_planning(RUN, error)
+    launch.stop_planning(error)
 TIMESTAMP_URL = config.get("receipts", {}).get("timestamp_url")
 MEASUREMENTS |= {subject: (DESIGN.job(name), DESIGN.protocol(name)) for subject, name in DESIGN.live.items()}
 

@@ -10,7 +10,7 @@ MEASURED_SERVERS = [name for name, entry in SERVERS.items() if not entry["seal_o
 try:
     SERVER_JOBS = {name: job_of(entry, config.get("cluster")) for name, entry in SERVERS.items()}
 except CachecliffError as error:
-    launch.stop_planning(RUN, error)
+    launch.stop_planning(error)
 SERVER_LOAD = result("servers/{server}/loads/{load}.jsonl")
 
 

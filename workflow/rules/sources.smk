@@ -22,7 +22,7 @@ def source(name):
         strict = config["strict"] and not planning_only
         return [str(path) for path in sources.supply(name, pins[name], mirrors, download, strict)]
     except CachecliffError as error:
-        launch.stop_planning(RUN, error)
+        launch.stop_planning(error)
 
 
 def shards(entry, options):

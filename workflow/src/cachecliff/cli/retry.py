@@ -20,7 +20,7 @@ def retry(
       cachecliff retry l40s
     """
     from cachecliff.receipts.layout import StudyRun
-    from cachecliff.runner.dispatch.retry import allow_retry
+    from cachecliff.runner.dispatch.once import allow_retry
 
     attempt = allow_retry(StudyRun(folder, name), test)
     print(f"The next run makes attempt {attempt} to measure {test}.")

@@ -9,8 +9,8 @@ from cachecliff.cliff.seal import Seal, changed_parts, is_inconclusive
 from cachecliff.cliff.verdict import ShownVerdict, Verdict, latest_measurement, shares_data
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.history import Checks, History
+from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.seal import is_bound
 from cachecliff.records import decode
 from cachecliff.wording import counted

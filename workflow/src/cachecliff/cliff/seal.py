@@ -7,7 +7,7 @@ from typing import Literal
 
 from cachecliff.evidence import Evidence
 from cachecliff.probe.protocol import Protocol
-from cachecliff.receipts.attempts import Request
+from cachecliff.receipts.ledger import Request
 from cachecliff.records import Digest, Document, Json, decode
 
 # How a blob's survival is read: by timing a sample of its lines, or by timing one read of all of it.

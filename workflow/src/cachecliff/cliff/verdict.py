@@ -10,7 +10,7 @@ from cachecliff.cliff.seal import Estimator, Inconclusive, Seal, is_inconclusive
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.probe.protocol import Protocol
 from cachecliff.receipts import ledger
-from cachecliff.receipts.entries import AmendmentEntry, Entry, MeasurementEntry, VerdictEntry
+from cachecliff.receipts.ledger import AmendmentEntry, Entry, MeasurementEntry, VerdictEntry
 from cachecliff.receipts.seal import is_exploratory
 from cachecliff.records import Digest, Document, Json, decode
 

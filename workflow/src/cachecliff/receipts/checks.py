@@ -7,7 +7,7 @@ from typing import Literal
 
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts import ledger
-from cachecliff.receipts.entries import AmendmentEntry, AttemptEntry, Entry, News
+from cachecliff.receipts.ledger import AmendmentEntry, AttemptEntry, Entry, News
 from cachecliff.records import Document
 
 Status = Literal["passed", "failed", "not established"]

@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from cachecliff.receipts import ledger
-from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.entries import AttemptEntry, Entry, MeasurementEntry, SealEntry
 from cachecliff.receipts.integrity import entry_name
+from cachecliff.receipts.ledger import AttemptEntry, Entry, MeasurementEntry, Request, SealEntry
 from cachecliff.receipts.manifest import Manifest
 from cachecliff.receipts.seal import is_bound
 from cachecliff.receipts.snapshot import Snapshot

@@ -7,7 +7,7 @@ from cachecliff.errors import CachecliffError
 from cachecliff.files import PARTIAL_SUFFIX, sha256_file
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.entries import Entry, parse_entry
+from cachecliff.receipts.ledger import Entry, parse_entry
 from cachecliff.receipts.manifest import (
     MANIFEST,
     OWN_SUMS,
@@ -15,9 +15,9 @@ from cachecliff.receipts.manifest import (
     SIGNATURE,
     Manifest,
     checksum_list,
+    parsed_logs,
 )
 from cachecliff.receipts.snapshot import Snapshot
-from cachecliff.receipts.steps import parsed_logs
 from cachecliff.wording import counted
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.files import json_bytes
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import AmendmentEntry, AttemptEntry, Entry, SealEntry, VerdictEntry
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import AmendmentEntry, AttemptEntry, Entry, SealEntry, VerdictEntry
 from cachecliff.records import Digest, Json, current
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.entries import AttemptEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import AttemptEntry, SealEntry, TimestampEntry
 from cachecliff.records import Digest
 from cachecliff.wording import counted
 

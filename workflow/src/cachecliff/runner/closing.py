@@ -1,15 +1,106 @@
-"""The few lines that end a run."""
+"""The few lines that end a run, and its comparison with the published one, claim by claim and file by file."""
 
+import csv
+import math
+import re
 import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from cachecliff.errors import CachecliffError
-from cachecliff.files import read_json, sha256_file
+from cachecliff.evidence import Claim, Status
+from cachecliff.files import read_as, read_json, sha256_file
 from cachecliff.receipts import store
 from cachecliff.receipts.layout import PUBLISHED, StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.report.claims import tally
-from cachecliff.runner.compare import compare, read_claims
 from cachecliff.runner.home import HOME
+
+RELATIVE_TOLERANCE = 1e-4
+
+
+def close(ours: Any, theirs: Any) -> bool:
+    """Equal but for the last digits of fitted floats, and for digests, which those digits change."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(close(ours[key], theirs[key]) for key in ours)
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(close, ours, theirs))
+    if {type(ours), type(theirs)} <= {int, float}:
+        return math.isclose(ours, theirs, rel_tol=RELATIVE_TOLERANCE, abs_tol=1e-9)
+    digests = all(isinstance(text, str) and re.fullmatch("[0-9a-f]{64}", text) for text in (ours, theirs))
+    return digests or bool(ours == theirs)
+
+
+def _cell(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def numbers_in(path: Path) -> Any:
+    """The contents of a JSON or CSV result. None for a picture or a page, which only show those."""
+    if path.suffix == ".csv":
+        return [list(map(_cell, row)) for row in csv.reader(path.read_text(encoding="utf-8").splitlines())]
+    return read_json(path) if path.suffix == ".json" else None
+
+
+@dataclass
+class RunComparison:
+    agreeing_claims: int = 0
+    identical_files: int = 0
+    close_files: int = 0
+    # Claims that only one of the runs made, and results that depend on the machine.
+    claims_set_apart: int = 0
+    files_set_apart: int = 0
+    disagreements: list[str] = field(default_factory=list)
+
+
+def read_claims(run: StudyRun) -> list[Claim]:
+    return read_as(list[Claim], run.results / "claims.json")
+
+
+def _files(run: StudyRun) -> dict[str, tuple[str, str, set[str]]]:
+    """Each result's digest, its mark, and the names of the results that it gathers."""
+    return {
+        file.name: (file.sha256, file.mark, {read.name for read in step.inputs if read.origin == "result"})
+        for step in read_manifest(run).steps
+        for file in step.outputs
+    }
+
+
+def compare(run: StudyRun, published: StudyRun) -> RunComparison:
+    found = RunComparison()
+    files, published_files = _files(run), _files(published)
+    theirs = {claim.id: claim for claim in read_claims(published)}
+    for claim in read_claims(run):
+        other = theirs.get(claim.id)
+        of_machine = claim.source in files and files[claim.source][1] == "machine"
+        if other is None or of_machine or Status.NOT_RUN in (claim.status, other.status):
+            found.claims_set_apart += 1
+        elif close(*([c.published, c.reproduced, c.evidence, c.status] for c in (claim, other))):
+            found.agreeing_claims += 1
+        else:
+            ours, its = (f"{c.reproduced} ({c.evidence}, {c.status})" for c in (claim, other))
+            found.disagreements.append(f"claim {claim.id}: {ours} here, {its} there")
+    for name, (digest, mark, gathered) in files.items():
+        other_digest, other_mark, other_gathered = published_files.get(name, (None, "machine", set()))
+        # A figure of all traces differs once a study adds one of its own, and that is no disagreement.
+        if "machine" in (mark, other_mark) or gathered != other_gathered:
+            found.files_set_apart += 1
+        elif digest == other_digest:
+            found.identical_files += 1
+        elif mark == "tolerance" and (
+            not (published.results / name).exists() or (numbers := numbers_in(run.results / name)) is None
+        ):
+            found.files_set_apart += 1
+        elif mark == "tolerance" and close(numbers, numbers_in(published.results / name)):
+            found.close_files += 1
+        else:
+            found.disagreements.append(f"file {name}")
+    return found
+
 
 PARTS = {
     "residency": "L2 residency",

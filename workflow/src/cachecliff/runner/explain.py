@@ -11,10 +11,9 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Claim
 from cachecliff.files import sha256_file, six_digits
 from cachecliff.receipts.checks import printable
-from cachecliff.receipts.entries import Entry, MeasurementEntry, SealEntry, TimestampEntry
 from cachecliff.receipts.history import History
-from cachecliff.receipts.ledger import select
-from cachecliff.receipts.steps import Mark, StepInput
+from cachecliff.receipts.ledger import Entry, MeasurementEntry, SealEntry, TimestampEntry, select
+from cachecliff.receipts.manifest import Mark, StepInput
 from cachecliff.records import Document, Json, decode
 from cachecliff.report.claims import MEANINGS, numbers_in, rounds_to, states
 from cachecliff.runner.home import HOME

@@ -12,7 +12,7 @@ from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Json
 from cachecliff.runner.closing import closing_summary
-from cachecliff.runner.dispatch import checks, rule_jobs, slurm
+from cachecliff.runner.dispatch import checks, slurm
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE, Executor, Job
 from cachecliff.runner.dispatch.status import still_running, wait_for_local_jobs
 from cachecliff.runner.launch import folder_lock, require_writable, stop_planning
@@ -78,11 +78,11 @@ def on_start(
                 for key, value in cluster.items():
                     if _RESOURCES[key] not in rule.resources:
                         rule.resources[_RESOURCES[key]] = value
-            rule_jobs.cancel(run.root, wait=True)
+            slurm.cancel_rule_jobs(run.root, wait=True)
         _check_measurements(run, live, conda)
         wait_for_local_jobs(run)
     except CachecliffError as error:
-        stop_planning(run, error)
+        stop_planning(error)
     run.ledger.mkdir(parents=True, exist_ok=True)
 
 

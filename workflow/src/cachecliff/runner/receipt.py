@@ -14,8 +14,14 @@ from cachecliff.errors import CachecliffError
 from cachecliff.files import PARTIAL_SUFFIX, json_bytes, read_json, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts import ledger, manifest, signature, store
 from cachecliff.receipts.layout import StudyRun
-from cachecliff.receipts.manifest import Environment, LedgerHead, Manifest, Predicate, read_manifest
-from cachecliff.receipts.steps import StepRecord
+from cachecliff.receipts.manifest import (
+    Environment,
+    LedgerHead,
+    Manifest,
+    Predicate,
+    StepRecord,
+    read_manifest,
+)
 from cachecliff.receipts.verify import STUDY_CONFIG
 from cachecliff.records import Json, encode
 from cachecliff.runner.home import HOME, code_digest

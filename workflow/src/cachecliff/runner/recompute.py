@@ -18,8 +18,8 @@ from cachecliff.files import read_json, sha256_file
 from cachecliff.process import tuned_python
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.history import History
-from cachecliff.receipts.steps import StepInput, StepOutput, StepRecord
-from cachecliff.runner.compare import RELATIVE_TOLERANCE, close, numbers_in
+from cachecliff.receipts.manifest import StepInput, StepOutput, StepRecord
+from cachecliff.runner.closing import RELATIVE_TOLERANCE, close, numbers_in
 from cachecliff.runner.home import HOME, PACKAGE, code_digest
 from cachecliff.runner.places import OUTSIDE
 from cachecliff.runner.sources import Pin, mirror_folders

@@ -14,7 +14,7 @@ from pathlib import Path
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_as, read_json, replacing, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts.layout import StudyRun
-from cachecliff.receipts.steps import MARKS, Mark, Origin, StepInput, StepOutput, StepRecord, parsed_logs
+from cachecliff.receipts.manifest import MARKS, Mark, Origin, StepInput, StepOutput, StepRecord, parsed_logs
 from cachecliff.records import Digest, Json, encode
 from cachecliff.runner.home import HOME, code_digest
 from cachecliff.runner.places import remove_places, without_places

@@ -5,8 +5,8 @@ from functools import partial
 from cachecliff.cliff import audit as residency
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.entries import Entry
 from cachecliff.receipts.history import Checks, History
+from cachecliff.receipts.ledger import Entry
 from cachecliff.studies.servers import audit as servers
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.records import Json
 from cachecliff.runner.dispatch import slurm
-from cachecliff.runner.dispatch.instrument import instrument_of
-from cachecliff.runner.dispatch.job import Job
+from cachecliff.runner.dispatch.job import Job, instrument_of
 
 _TOOLS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
 # A node that is down or busy comes back. Only a request that no node can ever meet is refused.

@@ -1,15 +1,20 @@
-"""Where a measurement runs, and the files of one attempt at it."""
+"""Where a measurement runs, what it measures with, the files of one attempt, and what runs inside the job."""
 
 import os
 import re
 import shlex
+import signal
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Literal
 
-from cachecliff.errors import InputError, unknown_name
-from cachecliff.receipts.entries import RequestEntry
+from cachecliff.errors import CachecliffError, InputError, unknown_name
+from cachecliff.files import read_json, write_whole
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import RequestEntry
 from cachecliff.records import Json, decode
 
 # The workflow sets this to `slurm`. As a rule's parameter it would rerun steps whenever the profile changed.
@@ -112,3 +117,61 @@ class Attempt:
 
     def how_to_cancel(self, job_id: str | None) -> str:
         return f"scancel {job_id}" if self.executor == "slurm" else f"kill -- -{job_id}"
+
+
+# By the protocol's `kind`. Every other kind is an experiment of the L2 probe.
+_INSTRUMENTS = {"server": "server:SERVER"}
+
+
+@dataclass(frozen=True)
+class Taken:
+    """What a job's measurement says of itself. `attachments` are the raw files that it names by digest."""
+
+    protocol: Json
+    seal: str | None
+    evidence: str
+    attachments: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Instrument:
+    name: str
+    device: Callable[[Json], str]
+    """Of a protocol."""
+    require_ready: Callable[[Job, Json, bool], None]
+    """Names what a job would lack. The flag is false if the job will run under another Python than this one."""
+    measure: Callable[[Path, Path | None, str | None], None]
+    """Runs inside the job, given its folder, its seal and the seal's digest. It publishes by rename."""
+    read: Callable[[Path], Taken]
+
+
+def instrument_of(protocol: Json) -> Instrument:
+    name = _INSTRUMENTS.get(protocol.get("kind", ""), "probe:PROBE")
+    found: Instrument = resolve_name(f"cachecliff.runner.dispatch.{name}")
+    return found
+
+
+def claim(folder: Path, job_id: str) -> bool:
+    """True for the first caller only, on any node. Whatever the scheduler repeats, the work starts once."""
+    try:
+        with (folder / CLAIM).open("x") as file:
+            file.write(job_id)
+    except FileExistsError:
+        return False
+    return True
+
+
+def work(folder: Path, seal: Path | None, seal_sha256: str | None) -> None:
+    # submitit's handlers ignore a cancellation, and answer its own early warning by requeueing the job.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    on_slurm = os.environ.get("SUBMITIT_EXECUTOR") == "slurm"
+    if not claim(folder, os.environ["SLURM_JOB_ID"] if on_slurm else str(os.getsid(0))):
+        sys.exit("error: this attempt has already been started or given up, so it is not run again.")
+    try:
+        instrument_of(read_json(folder / PROTOCOL)).measure(folder, seal, seal_sha256)
+    except CachecliffError as error:
+        write_whole(folder / REFUSAL, str(error).encode())
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}")

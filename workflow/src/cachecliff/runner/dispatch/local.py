@@ -13,8 +13,7 @@ import time
 from pathlib import Path
 
 from cachecliff.files import write_whole
-from cachecliff.runner.dispatch.job import REFUSAL, Attempt, Job, Sighting
-from cachecliff.runner.dispatch.worker import work
+from cachecliff.runner.dispatch.job import REFUSAL, Attempt, Job, Sighting, work
 
 _ALIVE = "alive.lock"
 _KEEP = "import sys; from cachecliff.runner.dispatch.local import keep; keep(*sys.argv[1:])"

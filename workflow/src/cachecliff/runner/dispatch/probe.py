@@ -7,8 +7,7 @@ from cachecliff.errors import InputError
 from cachecliff.probe.kinds import EXPERIMENTS, parse_protocol
 from cachecliff.probe.protocol import Protocol
 from cachecliff.records import Json
-from cachecliff.runner.dispatch.instrument import Instrument, Taken
-from cachecliff.runner.dispatch.job import MEASUREMENT, PROTOCOL, Job
+from cachecliff.runner.dispatch.job import MEASUREMENT, PROTOCOL, Instrument, Job, Taken
 
 _CUDA_MODULES = ("cuda", "cuda.bindings", "pynvml")
 

@@ -27,8 +27,7 @@ from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts.checks import printable
 from cachecliff.records import Digest, Document, Json, decode, encode
-from cachecliff.runner.dispatch.instrument import Instrument, Taken
-from cachecliff.runner.dispatch.job import JOB, MEASUREMENT, PROTOCOL, Job
+from cachecliff.runner.dispatch.job import JOB, MEASUREMENT, PROTOCOL, Instrument, Job, Taken
 
 LOAD, EXPORT = "load.jsonl", "export.jsonl"
 _KEY = "CACHECLIFF_SERVER_KEY"

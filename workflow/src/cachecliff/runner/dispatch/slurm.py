@@ -5,13 +5,13 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cachecliff.errors import CachecliffError
-from cachecliff.runner.dispatch.job import Attempt, Job, Sighting
-from cachecliff.runner.dispatch.worker import work
+from cachecliff.runner.dispatch.job import Attempt, Job, Sighting, work
 
 SUSPENDED = "was pre-empted by suspension, which spoils its timings"
 COMPLETED = "completed without leaving a measurement"
@@ -161,3 +161,28 @@ def _from_accounting(attempt: Attempt, job_id: str | None) -> str | None:
 
 def cancel(attempt: Attempt) -> None:
     ask("scancel", f"--name={attempt.name}")
+
+
+# As `slurm-jobname-prefix` in profiles/slurm/config.yaml.
+_PREFIX = "cachecliff-rule_"
+_GONE_WITHIN_S = 60
+
+
+def rule_jobs(root: Path) -> list[Sighting]:
+    """The jobs of Snakemake's plugin for the study in `root`, with those that ended in the last few minutes."""
+    rows = ask("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%j|%Z|%i|%T|%r")
+    ours = f"|{root.resolve()}|"
+    return [
+        sighting(row.partition(ours)[2])
+        for row in rows.splitlines()
+        if row.startswith(_PREFIX) and ours in row
+    ]
+
+
+def cancel_rule_jobs(root: Path, wait: bool) -> None:
+    """A job left by a killed run would delete its outputs when it starts, under the next run's feet."""
+    deadline_s = time.monotonic() + _GONE_WITHIN_S
+    if left := [str(seen.job_id) for seen in rule_jobs(root) if seen.alive]:
+        ask("scancel", "--quiet", *left)
+        while wait and time.monotonic() < deadline_s and any(seen.alive for seen in rule_jobs(root)):
+            time.sleep(1)

@@ -7,8 +7,8 @@ from typing import Literal
 
 from cachecliff.errors import InputError
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.entries import MeasurementEntry, News, SealEntry
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import MeasurementEntry, News, SealEntry
 from cachecliff.records import Document, always
 from cachecliff.runner.dispatch import local, slurm
 from cachecliff.runner.dispatch.job import MEASUREMENT, Attempt

@@ -43,7 +43,7 @@ def log_files(entry: Json, source: Callable[[str], list[str]], run: StudyRun) ->
                 )
         return list(map(str, list_files(paths)))
     except InputError as error:
-        stop_planning(run, error)
+        stop_planning(error)
 
 
 def _key(*parts: object) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 from cachecliff.errors import InputError
 from cachecliff.probe.batch import Failure, read_folder
 from cachecliff.receipts import ledger
-from cachecliff.receipts.entries import SealEntry
 from cachecliff.receipts.layout import PUBLISHED, StudyRun
+from cachecliff.receipts.ledger import SealEntry
 from cachecliff.records import Json
 from cachecliff.runner.home import HOME, find_file
 

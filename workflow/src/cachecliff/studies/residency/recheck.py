@@ -3,15 +3,15 @@
 import tempfile
 from pathlib import Path
 
+from cachecliff.cliff.anchors import read_reported
 from cachecliff.cliff.audit import tests_in
-from cachecliff.cliff.reported import read_reported
 from cachecliff.cliff.rule import is_reported
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.probe.measurement import parse_measurement
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check, Verification
-from cachecliff.receipts.entries import MeasurementEntry
 from cachecliff.receipts.history import History
+from cachecliff.receipts.ledger import MeasurementEntry
 from cachecliff.records import encode
 from cachecliff.runner.recompute import check_by_recomputing, copy_checked
 from cachecliff.studies.audit import is_ledger_copy

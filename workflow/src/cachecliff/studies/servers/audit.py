@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 
 from cachecliff.receipts import ledger
-from cachecliff.receipts.attempts import Request
 from cachecliff.receipts.checks import Check
-from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry, SealEntry, VerdictEntry
 from cachecliff.receipts.history import Checks, History
+from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, Request, SealEntry, VerdictEntry
 from cachecliff.records import decode
 from cachecliff.wording import counted
 

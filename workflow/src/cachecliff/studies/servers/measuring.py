@@ -6,9 +6,8 @@ from pathlib import Path
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_file
 from cachecliff.receipts import ledger, store
-from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.entries import AttemptEntry, MeasurementEntry
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, Request
 from cachecliff.receipts.seal import enter_verdict, is_bound, register, require, require_free
 from cachecliff.receipts.timestamp import stamp
 from cachecliff.records import Json, decode, encode

@@ -20,8 +20,7 @@ from cachecliff.calibration.verdict import (
 from cachecliff.evidence import Evidence
 from cachecliff.files import six_digits
 from cachecliff.receipts import ledger
-from cachecliff.receipts.attempts import Request
-from cachecliff.receipts.entries import Entry, MeasurementEntry
+from cachecliff.receipts.ledger import Entry, MeasurementEntry, Request
 from cachecliff.receipts.seal import is_exploratory
 from cachecliff.records import Digest, Document, Json
 from cachecliff.runner.dispatch.server import ServerMeasurement, read_export
