@@ -118,7 +118,7 @@ def test_mooncake_hits_are_the_reference_values(real_file):
     block = 512 * 131_072
     tiers = [{"kind": "ddr", "capacity": f"{8192 * block} B"}, {"kind": "ssd", "capacity": "100 TB"}]
     trace = read_trace([real_file("mooncake/conversation_trace.jsonl")])
-    found = size(scenario(gpu_cache=f"{128 * block} B", tiers=tiers), trace, concurrency=1, output_tokens=1)
+    found = size(scenario(gpu_cache=f"{128 * block} B", tiers=tiers, target={"reuse": "99%"}), trace)
     reference = [0, 6_183_936, 27_846_144, 54_063_104]
     assert list(found.log.hit_tokens) == [below - above for above, below in pairwise(reference)]
 

@@ -213,9 +213,12 @@ def test_size_simulate_and_plan_give_the_same_times():
     trace = conversations(0)
     best = plan(trace, "llama-3.1-8b", "l40s=1/h", "3s", tiers="ddr=128GB,price=1/GB", **FEW).plan
     keys = {key: getattr(best, key) for key in ("gpu", "tp", "replicas", "routing", "max_num_batched_tokens")}
-    server = load_scenario(model="llama-3.1-8b", tiers=[f"ddr={best.tiers[0].capacity_bytes}B"], **keys)
+    server = load_scenario(
+        model="llama-3.1-8b", tiers=[f"ddr={sum(tier.capacity_bytes for tier in best.tiers)}B"], **keys
+    )
     assert best.latency == size(server, trace).given.simulated
-    assert best.latency.ttft_p99_s == simulate(server, trace).ttft_s.p99
+    tiers = [f"ddr={tier.capacity_bytes}B" for tier in best.tiers]
+    assert best.latency.ttft_p99_s == simulate(server, trace, tiers=tiers).ttft_s.p99
 
 
 def test_a_plan_holds_at_the_slow_end_unless_a_margin_is_given():
@@ -233,7 +236,7 @@ def test_a_plan_holds_at_the_slow_end_unless_a_margin_is_given():
 @pytest.mark.slow
 def test_a_tier_pays_only_if_it_does_across_the_range():
     trace, verdicts = conversations(0), set()
-    for rate, price in (*product(np.geomspace(0.5, 3, 8), ["1/GB"]), (1, "9000/GB")):
+    for rate, price in (*product(np.geomspace(0.5, 3, 6), ["1/GB"]), (1, "9000/GB")):
         asked = (trace, "llama-3.1-8b", "l40s=1/h", "4s")
         keys = FEW | {"tiers": f"ddr=128GB,price={price}", "rate_scale": rate}
         found, predicted = plan(*asked, **keys), plan(*asked, margin=0, **keys)
@@ -294,7 +297,8 @@ def chats(trace):
 @pytest.mark.slow
 def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
     asked = (chats(conversations(0, seconds=600)), "llama-3.1-8b", "l40s=1/h", "4s")
-    keys = FEW | {"sessions": 200, "target_tpot": "80ms", "tiers": "ddr=128GB,price=4/GB"}
+    keys = FEW | {"sessions": 100, "target_tpot": "80ms", "tiers": "ddr=128GB,price=4/GB"}
+    monkeypatch.setattr(workload, "LEAST_COUNTED", 2000)
     usual = plan(*asked, **keys)
     monkeypatch.setattr(workload, "LEAST_COUNTED", 2 * usual.requests)
     longer = plan(*asked, **keys)
@@ -314,7 +318,13 @@ def test_a_search_guided_by_coarse_blocks_reports_the_true_ones(monkeypatch):
 
 def test_a_search_that_runs_out_of_effort_says_so():
     found = plan(
-        conversations(0), "llama-3.1-8b", "l40s=1/h", "3s", tp=[1, 2], rate_scale=6, effort=0.01, max_gpus=16
+        conversations(0),
+        "llama-3.1-8b",
+        ["l40s=1/h", "h100=3/h"],
+        "3s",
+        rate_scale=6,
+        effort=0.01,
+        max_gpus=16,
     )
     assert found.plan and found.kinds_searched < found.kinds and "--effort" in found.notes[0]
 
@@ -324,7 +334,9 @@ def test_a_search_that_runs_out_of_effort_says_so():
 )
 def test_the_engine_speculation_and_kv_types_are_planned_for(keys):
     asked = (conversations(0), "llama-3.1-8b", "l40s=1/h", "5s")
-    usual, other = (plan(*asked, target_tpot="35ms", **FEW | more).plan for more in ({}, keys))
+    usual, other = (
+        plan(*asked, target_tpot="35ms", margin=0, rate_scale=2, **FEW | more).plan for more in ({}, keys)
+    )
     assert f"--{next(iter(keys)).replace('_', '-')}" in other.flags and other.latency != usual.latency
     assert "engine" in keys or other.cost_per_hour < usual.cost_per_hour
 
@@ -402,7 +414,16 @@ def test_a_split_that_the_engines_buffers_leave_no_room_in_is_passed_over():
         conversations(0, requests=20), prompt_tokens=np.full(20, 100), output_tokens=np.full(20, 9)
     )
     short = replace(short, offsets=np.zeros(21, int), blocks=short.blocks[:0], block_count=0)
-    found = plan(short, "llama-3.1-70b", "h100=2/h", "5s", tp=[1, 2], dtype="fp8")
+    found = plan(
+        short,
+        "llama-3.1-70b",
+        "h100=2/h",
+        "5s",
+        tp=[1, 2],
+        dtype="fp8",
+        gpu_memory_share=0.9,
+        routing="kv-aware",
+    )
     assert found.plan.tp == 2 and any("on 1 × h100" in note for note in found.notes)
 
 

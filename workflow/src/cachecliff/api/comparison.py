@@ -10,7 +10,7 @@ from cachecliff.api.simulation import Simulation
 from cachecliff.calibration.ranges import Change
 from cachecliff.errors import InputError
 from cachecliff.planning import deploy
-from cachecliff.planning.changes import Bench, Side, merged
+from cachecliff.planning.changes import Comparer, Side, merged
 from cachecliff.planning.commands import log_arguments, shared_document
 from cachecliff.planning.goal import Goal
 from cachecliff.records import document
@@ -130,7 +130,7 @@ def compare(
             layout_of(deployment_of(merged(base, changed)), None)
         except InputError as error:
             raise InputError(f"--vs number {number}: {error}") from None
-    bench = Bench(trace := read_log(log, keys), base, goal, on_run)
+    bench = Comparer(trace := read_log(log, keys), base, goal, on_run)
     sides = bench.sides([("given", changed) for changed in others] or bench.best_changes())
     first, *options = (Compared.of(side, log_arguments(trace)) for side in sides)
     return Comparison(first, tuple(options), bench.goal)

@@ -151,7 +151,7 @@ def merged(keys: Keys, changed: Keys) -> dict[str, Any]:
     return both
 
 
-class Bench:
+class Comparer:
     """Runs deployments on one log, each at most once."""
 
     def __init__(

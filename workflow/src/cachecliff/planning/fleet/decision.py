@@ -11,13 +11,15 @@ from cachecliff.calibration.ranges import Interval, untested, variations, varied
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.planning import deploy
 from cachecliff.planning.figures import Figures, coarse_block_tokens, in_parallel, is_one_burst, range_of
-from cachecliff.planning.fleet.fleets import Exclusion, Fleet, Trial
+from cachecliff.planning.fleet.fleets import Exclusion, FleetSpec, Trial
 from cachecliff.planning.fleet.search import Search, any_kind, has_no_tier
-from cachecliff.planning.fleet.space import Kind, Space
+from cachecliff.planning.fleet.space import FleetKind, Space
 from cachecliff.planning.goal import users_held, with_users
+from cachecliff.serving.server import MAX_GPUS
 from cachecliff.settings import as_flags
 from cachecliff.simulator import Load, Workload
 from cachecliff.simulator.spec import SERVERS
+from cachecliff.simulator.workload import MAX_REQUESTS
 
 GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
 RUNNERS_UP = 2
@@ -26,7 +28,7 @@ SIDE_EFFORT_S = 1.5
 
 
 @dataclass(frozen=True)
-class JudgedFleet(Fleet):
+class JudgedFleet(FleetSpec):
     """A fleet that was simulated to the end on each server of the range. `latency` is the prediction."""
 
     role: str
@@ -85,15 +87,17 @@ class Decision:
     candidates: tuple[Trial, ...] = ()
 
 
-def _run_in_full(space: Space, fleets: Iterable[Fleet]) -> list[Trial]:
+def _run_in_full(space: Space, fleets: Iterable[FleetSpec]) -> list[Trial]:
     jobs = product(fleets, ("predicted", "slow", "fast"))
     return in_parallel(lambda job: space.trial(*job, to_the_end=True), jobs)
 
 
-def _judged(space: Space, fleet: Fleet, role: str) -> JudgedFleet:
+def _judged(space: Space, fleet: FleetSpec, role: str) -> JudgedFleet:
     trials = _run_in_full(space, [fleet])
     runs = [trial.latency for trial in trials if trial.latency]
     misses, keys = space.goal.misses(runs[: len(space.ends)]), space.keys(fleet)
+    if not all(trial.latency for trial in trials[: len(space.ends)]):
+        misses = ("memory",)  # On one of them no request fits.
     flags, model = as_flags(keys, *SERVERS), str(keys["model"])
     return JudgedFleet(
         **vars(fleet),
@@ -143,7 +147,7 @@ def _refined(space: Space, guide: Search) -> Search:
     return search
 
 
-def _with_less(space: Space, kind: Kind, fleet: Fleet) -> Iterator[tuple[Kind, Fleet]]:
+def _with_less(space: Space, kind: FleetKind, fleet: FleetSpec) -> Iterator[tuple[FleetKind, FleetSpec]]:
     """One server fewer, and the next smaller tiers."""
     if fleet.servers > 1 + bool(fleet.prefill):
         yield kind, space.fleet(kind, fleet.servers - 1, fleet.tiers)
@@ -154,7 +158,7 @@ def _with_less(space: Space, kind: Kind, fleet: Fleet) -> Iterator[tuple[Kind, F
         yield (bare := replace(kind, tiers=())), space.fleet(bare, fleet.servers, ())
 
 
-def _neighbours(search: Search, most: int) -> list[Fleet]:
+def _neighbours(search: Search, most: int) -> list[FleetSpec]:
     """Those that have a little less than the plan or the best with no tier. One that passes takes its place."""
     space, best = search.space, filter(None, (search.cheapest(), search.cheapest(has_no_tier)))
     near = list(dict.fromkeys(less for one in best for less in _with_less(space, *one)))[:most]
@@ -191,7 +195,9 @@ def _verdict(savings: list[float]) -> str:
     return "too close to call" if max(savings) > 0 else "does not pay"
 
 
-def _side_plan(space: Space, first: dict[Kind, Fleet], others: list[Kind], role: str) -> JudgedFleet | None:
+def _side_plan(
+    space: Space, first: dict[FleetKind, FleetSpec], others: list[FleetKind], role: str
+) -> JudgedFleet | None:
     """The cheapest in another space, beginning with a guess."""
     search, known = Search(space, hints=first), {kind for _, kind in space.kinds}
     search.settle([kind for kind in first if kind in known], any_kind)
@@ -199,14 +205,14 @@ def _side_plan(space: Space, first: dict[Kind, Fleet], others: list[Kind], role:
     return (best := search.cheapest()) and _judged(space, best[1], role)
 
 
-def _with_fp8_kv(guide: Search, best: tuple[Kind, Fleet] | None) -> JudgedFleet | None:
+def _with_fp8_kv(guide: Search, best: tuple[FleetKind, FleetSpec] | None) -> JudgedFleet | None:
     space = guide.space
     if any(shape.kv_dtype == "fp8" for shape in space.servers):
         return None
     question = replace(space.question, market=replace(space.market, kv_dtype=("fp8",)))
     smaller = Space(question, space.workload, space.tell)
 
-    def in_fp8(kind: Kind) -> Kind:
+    def in_fp8(kind: FleetKind) -> FleetKind:
         prefill = kind.prefill and (replace(kind.prefill[0], kv_dtype="fp8"), kind.prefill[1])
         return replace(kind, shape=replace(kind.shape, kv_dtype="fp8"), prefill=prefill)
 
@@ -215,9 +221,9 @@ def _with_fp8_kv(guide: Search, best: tuple[Kind, Fleet] | None) -> JudgedFleet 
     return _side_plan(smaller, {in_fp8(best[0]): best[1]} if best else {}, others, "fp8 kv")
 
 
-def _growth(guide: Search, kind: Kind, fleet: Fleet) -> tuple[float | None, JudgedFleet | None]:
+def _growth(guide: Search, kind: FleetKind, fleet: FleetSpec) -> tuple[float | None, JudgedFleet | None]:
     space, workload = guide.space, guide.space.workload
-    if is_one_burst(workload):
+    if is_one_burst(workload) or (GROWTH[-1] + 1) * workload.requests > MAX_REQUESTS:
         return None, None
     deployment = space.deployment(fleet)
     if space.goal.margin is None:
@@ -231,7 +237,7 @@ def _growth(guide: Search, kind: Kind, fleet: Fleet) -> tuple[float | None, Judg
     return max(1.0, held), _side_plan(larger, guess, guide.like(kind), "twice the users")
 
 
-def _runners_up(search: Search, best: Fleet) -> list[Fleet]:
+def _runners_up(search: Search, best: FleetSpec) -> list[FleetSpec]:
     """For each of the next most promising shapes, its own cheapest fleet with the usual settings."""
     tiers = tuple((tier.kind, tier.shared) for tier in best.tiers)
     usual = [
@@ -242,7 +248,7 @@ def _runners_up(search: Search, best: Fleet) -> list[Fleet]:
     found = []
     for shape in list(dict.fromkeys(kind.shape for kind in search.ordered(usual)))[:RUNNERS_UP]:
 
-        def among(kind: Kind, shape: object = shape) -> bool:
+        def among(kind: FleetKind, shape: object = shape) -> bool:
             return kind.shape == shape
 
         search.settle(list(filter(among, usual)), among)
@@ -250,7 +256,7 @@ def _runners_up(search: Search, best: Fleet) -> list[Fleet]:
     return found
 
 
-def _closest(search: Search, guide: Search) -> Fleet | None:
+def _closest(search: Search, guide: Search) -> FleetSpec | None:
     """The cheapest fleet that only the range fails, or else the cheapest of those that miss by least."""
     if guide.space.goal.margin is None and (
         hopeful := _again(search, guide, "predicted", tiers=True).cheapest()
@@ -291,7 +297,8 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
     )
     if not (best := search.cheapest()):
         closest, searched = _closest(search, guide), replace(searched, with_fp8_kv=_with_fp8_kv(guide, None))
-        return replace(searched, frontier=(_judged(space, closest, "closest"),) if closest else ())
+        served = closest and space.trial(closest, "predicted", to_the_end=True).latency
+        return replace(searched, frontier=(_judged(space, closest, "closest"),) if closest and served else ())
     (kind, fleet), bare = best, search.cheapest(has_no_tier)
     tiers = any(kind.tiers for _, kind in space.kinds)
     predicted = _again(search, guide, "predicted", tiers) if goal.margin is None else search
@@ -305,10 +312,11 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
     if coarse is space and (nearest := min(missed, key=lambda trial: trial.excess, default=None)):
         cheaper.append(nearest.fleet)
     roles = dict.fromkeys(cheaper, "cheaper") | dict.fromkeys(runners_up, "runner-up")
-    roles |= {space.fleet(kind, fleet.servers + 1, fleet.tiers): "one more"} | (
+    roles |= {space.fleet(kind, min(fleet.servers + 1, MAX_GPUS), fleet.tiers): "one more"} | (
         {bare[1]: "no tier"} if bare else {}
     )
-    _run_in_full(space, roles)
+    unserved = {one.fleet for one in _run_in_full(space, roles) if one.end == "predicted" and not one.latency}
+    roles = {one: role for one, role in roles.items() if one not in unserved}
     judged = {one: _judged(space, one, role) for one, role in (roles | {fleet: "plan"}).items()}
     frontier = tuple(sorted(judged.values(), key=lambda one: one.cost_per_hour))
     savings = [_saving(search), _saving(predicted)]

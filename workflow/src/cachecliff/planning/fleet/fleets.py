@@ -6,7 +6,7 @@ from cachecliff.planning.figures import Figures
 
 
 @dataclass(frozen=True)
-class Shape:
+class ReplicaShape:
     """One replica: `tp` × `dp` GPUs of one type."""
 
     gpu: str
@@ -20,7 +20,7 @@ class Shape:
 
     @property
     def parts(self) -> tuple[str, int, int, str]:
-        """The first fields of a `Fleet`."""
+        """The first fields of a `FleetSpec`."""
         return self.gpu, self.tp, self.dp, self.kv_dtype
 
 
@@ -43,7 +43,7 @@ class PrefillPool:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class FleetSpec:
     """With a `prefill` pool, `tp`, `dp` and `replicas` describe the servers that decode."""
 
     gpu: str
@@ -59,8 +59,8 @@ class Fleet:
     cost_per_hour: float
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.gpu, self.tp, self.dp, self.kv_dtype)
+    def shape(self) -> ReplicaShape:
+        return ReplicaShape(self.gpu, self.tp, self.dp, self.kv_dtype)
 
     @property
     def servers(self) -> int:
@@ -71,7 +71,7 @@ class Fleet:
 class Trial:
     """One simulation. `latency` is None if it was stopped because too many requests were already late."""
 
-    fleet: Fleet
+    fleet: FleetSpec
     end: str
     """Which server of the range it ran on: `slow`, `predicted` or `fast`, or one that is kind or unkind to tiers."""
     latency: Figures | None
@@ -92,7 +92,7 @@ class Exclusion:
     `tpot` (on an idle server).
     """
 
-    shape: Shape
+    shape: ReplicaShape
     binds: str
     idle_s: float | None = None
     prompt_tokens: int | None = None

@@ -13,8 +13,8 @@ from functools import partial
 from itertools import permutations
 
 from cachecliff.planning.figures import in_parallel
-from cachecliff.planning.fleet.fleets import Fleet, Shape, Trial
-from cachecliff.planning.fleet.space import Kind, Space
+from cachecliff.planning.fleet.fleets import FleetSpec, ReplicaShape, Trial
+from cachecliff.planning.fleet.space import FleetKind, Space
 
 EFFORT_S = 12.0
 """The work that tuning may take, for the fleets with no tier and again for those with one."""
@@ -24,7 +24,7 @@ NEAR_TPOT_MISS = 1.05
 HEAVY_S = 0.25
 
 
-def _has_no_more(fleet: Fleet, other: Fleet) -> bool:
+def _has_no_more(fleet: FleetSpec, other: FleetSpec) -> bool:
     sizes = zip(fleet.tiers, other.tiers, strict=True)
     return fleet.servers <= other.servers and all(a.capacity_bytes <= b.capacity_bytes for a, b in sizes)
 
@@ -36,16 +36,18 @@ class Search:
         self,
         space: Space,
         ends: Sequence[str] = (),
-        hints: Mapping[Kind, Fleet] | None = None,
+        hints: Mapping[FleetKind, FleetSpec] | None = None,
     ) -> None:
         self.space, self.ends, self._hints = space, ends or space.ends, hints or {}
-        self.trials: dict[Kind, dict[Fleet, Trial]] = defaultdict(dict)
+        self.trials: dict[FleetKind, dict[FleetSpec, Trial]] = defaultdict(dict)
         """A kind that is here was searched, even if it took no simulation."""
-        self._too_slow: set[Shape] = set()
-        self._met: dict[Fleet, Kind] = {}
+        self._too_slow: set[ReplicaShape] = set()
+        self._met: dict[FleetSpec, FleetKind] = {}
         self._width = 2 if space.work_s() > HEAVY_S else 8
 
-    def cheapest(self, among: Callable[[Kind], object] = lambda _: True) -> tuple[Kind, Fleet] | None:
+    def cheapest(
+        self, among: Callable[[FleetKind], object] = lambda _: True
+    ) -> tuple[FleetKind, FleetSpec] | None:
         """Of two that cost the same, the one with no tier, and then the one that was found first."""
         met = ((kind, fleet) for fleet, kind in self._met.items() if among(kind))
         return min(met, key=lambda pair: (pair[1].cost_per_hour, bool(pair[1].tiers)), default=None)
@@ -54,7 +56,7 @@ class Search:
     def every_trial(self) -> tuple[Trial, ...]:
         return tuple(trial for trials in self.trials.values() for trial in trials.values())
 
-    def note(self, kind: Kind, trial: Trial) -> None:
+    def note(self, kind: FleetKind, trial: Trial) -> None:
         self.trials[kind][trial.fleet] = trial
         self._met.pop(trial.fleet, None)
         if trial.too_slow:
@@ -62,7 +64,7 @@ class Search:
         if trial.meets:
             self._met[trial.fleet] = kind
 
-    def _clear_misses(self, kind: Kind) -> list[Fleet]:
+    def _clear_misses(self, kind: FleetKind) -> list[FleetSpec]:
         missed, limit_s = (
             [trial for trial in self.trials[kind].values() if not trial.meets],
             self.space.goal.tpot_limit_s,
@@ -71,7 +73,7 @@ class Search:
         patient = sum(trial.work_s for trial in near) < NOISE_S
         return [trial.fleet for trial in missed if not (patient and trial in near)]
 
-    def _is_hopeless(self, kind: Kind, clear_misses: list[Fleet]) -> bool:
+    def _is_hopeless(self, kind: FleetKind, clear_misses: list[FleetSpec]) -> bool:
         """A request does not fit in a replica, or many more servers no longer bring the times nearer the target."""
         if (kind.prefill[0] if kind.prefill else kind.shape) in self._too_slow:
             return True
@@ -85,7 +87,7 @@ class Search:
         fits = not any(trial.latency and trial.latency.rejected for trial in ended)
         return not fits or (level and not any(trial.meets for trial in ended))
 
-    def _next(self, kind: Kind, bound: float) -> Fleet | None:
+    def _next(self, kind: FleetKind, bound: float) -> FleetSpec | None:
         """The number of servers is settled first, with the largest tiers. Then the tiers shrink."""
         space, tried, misses = self.space, self.trials[kind], self._clear_misses(kind)
         if self._is_hopeless(kind, misses):
@@ -131,7 +133,7 @@ class Search:
                 return sorted(fleets, key=lambda one: one.cost_per_hour)[-1 if hint else len(fleets) // 2]
         return None
 
-    def _confirm(self, among: Callable[[Kind], object]) -> bool:
+    def _confirm(self, among: Callable[[FleetKind], object]) -> bool:
         """Whether the cheapest fleet meets the target on the other ends too. If not, it becomes a miss."""
         if not (best := self.cheapest(among)):
             return True
@@ -142,13 +144,13 @@ class Search:
         return True
 
     def settle(
-        self, kinds: Sequence[Kind], among: Callable[[Kind], object], effort_s: float = math.inf
+        self, kinds: Sequence[FleetKind], among: Callable[[FleetKind], object], effort_s: float = math.inf
     ) -> float:
         """Go on until none of these kinds could have a fleet that is cheaper than the cheapest `among` all.
 
         A kind is begun only while effort is left. Returns what is left of it.
         """
-        waiting, active = iter(kinds), list[Kind]()
+        waiting, active = iter(kinds), list[FleetKind]()
         while True:
             best = self.cheapest(among)
             bound = best[1].cost_per_hour if best else math.inf
@@ -166,21 +168,21 @@ class Search:
                 self.note(kind, trial)
                 effort_s -= trial.work_s
 
-    def promise(self, kind: Kind) -> float:
+    def promise(self, kind: FleetKind) -> float:
         """About what a fleet of this kind would cost that met the target."""
         costs = (
             trial.fleet.cost_per_hour * max(trial.excess, 1) for trial in self.trials.get(kind, {}).values()
         )
         return min(costs, default=math.inf)
 
-    def ordered(self, kinds: Iterable[Kind]) -> list[Kind]:
+    def ordered(self, kinds: Iterable[FleetKind]) -> list[FleetKind]:
         """By the best that was seen of the same shape and tiers. Failing that, a quick shape soon gives a bound."""
         space, seen = self.space, defaultdict[object, float](lambda: math.inf)
         for kind in self.trials:
             for key in ((kind.shape, kind.tiers), kind.shape):
                 seen[key] = min(seen[key], self.promise(kind))
 
-        def rank(kind: Kind) -> tuple[float, ...]:
+        def rank(kind: FleetKind) -> tuple[float, ...]:
             guess = (
                 space.likely_servers(kind.shape)
                 * space.fleet(replace(kind, prefill=None), 1, ()).cost_per_hour
@@ -193,7 +195,7 @@ class Search:
         """Settles the cheapest fleet with no tier and then the cheapest of all, with the same effort for each."""
         space = self.space
         for tiered, among in ((False, has_no_tier), (True, any_kind)):
-            effort_s, done = EFFORT_S * space.market.effort * effort, list[Kind]()
+            effort_s, done = EFFORT_S * space.market.effort * effort, list[FleetKind]()
             for departures in range(3):
                 kinds = (kind for n, kind in space.kinds if n == departures and bool(kind.tiers) is tiered)
                 done += self.ordered(kinds)
@@ -208,14 +210,14 @@ class Search:
             if best := self.cheapest(source):
                 self.settle([kind for kind in self.like(best[0]) if among(kind)], among)
 
-    def like(self, kind: Kind) -> list[Kind]:
+    def like(self, kind: FleetKind) -> list[FleetKind]:
         """The kinds that differ from this one only in their tiers."""
         return [other for _, other in self.space.kinds if replace(other, tiers=kind.tiers) == kind]
 
 
-def any_kind(kind: Kind) -> bool:
+def any_kind(kind: FleetKind) -> bool:
     return True
 
 
-def has_no_tier(kind: Kind) -> bool:
+def has_no_tier(kind: FleetKind) -> bool:
     return not kind.tiers

@@ -12,9 +12,17 @@ import numpy as np
 from cachecliff import settings
 from cachecliff.calibration.ranges import variations, varied
 from cachecliff.errors import InputError
+from cachecliff.files import six_digits
 from cachecliff.planning.deploy import routers_for
 from cachecliff.planning.figures import Figures
-from cachecliff.planning.fleet.fleets import BoughtTier, Exclusion, Fleet, PrefillPool, Shape, Trial
+from cachecliff.planning.fleet.fleets import (
+    BoughtTier,
+    Exclusion,
+    FleetSpec,
+    PrefillPool,
+    ReplicaShape,
+    Trial,
+)
 from cachecliff.planning.fleet.question import Question, TierOffer
 from cachecliff.reuse import engine_curve, hit_tokens
 from cachecliff.serving.server import Server, valid_tps
@@ -46,15 +54,15 @@ def routers_to_try(deployment: Deployment) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Kind:
+class FleetKind:
     """Fleets that differ only in their number of servers and the sizes of their tiers."""
 
-    shape: Shape
+    shape: ReplicaShape
     tiers: tuple[tuple[str, bool], ...]
     """Each one's kind, and whether it is shared."""
     routing: str
     budget: int
-    prefill: tuple[Shape, float] | None = None
+    prefill: tuple[ReplicaShape, float] | None = None
     """The prefill pool's shape, and its share of the servers."""
 
 
@@ -85,9 +93,9 @@ class Space:
         self.past_context = len(np.unique(workload.rows[~self._served]))
         """Of the log's own requests."""
         self.can_plan = bool(self._served.all() or (market.drop_past_context and self._served.any()))
-        self._trials: dict[tuple[Fleet, str], Trial] = {}
+        self._trials: dict[tuple[FleetSpec, str], Trial] = {}
         self._idle_s = cache(self._idle_ttfts_s)
-        self._runs: dict[Fleet, Run] = {}
+        self._runs: dict[FleetSpec, Run] = {}
         self.started, self.choices, self.counts = (
             cache(self._started),
             cache(self._choices),
@@ -100,7 +108,7 @@ class Space:
             self._machine, gpu=self.market.gpu_offers[gpu].gpu, tp=tp, dp=dp, kv_dtype=kv_dtype
         ).server()
 
-    def _servers(self, gpu: str) -> Iterator[tuple[Shape, Server]]:
+    def _servers(self, gpu: str) -> Iterator[tuple[ReplicaShape, Server]]:
         """Up to a node, or up to four times the GPUs that the weights need. A size that was asked for is tried too."""
         market, one = self.market, self._server(gpu, 1, 1, None)
         tps = market.tp or [tp for tp in SPLITS if tp in valid_tps(one.model)]
@@ -110,9 +118,9 @@ class Space:
         for tp, dp, kv_dtype in product(tps, dps, market.kv_dtype or (None,)):
             if tp * dp <= most:
                 server = self._server(gpu, tp, dp, kv_dtype)
-                yield Shape(gpu, tp, dp, server.kv_dtype), server
+                yield ReplicaShape(gpu, tp, dp, server.kv_dtype), server
 
-    def keys(self, fleet: Fleet) -> dict[str, Any]:
+    def keys(self, fleet: FleetSpec) -> dict[str, Any]:
         """The fleet as settings of `simulate`."""
         fixed, pool = dict(self.question.fixed), fleet.prefill
         keys = {
@@ -128,20 +136,21 @@ class Space:
             for one in fleet.tiers
             for figures in [self.market.tier_offers[one.kind].figures]
         ]
+        keys["tiers"] = keys["tiers"] or None
         if pool:
             keys |= {"prefill_replicas": pool.replicas, "prefill_tp": pool.tp, "prefill_dp": pool.dp}
         return {
             key: value
             for key, value in (keys | fixed).items()
-            if value is not None and value != [] and (pool or key != "kv_link")
+            if value is not None and (pool or key != "kv_link")
         }
 
     def _started(
-        self, shape: Shape, budget: int | None = None, prefill: Shape | None = None
+        self, shape: ReplicaShape, budget: int | None = None, prefill: ReplicaShape | None = None
     ) -> Deployment | Exclusion:
         """One replica, or why there can be none."""
         pool = prefill and PrefillPool(prefill.tp, prefill.dp, 1)
-        keys = self.keys(Fleet(*shape.parts, 1, self.routings[0], budget or 1, pool, (), 0, 0))
+        keys = self.keys(FleetSpec(*shape.parts, 1, self.routings[0], budget or 1, pool, (), 0, 0))
         trace, longest = self.workload.trace, int(self._lengths[self._served].max(initial=1))
         try:
             deployment = deployment_of(keys | {"max_num_batched_tokens": budget})
@@ -152,7 +161,7 @@ class Space:
             return Exclusion(shape, "start", reason=str(error))
         return deployment
 
-    def deployment(self, fleet: Fleet) -> Deployment:
+    def deployment(self, fleet: FleetSpec) -> Deployment:
         pool, offers = fleet.prefill, self.market.tier_offers
         prefill = pool and replace(fleet.shape, tp=pool.tp, dp=pool.dp)
         one = self.started(fleet.shape, fleet.max_num_batched_tokens, prefill)
@@ -181,7 +190,7 @@ class Space:
         prompts = np.maximum(self.workload.prompt_tokens[self._served], 1.0)
         return np.asarray(server.prefill(prompts, np.minimum(self._cached_tokens, prompts - 1)).total_s)
 
-    def _at(self, shape: Shape, end: str) -> Deployment:
+    def _at(self, shape: ReplicaShape, end: str) -> Deployment:
         one = self.started(shape)
         assert isinstance(one, Deployment)
         one = one.with_servers(lambda server: server.at(self.workload.typical_prompt_tokens))
@@ -196,7 +205,7 @@ class Space:
         """Those on which a fleet must meet the target. The search goes by the first."""
         return ("slow", "predicted", "fast") if self.goal.margin is None else ("predicted",)
 
-    def _idle_ttfts_s(self, shape: Shape, end: str) -> np.ndarray:
+    def _idle_ttfts_s(self, shape: ReplicaShape, end: str) -> np.ndarray:
         """The least that each request can take, or NaN for one that is not served."""
         pool, idle_s = self._at(shape, end).pools[0], np.full(self.workload.requests, np.nan)
         assert pool.server
@@ -206,7 +215,7 @@ class Space:
         idle_s[self._served] = self._idle_prefills_s(pool.server) + delays_s[self._served]
         return idle_s
 
-    def _exclusions(self, shape: Shape) -> Iterator[Exclusion]:
+    def _exclusions(self, shape: ReplicaShape) -> Iterator[Exclusion]:
         if isinstance(refused := self.started(shape), Exclusion):
             yield refused
             return
@@ -231,7 +240,7 @@ class Space:
             yield Exclusion(shape, "tpot", step_s)
 
     @cached_property
-    def excluded(self) -> dict[Shape, list[Exclusion]]:
+    def excluded(self) -> dict[ReplicaShape, list[Exclusion]]:
         return {shape: list(self._exclusions(shape)) for shape in self.servers}
 
     @cached_property
@@ -257,7 +266,7 @@ class Space:
         skipped = max(0, math.floor(math.log2(most / enough)))
         return [min(most, round_up(most >> halved)) for halved in range(skipped, skipped + TIER_SIZES)][::-1]
 
-    def _choices(self, shape: Shape, tiers: tuple[tuple[str, bool], ...]) -> list[Tiers]:
+    def _choices(self, shape: ReplicaShape, tiers: tuple[tuple[str, bool], ...]) -> list[Tiers]:
         """The smallest first and the largest last. A tier copies those above it, so it must be the larger."""
         ladders = [
             [
@@ -272,7 +281,7 @@ class Space:
             if all(a.capacity_bytes < b.capacity_bytes or b.shared != a.shared for a, b in pairwise(sizes))
         ]
 
-    def _prefill_servers(self, shape: Shape) -> float:
+    def _prefill_servers(self, shape: ReplicaShape) -> float:
         """What prefill alone would keep busy, at best. A closed load sets no rate."""
         workload = self.workload
         if workload.clients or workload.warmup:
@@ -285,11 +294,11 @@ class Space:
         return float(timely_s / (workload.starts_s.max() + self.goal.ttft_limit_s) / shape.dp)
 
     @cached_property
-    def _busy(self) -> dict[Shape, float]:
+    def _busy(self) -> dict[ReplicaShape, float]:
         starting = (shape for shape in self.servers if isinstance(self.started(shape), Deployment))
         return {shape: self._prefill_servers(shape) for shape in starting}
 
-    def _likely_servers(self, shape: Shape) -> int:
+    def _likely_servers(self, shape: ReplicaShape) -> int:
         """A first guess, from the time to prefill with every hit and to decode in the largest batch that is allowed."""
         workload, server, pool = self.workload, self.servers[shape], self._at(shape, "predicted").pools[0]
         context, outputs = float(self._lengths.mean()), float(workload.output_tokens.mean())
@@ -306,7 +315,7 @@ class Space:
             rate = workload.requests / (workload.starts_s.max() + self.goal.ttft_limit_s)
         return math.ceil(float(2 * rate * (prefill_s + outputs * steps_s[best] / batches[best]) / shape.dp))
 
-    def fleet(self, kind: Kind, servers: int, tiers: Tiers) -> Fleet:
+    def fleet(self, kind: FleetKind, servers: int, tiers: Tiers) -> FleetSpec:
         shape, pool, gpus = kind.shape, None, servers * kind.shape.gpus
         if kind.prefill:
             first, share = kind.prefill
@@ -319,9 +328,9 @@ class Space:
             copies = 1 if tier.shared else pool.replicas if pool else servers
             cost += tier.capacity_bytes * offers[tier.kind].cost_per_byte_hour * copies
         replicas = servers - (pool.replicas if pool else 0)
-        return Fleet(*shape.parts, replicas, kind.routing, kind.budget, pool, tiers, gpus, round(cost, 6))
+        return FleetSpec(*shape.parts, replicas, kind.routing, kind.budget, pool, tiers, gpus, round(cost, 6))
 
-    def _counts(self, kind: Kind) -> list[int]:
+    def _counts(self, kind: FleetKind) -> list[int]:
         """The numbers of servers that could do. With one scheduler there is nothing to route or to share."""
         alone = not kind.prefill and (kind.routing == self.routings[0] or kind.shape.dp > 1)
         alone &= not any(
@@ -339,7 +348,7 @@ class Space:
             f.servers for f in fleets if f.gpus <= self.market.max_gpus and f.servers - f.replicas >= least
         ]
 
-    def _budgets(self, shape: Shape) -> list[int]:
+    def _budgets(self, shape: ReplicaShape) -> list[int]:
         """The engine's own first."""
         wanted = self.market.max_num_batched_tokens
         own = self._at(shape, "predicted").pools[0].max_num_batched_tokens
@@ -347,7 +356,7 @@ class Space:
         return [budget for budget in budgets if isinstance(self.started(shape, budget, None), Deployment)]
 
     @cached_property
-    def kinds(self) -> list[tuple[int, Kind]]:
+    def kinds(self) -> list[tuple[int, FleetKind]]:
         """Each after the number of ways in which it departs from the first router, the first budget and one pool."""
         offers, found = self.market.tier_offers, []
         sharings = product(*((None, *offer.sharings) for offer in offers.values()))
@@ -360,12 +369,12 @@ class Space:
                 continue
             tunings = product(enumerate(self.routings), enumerate(self._budgets(shape)))
             found += [
-                (bool(r) + bool(b), Kind(shape, tiers, routing, budget))
+                (bool(r) + bool(b), FleetKind(shape, tiers, routing, budget))
                 for (r, routing), (b, budget) in tunings
                 if not unfit[shape]
             ]
             found += [
-                (1 + bool(n), Kind(shape, tiers, self.routings[0], budget, (first, share)))
+                (1 + bool(n), FleetKind(shape, tiers, self.routings[0], budget, (first, share)))
                 for first in self.servers
                 if self.market.split_prefill and not unfit[first] - {"tpot"}
                 if (first.gpu, first.kv_dtype) == (shape.gpu, shape.kv_dtype)
@@ -387,23 +396,24 @@ class Space:
         block_tokens = int(self.question.fixed.get("block_size") or max(self.workload.trace.block_tokens, 64))
         return self._sent * (10 + float(self._lengths.mean()) / block_tokens)
 
-    def _variations_of(self, fleet: Fleet) -> dict[str, Variation]:
+    def _variations_of(self, fleet: FleetSpec) -> dict[str, Variation]:
         return dict(zip(ENDS, variations(self.workload, self.deployment(fleet), crossed=True), strict=True))
 
     def recall(self, trials: Iterable[Trial]) -> None:
-        self._trials |= {(trial.fleet, trial.end): trial for trial in trials}
+        self._trials |= {(replace(trial.fleet, cost_per_hour=0), trial.end): trial for trial in trials}
 
-    def run_of(self, fleet: Fleet) -> Run:
+    def run_of(self, fleet: FleetSpec) -> Run:
         """The prediction."""
-        plain = Fleet(**{one.name: getattr(fleet, one.name) for one in fields(Fleet)})
+        plain = FleetSpec(**{one.name: getattr(fleet, one.name) for one in fields(FleetSpec)})
         return self._runs.get(plain) or simulate(self.deployment(plain), self.workload)
 
-    def trial(self, fleet: Fleet, end: str, to_the_end: bool = False) -> Trial:
+    def trial(self, fleet: FleetSpec, end: str, to_the_end: bool = False) -> Trial:
         """The simulation stops once it has clearly missed, unless it is to run `to_the_end`."""
         if not (fleet.tiers or fleet.prefill):
             end = {"kind": "slow", "unkind": "fast"}.get(end, end)
-        if (known := self._trials.get((fleet, end))) and (known.latency or not to_the_end):
-            return known
+        key = replace(fleet, cost_per_hour=0), end  # A trial that was stored has its cost rounded.
+        if (known := self._trials.get(key)) and (known.latency or not to_the_end):
+            return replace(known, fleet=fleet)
         deployment, workload, counted = self.deployment(fleet), self.workload, self.workload.counted_requests
         if end != "predicted":
             deployment = varied(deployment, self._variations(fleet)[end])
@@ -421,7 +431,7 @@ class Space:
                 trial = replace(trial, too_slow=bool(floor_s > IDLE_SLACK * self.goal.ttft_limit_s))
             if end == "predicted" and (trial.meets or to_the_end):
                 self._runs[fleet] = run
-        self._trials[fleet, end] = trial
+        self._trials[key] = trial = replace(trial, excess=six_digits(trial.excess), work_s=six_digits(work_s))
         if self.tell:
             self.tell(trial)
         return trial

@@ -58,6 +58,16 @@ class WorkloadSizer(Sizer):
             raise InputError(
                 "a ttl, replicas and a p99 target need a request log. Give one with --trace, or leave them out."
             )
+        if (
+            deployment.prefill_replicas
+            or deployment.draft_tokens
+            or deployment.gpu_blocks
+            or deployment.step_time
+        ):
+            raise InputError(
+                "the closed form has no prefill pool, speculation, --gpu-blocks or step times of your own. Give a "
+                "request log with --trace, or run `cachecliff simulate`."
+            )
         super().__init__(scenario, deployment)
         self.sets = sets = WorkingSets(scenario, self.server)
         self.running, self.workload_reuse = sets.running, sets.workload_reuse

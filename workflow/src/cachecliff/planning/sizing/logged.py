@@ -58,7 +58,7 @@ class LogSizer(Sizer):
         # A window or a state is counted once for each prompt, so a token's share of it is the log's mean.
         prompts = np.maximum(trace.prompt_tokens, 1).astype(float)
         token_bytes = float(np.sum(storage.cached_bytes(prompts)) / prompts.sum())
-        self._block_bytes = token_bytes * trace.block_tokens / deployment.replicas
+        self._block_bytes = token_bytes * trace.block_tokens / self.replicas
         self.workload_reuse = self._curve.reachable / self._curve.total
         self.working_set_bytes = {"distinct_blocks": round(trace.block_count * self._block_bytes)}
         tokens = (
@@ -84,7 +84,7 @@ class LogSizer(Sizer):
         """By Little's law, for one replica."""
         stays_s = (run.finish_s - run.admitted_s)[run.served]
         sizes = self.server.storage.running_bytes((run.prompt_tokens + run.output_tokens)[run.served] * 1.0)
-        requests = float(stays_s.sum()) / run.duration_s / self.deployment.replicas
+        requests = float(stays_s.sum()) / run.duration_s / self.replicas
         each, room = (
             float(np.average(sizes, weights=stays_s)),
             run.layout.depths[0].capacity_bytes * self.server.dp,
@@ -109,7 +109,7 @@ class LogSizer(Sizer):
     def _saturated(self, sizes: Sizes) -> float:
         """With as many clients as HBM has room for, or a quarter of a short log."""
         trace = self.workload.trace
-        clients = max(1, min(self.running.max_requests * self.deployment.replicas, trace.requests // 4))
+        clients = max(1, min(self.running.max_requests * self.replicas, trace.requests // 4))
         closed = workload_of(trace, concurrency=clients, output_tokens=self.workload.load.output_tokens)
         run = simulate(self.deployment_at(sizes), closed)
         return float(run.served.sum() / run.duration_s)
@@ -183,7 +183,7 @@ class LogSizer(Sizer):
             requests=trace.requests,
             prompt_tokens=self._curve.total,
             block_tokens=trace.block_tokens,
-            replicas=deployment.replicas,
+            replicas=self.replicas,
             routing=deployment.routing,
             ttl_s=deployment.ttl_s,
             hit_tokens=tuple(tokens - above for above, tokens in pairwise(held)),

@@ -52,8 +52,14 @@ class Sizer(ABC):
     """Whether each size that is tried takes a simulation."""
 
     def __init__(self, scenario: Scenario, deployment: Deployment) -> None:
-        assert deployment.server
-        self.scenario, self.deployment, self.server = scenario, deployment, deployment.server
+        pool = deployment.pools[0]  # Of a split fleet, the prefill pool has the tiers.
+        assert pool.server
+        self.scenario, self.deployment, self.server, self.replicas = (
+            scenario,
+            deployment,
+            pool.server,
+            pool.replicas,
+        )
         self.collapse = cache(self._collapse)
 
     @abstractmethod
@@ -93,7 +99,7 @@ class Sizer(ABC):
         tiers = tuple(
             replace(
                 effective_tier(self.server, tier),
-                capacity_bytes=size / (self.deployment.replicas if tier.shared else 1),
+                capacity_bytes=size / (self.replicas if tier.shared else 1),
             )
             for tier, size in zip(self.deployment.tiers, sizes[1:], strict=True)
         )
@@ -161,7 +167,7 @@ class Sizer(ABC):
         return [(self.given[0], *way) for way in found]
 
     def option(self, sizes: Sizes, target: TierTarget, in_full: bool = True) -> TierOption:
-        tiers, replicas = self.deployment.tiers, self.deployment.replicas
+        tiers, replicas = self.deployment.tiers, self.replicas
         bought = tuple(
             Purchase(
                 tier.kind, size, None if tier.price_per_byte is None else tier.price_per_byte * size, depth

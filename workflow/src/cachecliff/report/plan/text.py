@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cachecliff.calibration.ranges import Interval
 from cachecliff.planning.fleet.decision import GROWTH, Decision, JudgedFleet
-from cachecliff.planning.fleet.fleets import Exclusion, Fleet
+from cachecliff.planning.fleet.fleets import Exclusion, FleetSpec
 from cachecliff.planning.fleet.space import Space
 from cachecliff.planning.goal import Goal
 from cachecliff.report.load import block_warnings, load_assumptions, load_warnings
@@ -39,7 +39,7 @@ def _split(tp: int, dp: int) -> str:
     return f"TP {tp}" + (f", DP {dp}" if dp > 1 else "")
 
 
-def fleet_in_words(fleet: Fleet) -> str:
+def fleet_in_words(fleet: FleetSpec) -> str:
     noun = "decode replica" if fleet.prefill else "replica"
     replicas = f"{counted(fleet.replicas, noun)} at {_split(fleet.tp, fleet.dp)}"
     if pool := fleet.prefill:
@@ -55,11 +55,11 @@ def fleet_in_words(fleet: Fleet) -> str:
     return f"{fleet.gpus} × {gpu_name(fleet.gpu)} as {replicas}, with {listed(parts)}"
 
 
-def _tiers(fleet: Fleet) -> str:
+def _tiers(fleet: FleetSpec) -> str:
     return ", ".join(f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers)
 
 
-def short_name(fleet: Fleet, beside: Fleet | None = None) -> str:
+def short_name(fleet: FleetSpec, beside: FleetSpec | None = None) -> str:
     """With the router, budget and KV type too, where they are not those of the fleet `beside` it."""
     pool, other = fleet.prefill, beside or fleet
     first = f"{pool.replicas} prefill at {_split(pool.tp, pool.dp)} + {fleet.replicas} at " if pool else ""
@@ -258,6 +258,9 @@ def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str,
     if decision.plan and run:
         notes |= block_warnings(space.workload.trace, run.deployment.server, run.layout) | {
             f"No measurement covers {listed(decision.untested)}, so the range is wider.": decision.untested,
+            "Replies stream at under ten tokens a second. Give --target-tpot to prevent that.": (
+                not space.goal.target_tpot and (decision.plan.latency.worst_tpot_s or 0) > 0.1
+            ),
             "No reply in the log has a second token, so there is no TPOT and decoding takes no "
             "time. Give a typical length with --output-tokens N.": decision.plan.latency.tpot_s is None,
         }

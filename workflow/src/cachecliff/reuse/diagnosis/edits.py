@@ -272,7 +272,9 @@ class _Search:
             shape = {"clock": Shape.CLOCK, "id": Shape.ID}.get(differs.fields[0], shape)
             label = differs.label if in_opening else ""
         elif continues and self._fields and 2 * np.count_nonzero(old >= BEYOND_VOCABULARY) > len(old):
-            shape = Shape.LONG_TEXT  # An image that goes is an edit of its message, and no cut of the history.
+            shape = (
+                Shape.LONG_TEXT
+            )  # An image that goes is an edit of its message, and no cut of the history.
         elif continues and in_opening and (label := self._prompts.dropped_opening(request, branch.nodes[-1])):
             shape = Shape.OPENING
         elif continues and not in_opening and self._prompts.lost_messages(request, branch.nodes[-1]):
