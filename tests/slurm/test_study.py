@@ -82,10 +82,10 @@ def test_a_sharded_study_gives_the_whole_logs_counts(slurm, start, tmp_path):
     run, (*_, last) = StudyRun(tmp_path / "study", "local"), split_log(tmp_path / "traffic", 3)
     config = CLUSTER | {"publications": False, "headroom": {"traces": {"mine": {"logs": [str(last.parent)]}}}}
     counts = run.staged.results / "headroom/traces/mine.json"
-    said = start.workflow(run, config, "--profile", "slurm", "--", counts.relative_to(run.root)).finish(
-        limit_s=600
-    )
-    assert len(re.findall(r"Slurm job \d+: convert_shard\n", said)) == 3
+    before = len(slurm.jobs("cachecliff-rule"))
+    start.workflow(run, config, "--profile", "slurm", "--", counts.relative_to(run.root)).finish(limit_s=600)
+    # One job for each file, and one that merges them.
+    assert len(slurm.jobs("cachecliff-rule")) - before == 4
     assert "Took 3 of 3 files from their shards" in (run.logs / "headroom/mine.log").read_text()
     whole = cachecliff.headroom(HOME / "resources/examples/chat.jsonl", gpu_tokens=65536).as_dict()
     for count in ("requests", "engine", "flat"):
