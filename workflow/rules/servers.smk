@@ -21,6 +21,7 @@ wildcard_constraints:
 
 rule write_load:
     input:
+        lambda w: shards(SERVERS[w.server], SERVERS[w.server]["read"] | {"lengths_only": True}),
         files=lambda w: described_files(SERVERS[w.server]),
         logs=lambda w: log_files(SERVERS[w.server], source, RUN),
     output:
