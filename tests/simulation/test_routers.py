@@ -32,6 +32,31 @@ def before(run, request, replica, until_s):
 
 
 @pytest.mark.parametrize("seed", range(6))
+def test_dynamo_takes_the_least_prefill_and_active_prompt_tokens(seed):
+    """A step is 10 ms, so a request that arrives between steps could miss what a step has just been given."""
+    run, blocks = routed(seed, "dynamo")
+    prompts, owed, judged = run.prompt_tokens, {}, 0
+    for request, own in enumerate(blocks):
+        costs, missed, settled = [], [], True
+        for replica in range(3):
+            earlier = before(run, request, replica, np.full(80, np.inf))
+            prefilling = before(run, request, replica, run.first_token_s - 0.01)
+            active = [*before(run, request, replica, run.finish_s), request]
+            cached = own & set().union(*(blocks[one] for one in earlier if one not in prefilling))
+            settled &= all(blocks[one] & own <= cached for one in prefilling)
+            missed.append(prompts[request] - min(len(cached), (prompts[request] - 1) // SIZE) * SIZE)
+            distinct = len(set().union(*(blocks[one] for one in active))) * SIZE
+            tails = sum(prompts[one] - len(blocks[one]) * SIZE for one in active)
+            unpaid = sum(owed[one] for one in before(run, request, replica, run.first_token_s))
+            costs.append(unpaid + missed[-1] + distinct + tails)
+        owed[request] = missed[run.replica[request]]
+        if settled:
+            judged += 1
+            assert costs[run.replica[request]] == min(costs), request
+    assert judged > 60
+
+
+@pytest.mark.parametrize("seed", range(6))
 def test_sglang_follows_three_tenths_of_a_prompt_to_where_it_first_went(seed):
     run, blocks = routed(seed, "sglang")
     first_home = {}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cachecliff import read_trace
+from cachecliff.hardware.specs import Gpu
 from cachecliff.serving.server import build_server
 from cachecliff.serving.step_time import read_step_time
 from cachecliff.simulator import Deployment, simulate, workload_of
@@ -36,6 +37,13 @@ def test_every_request_of_a_reference_run(case, real_file):
         for key in ("engine", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs", "scheduling")
     }
     deployment = Deployment(step_time=read_step_time(FOLDER / case["step_time"]), **limits)
+    if "host_tokens" in case:
+        # The reference's copies take no time.
+        gpu = Gpu.parse({"like": "h100", "host_link": "1000000 GB/s"}, "")
+        host = tier(f"ddr={case['host_tokens'] * TOKEN_BYTES}B,bandwidth=1000000GB/s,latency=0s")
+        deployment = replace(
+            deployment, server=replace(SERVED.server, gpu=gpu), tiers=(host,), placement=case["placement"]
+        )
     load = {"requests": case["requests"], "max_tokens": case.get("max_new_tokens", "exact"), "ties": "keep"}
     run = simulate(deployment, workload_of(read_trace(log), **load))
     theirs = np.genfromtxt(FOLDER / case["answer"], delimiter=",", names=True)
@@ -95,7 +103,37 @@ def test_a_recurrent_model_resumes_only_where_a_state_was_saved():
     assert simulate(deployment, spaced(*branches, branches[0])).cached_tokens.tolist() == [0, 0, 512, 768]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("scheduling", ["sync", "async"])
+def test_a_split_fleet_gives_the_first_token_when_the_transfer_ends(scheduling):
+    split = replace(SERVED, prefill_replicas=1, scheduling=scheduling)
+    trace = trace_of([A, A], [513, 513], [5, 5], [0, 100], 16)
+    alone = simulate(replace(split, prefill_replicas=0), workload_of(trace))
+    instant = simulate(replace(split, kv_link_bytes_per_s=1e15), workload_of(trace))
+    assert instant.cached_tokens.tolist() == alone.cached_tokens.tolist() == [0, 512]
+    np.testing.assert_allclose(
+        [instant.first_token_s, instant.finish_s], [alone.first_token_s, alone.finish_s]
+    )
+    slow = simulate(replace(split, kv_link_bytes_per_s=1e9), workload_of(trace))
+    sent_s = 513 * TOKEN_BYTES / slow.layout.network_bytes_per_s + slow.layout.network_delay_s
+    np.testing.assert_allclose(slow.first_token_s - alone.first_token_s, sent_s)
+
+
+def test_all_but_the_last_chunk_is_sent_during_the_prefill():
+    split = replace(SERVED, prefill_replicas=1, kv_link_bytes_per_s=10e9, max_num_batched_tokens=128)
+    run = simulate(split, workload_of(trace_of([A], [512], [2], [0], 16)))
+    sent_s = 128 * TOKEN_BYTES / run.layout.network_bytes_per_s + run.layout.network_delay_s
+    assert run.first_token_s[0] == pytest.approx(0.04 + sent_s)
+
+
+@pytest.mark.parametrize(("tokens_per_step", "steps"), [(1, 40), (4, 10)])
+def test_a_step_gives_its_accepted_drafts(tokens_per_step, steps):
+    deployment = replace(SERVED, draft_tokens=3, tokens_per_step=tokens_per_step)
+    run = simulate(deployment, workload_of(trace_of([[0]], [17], [41], [0], 16)))
+    assert run.finish_s[0] - run.first_token_s[0] == pytest.approx(0.01 * steps)
+    assert deployment.pools[0].max_num_seqs == 48
+
+
+@pytest.mark.parametrize("seed", range(48))
 def test_every_request_ends_and_nothing_stays_locked(seed, monkeypatch):
     sims, advance = [], loop.advance
     monkeypatch.setattr(loop, "advance", lambda sim, *rest: sims.append(sim) or advance(sim, *rest))
@@ -109,6 +147,8 @@ def test_every_request_ends_and_nothing_stays_locked(seed, monkeypatch):
         max_num_batched_tokens=int(rng.integers(8, 200)),
         scheduling=rng.choice(["sync", "async"]),
         placement=rng.choice(["copy", "add"]),
+        prefill_replicas=int(rng.integers(3)),
+        **({"draft_tokens": 3, "tokens_per_step": 2.5} if seed % 2 else {}),
     )
     deployment = with_tiers(deployment, 16, *rng.integers(2, 60, rng.integers(3)), keys=",bandwidth=2GB/s")
     simulate(deployment, workload_of(trace, max_tokens=[1, "exact", None][seed % 3]))

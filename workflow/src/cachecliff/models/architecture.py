@@ -110,8 +110,6 @@ class Precision:
     """How many weights of a row share a scale. Zero if a GPU may take any part of a row."""
     dense_blocks: int = 0
     """The most GPUs over which the quantised dense and shared feed-forwards divide in whole blocks. Zero is any."""
-    expert_blocks: int = 0
-    """The same, for one routed expert."""
 
 
 @dataclass(frozen=True)

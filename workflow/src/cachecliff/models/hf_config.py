@@ -135,21 +135,16 @@ def architecture_from(
 
     hidden, quantisation = keys.number("hidden_size"), Quantisation(keys, sidecar or {})
     params: Counter[tuple[Part, Format]] = Counter()
-    blocks: Counter[Part] = Counter()
+    blocks = 0
     for index, (mixer, mlp) in enumerate(zip(mixers, mlps, strict=True)):
         for matrix, size in (mixer.matrices | mlp.matrices).items():
             if not size:
                 continue
             part, form = _part(matrix), quantisation.format_of(index, matrix)
             params[part, form] += size
-            if quantisation.block and form != PLAIN and matrix.endswith(".down_proj"):
-                rows = (
-                    mlp.experts.count * mlp.experts.input_size
-                    if mlp.experts and part == "experts"
-                    else hidden
-                )
-                whole, rest = divmod(size // rows, quantisation.block)
-                blocks[part] = math.gcd(blocks[part], 1 if rest else whole)
+            if quantisation.block and form != PLAIN and part == "mlp" and matrix.endswith(".down_proj"):
+                whole, rest = divmod(size // hidden, quantisation.block)
+                blocks = math.gcd(blocks, 1 if rest else whole)
     quantised: Counter[str] = Counter()
     for (_, form), size in params.items():
         quantised[form.dtype] += size * (form != PLAIN)
@@ -180,8 +175,7 @@ def architecture_from(
             quantisation.kv_dtype,
             quantisation.kv_source,
             quantisation.block,
-            blocks["mlp"],
-            blocks["experts"],
+            blocks,
         ),
         mlp_activations=sum(mlp.activations for mlp in mlps),
         assumptions=(*_assumptions(keys), *quantisation.notes),

@@ -25,13 +25,16 @@ RESERVE_SHARE, MOST_RESERVE_BYTES = 0.07, 6.5e9
 RESERVE_ERROR = (-0.5, 0.65)
 """Real start-up logs kept this much less or more, as a share of our reserve."""
 IDEAL_SHARE = 0.9
-VLLM_NIXL_SHARE = 0.92
-"""A cache that NIXL reads cannot grow after warm-up, so vLLM sizes it ahead, with this default share."""
+VLLM_CONNECTOR_SHARE = 0.92
+"""vLLM's default where NIXL reads its cache, which then cannot grow after warm-up. It also leaves LMCache room."""
 SGLANG_FREE_SHARE = 0.98
 """SGLang's share is of what is free before the weights load."""
 SGLANG_STATE_RATIO = 0.9
 """With recurrent layers, the memory for their states beside that for KV."""
 SGLANG_STATES_PER_REQUEST = 5
+SGLANG_STORAGE_PAGE_TOKENS = 64
+"""With storage, which keeps a file for each page."""
+SGLANG_SPECULATING_REQUESTS = 48
 SGLANG_MARGIN_TOKENS = 6
 """A prompt must be this much shorter than the context and the pool."""
 
@@ -185,7 +188,9 @@ def _default_share(
     server: "Server", role: Role, step_tokens: int, sequences: int | None, weight_bytes: float
 ) -> tuple[float, list[str]]:
     if server.engine != "sglang":
-        return (IDEAL_SHARE if server.engine == "ideal" else 1.0 if role == "both" else VLLM_NIXL_SHARE), []
+        return (
+            IDEAL_SHARE if server.engine == "ideal" else 1.0 if role == "both" else VLLM_CONNECTOR_SHARE
+        ), []
     share, memory = _sglang_share(server, role, step_tokens, sequences), server.gpu.memory_bytes
     raised = round(1 - 1.5 * reserve_bytes(server.gpu) / memory, 2)
     if share >= raised or _room_bytes(server, share) - weight_bytes >= GIB:
@@ -204,20 +209,24 @@ def start(
     sequences: int | None = None,
     context_tokens: int | None = None,
     cache_tokens: int | None = None,
-    draft_bytes: float = 0.0,
+    draft_bytes: float | None = None,
+    lmcache: bool = False,
 ) -> Limits:
     """Fill in the settings that are None, and refuse those with which the engine would not start.
 
     A default that would stop the engine is fitted, as an operator would fit it, and `fitted` says so.
-    `cache_tokens` is a cache whose size the user gave. `draft_bytes` is a drafter's weights on each GPU.
+    `cache_tokens` is a cache whose size the user gave. `draft_bytes` is a drafter's weights on each GPU, and
+    None without speculation.
     """
     usual_tokens, usual = _step_defaults(engine, server.gpu if server else None)
     tokens = step_tokens or max(1, usual_tokens // (server.dp if server and engine == "sglang" else 1))
     share, pool_bytes, longest, fitted = memory_share or 1.0, None, None, list[str]()
     if server:
         _check_split(server)
-        weights = server.weight_bytes_per_gpu + draft_bytes
-        if not memory_share:
+        weights = server.weight_bytes_per_gpu + (draft_bytes or 0)
+        if lmcache and not memory_share:
+            share = VLLM_CONNECTOR_SHARE
+        elif not memory_share:
             share, fitted = _default_share(server, role, tokens, sequences, weights)
     if server and not cache_tokens:
         room = _room_bytes(server, share)
@@ -238,6 +247,8 @@ def start(
     if engine == "sglang":
         if cache_tokens and (context := context_tokens or (server and server.model.context_tokens)):
             usual = min(max(512 * cache_tokens // context, 2048), usual)
+        if draft_bytes is not None:
+            usual = SGLANG_SPECULATING_REQUESTS // (server.dp if server else 1)
         sequences = max(1, min(sequences or usual, (cache_tokens or LONGEST_TOKENS) // 2))
         if server and server.model.recurrent and pool_bytes:
             sequences = min(sequences, _sglang_states(server, pool_bytes))

@@ -107,7 +107,7 @@ def _rate(bytes_per_s: float) -> float:
 
 def _tiers(deployment: Deployment, server: "Server") -> Iterator[DepthLayout]:
     """The ranks of a replica divide its own tiers between them."""
-    kinds, lmcache = [tier.kind for tier in deployment.tiers], uses_lmcache(deployment)
+    kinds, lmcache = [tier.kind for tier in deployment.tiers], deployment.uses_lmcache
     for place, tier in enumerate(deployment.tiers):
         ranks, channel = 1 if tier.shared else server.dp, transfers.tier_channel(server, tier)
         yield DepthLayout(
@@ -119,14 +119,6 @@ def _tiers(deployment: Deployment, server: "Server") -> Iterator[DepthLayout]:
             _rate(channel.write_bytes_per_s / ranks),
             lmcache,
         )
-
-
-def uses_lmcache(deployment: Deployment) -> bool:
-    """vLLM keeps one tier in a host's memory by itself. For any other it is taken to need LMCache."""
-    own = len(deployment.tiers) == 1 and not (
-        deployment.tiers[0].shared or deployment.tiers[0].kind == "storage"
-    )
-    return deployment.engine == "vllm" and not own
 
 
 def _network(deployment: Deployment, server: "Server") -> tuple[float, float]:

@@ -231,8 +231,6 @@ class Deployment:
             )
         if self.tiers and not self.prefix_caching:
             raise InputError("without prefix caching a tier would hold nothing. Leave out one of the two.")
-        if self.engine == "sglang" and (self.prefill_replicas or self.draft_tokens):
-            raise InputError("--prefill-replicas and --draft-tokens are simulated only for vLLM.")
         if self.kv_link_bytes_per_s and not self.server:
             raise InputError(
                 "--kv-link needs the bytes of a token. Give --model and --gpu as well as --step-time."
@@ -263,7 +261,8 @@ class Deployment:
             sequences=self.max_num_seqs,
             context_tokens=self.max_model_len,
             cache_tokens=self.gpu_blocks and (self.gpu_blocks - 1) * (self.block_tokens or VLLM_BLOCK_TOKENS),
-            draft_bytes=speculation.weight_bytes_per_gpu if speculation else 0.0,
+            draft_bytes=speculation.weight_bytes_per_gpu if speculation else None,
+            lmcache=self.uses_lmcache,
         )
         return Pool(role, server, step_time, replicas, limits, speculation)
 
@@ -280,6 +279,12 @@ class Deployment:
     @property
     def gpus(self) -> int:
         return sum(pool.gpus for pool in self.pools)
+
+    @property
+    def uses_lmcache(self) -> bool:
+        """vLLM keeps one tier in a host's memory by itself. Any other needs LMCache."""
+        others = (place or tier.shared or tier.kind == "storage" for place, tier in enumerate(self.tiers))
+        return self.engine == "vllm" and any(others)
 
     @property
     def context_tokens(self) -> int:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cachecliff.serving.engines import SGLANG_STATE_RATIO
+from cachecliff.serving.engines import SGLANG_STATE_RATIO, SGLANG_STORAGE_PAGE_TOKENS
+from cachecliff.simulator.kernel import transfer
 from cachecliff.simulator.kernel.caches import tree
 from cachecliff.simulator.kernel.caches.blocks import Table, create, discard, enlist, find, table_of, unlist
 from cachecliff.simulator.kernel.caches.tree import Forest, Node
@@ -23,7 +24,8 @@ STATES_PER_RUNNING = 3
 
 
 class RadixRequest(Request):
-    prefetched_s: float
+    fetched_s: float
+    """When its prefetch from storage ends, or its transfer from the prefill pool."""
     rank: int
     """What it is being sorted by."""
     freed_tokens: Small
@@ -49,6 +51,9 @@ class RadixEngine(Engine):
     host_tokens: int
     first_storage: int
     """The depth of the first tier that is not its host pool."""
+    first_copy: int = NONE
+    last_copy: int
+    """The ends of the queue of nodes for host memory, which is served before the next step is chosen."""
     own_tokens: int
     """Those that requests hold outside the tree."""
     state_slots: int
@@ -101,6 +106,8 @@ def memory_of(setup: Setup) -> Radix:
     engines["capacity_tokens"] = np.minimum(hbm_bytes // lanes["hbm_bytes"], (1 << 40) // block) * block
     has_host = bool(tiers) and tiers[0].kind != "storage" and not tiers[0].shared
     host_bytes = layout.depths[1].capacity_bytes * (engines["depths"] > 1) if has_host else 0
+    if len(tiers) > has_host and not deployment.block_tokens:
+        page = max(page, SGLANG_STORAGE_PAGE_TOKENS)
     engines["first_storage"] = 1 + has_host
     engines["host_tokens"] = np.minimum(host_bytes * kept / lanes["tier_bytes"] * block, 1 << 40)
     if recurrent:
@@ -127,10 +134,6 @@ def available_tokens(sim: RadixSim, engine: RadixEngine) -> int:
     return engine.capacity_tokens - engine.own_tokens - sim.memory.forest.trees[engine.index].locked_tokens
 
 
-def _cache_of(sim: RadixSim, engine: RadixEngine, depth: int) -> int:
-    return sim.depths[depth].first_cache + engine.index * sim.depths[depth].stride
-
-
 def publish(sim: RadixSim, engine: RadixEngine) -> None:
     """Tell the samples and the routers how full the caches are."""
     held, lane, block = (
@@ -142,26 +145,14 @@ def publish(sim: RadixSim, engine: RadixEngine) -> None:
     hbm.idle = int((held.device_tokens - held.locked_tokens) * size)
     hbm.empty = hbm.capacity - int((held.device_tokens + engine.own_tokens) * size)
     if engine.host_tokens:
-        host = sim.caches[_cache_of(sim, engine, 1)]
+        host = sim.caches[transfer.cache_of(sim, engine, 1)]
         host.empty = host.capacity - int(held.host_tokens * lane.tier_bytes / block)
 
 
-def _transfer(
-    sim: RadixSim, engine: RadixEngine, depth: int, tokens: int, writing: bool, now_s: float
-) -> float:
-    """When a tier has read or written this many tokens."""
-    tier, cache = sim.depths[depth], sim.caches[_cache_of(sim, engine, depth)]
-    size = tokens * sim.lanes[engine.first_lane].tier_bytes / sim.fleet[0].block_tokens
-    took_s = size / (tier.write_bytes_per_s if writing and tier.write_bytes_per_s else tier.bytes_per_s)
-    cache.busy_until_s = max(cache.busy_until_s, now_s) + took_s
-    tier.worked_s += took_s
-    return cache.busy_until_s
-
-
-def _link_s(sim: RadixSim, engine: RadixEngine, tokens: int) -> float:
-    return (
-        tokens * sim.lanes[engine.first_lane].link_bytes / sim.fleet[0].block_tokens / engine.link_bytes_per_s
-    )
+def sizes(sim: RadixSim, engine: RadixEngine, tokens: int) -> tuple[int, int]:
+    """The bytes of this many tokens in a tier, and on each GPU's link."""
+    lane, block = sim.lanes[engine.first_lane], sim.fleet[0].block_tokens
+    return tokens * lane.tier_bytes // block, tokens * lane.link_bytes // block
 
 
 def _copy_to_host(sim: RadixSim, engine: RadixEngine, node: Node, now_s: float) -> bool:
@@ -173,8 +164,8 @@ def _copy_to_host(sim: RadixSim, engine: RadixEngine, node: Node, now_s: float) 
             return False
         tree.evict(forest, held.oldest_host)
     held.host_tokens += tokens
-    engine.outbound_s = max(engine.outbound_s, now_s) + _link_s(sim, engine, tokens)
-    node.on_host, node.ready_s = True, max(engine.outbound_s, _transfer(sim, engine, 1, tokens, True, now_s))
+    tier_bytes, link_bytes = sizes(sim, engine, tokens)
+    node.on_host, node.ready_s = True, transfer.store(sim, engine, 1, tier_bytes, link_bytes, now_s, now_s)
     return True
 
 
@@ -238,7 +229,7 @@ def _stored_end(
     while (block + 1) * fleet.block_tokens < request.length and engine.first_storage < engine.depths:
         key, depth = name_of(fleet, sim.ids, request, block), engine.first_storage
         while depth < engine.depths and not find(
-            sim.memory.storage, _cache_of(sim, engine, depth), key, now_s
+            sim.memory.storage, transfer.cache_of(sim, engine, depth), key, now_s
         ):
             depth += 1
         if depth == engine.depths:
@@ -264,16 +255,16 @@ def prefetch(sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: f
         hit_of(sim, engine, look_up(sim, engine, request, request.length - 1), now_s)
     ].end
     end, depth = _stored_end(sim, engine, request, start, now_s)
-    request.seen, request.prefetched_s = True, now_s
+    request.seen, request.fetched_s = True, now_s
     if end > start:
         tier, block = sim.depths[depth], sim.fleet[0].block_tokens
-        begin_s = max(sim.caches[_cache_of(sim, engine, depth)].busy_until_s, now_s) + tier.delay_s
+        begin_s = max(sim.caches[transfer.cache_of(sim, engine, depth)].busy_until_s, now_s) + tier.delay_s
         last_s = now_s + PREFETCH_TIMEOUT_S + PREFETCH_TIMEOUT_S_PER_TOKEN * (request.length - start)
         in_time = (last_s - begin_s) * tier.bytes_per_s / sim.lanes[engine.first_lane].tier_bytes
         if in_time * block < end - start:
-            end, request.prefetched_s = start + max(int(in_time), 0) * block, last_s
-        done_s = _transfer(sim, engine, depth, end - start, False, now_s) + tier.delay_s
-        request.prefetched_s = min(max(request.prefetched_s, done_s), last_s)
+            end, request.fetched_s = start + max(int(in_time), 0) * block, last_s
+        done_s = transfer.load(sim, engine, depth, sizes(sim, engine, end - start)[0], 0, now_s, now_s)
+        request.fetched_s = min(max(request.fetched_s, done_s), last_s)
     request.prefetch_start, request.prefetch_end, request.prefetch_depth = start, end, depth
 
 
@@ -296,12 +287,11 @@ def adopt(
     while loaded != near:
         node = nodes[loaded]
         tree.to_device(forest, loaded)
-        if sim.fleet[0].demoting:
-            node.on_host = False
-            forest.trees[engine.index].host_tokens -= node.end - node.start
         loaded, ready_s = node.parent, max(ready_s, node.ready_s)
     tree.lock(forest, at, 1, now_s)
     tree.lock(forest, near, -1, now_s)
+    if host and sim.fleet[0].demoting:
+        _queue_copy(sim, engine, at, now_s)
     if engine.state_slots:
         # A request that passes a branch saves the state there for the next.
         _save_state(engine, nodes[at])
@@ -310,13 +300,11 @@ def adopt(
     engine.own_tokens += end - nodes[at].end
     if end > gpu:
         make_room(sim, engine, 0, now_s)
-        engine.inbound_s = max(engine.inbound_s, ready_s) + _link_s(sim, engine, end - gpu)
-        read_s = (
-            _transfer(sim, engine, 1, end - gpu, False, now_s) + sim.depths[1].delay_s
-            if engine.host_tokens
-            else now_s
+        tier_bytes, link_bytes = sizes(sim, engine, end - gpu)
+        loaded_s = transfer.load(
+            sim, engine, engine.first_storage - 1, tier_bytes, link_bytes, now_s, ready_s
         )
-        engine.fence_s = max(engine.fence_s, max(engine.inbound_s, read_s))
+        engine.fence_s = max(engine.fence_s, loaded_s)
     if not request.preemptions:
         request.cached_tokens, request.admitted_s = end, now_s
         if request.counted:
@@ -327,15 +315,39 @@ def adopt(
     request.seen = False
 
 
-def _write_through(sim: RadixSim, engine: RadixEngine, at: int, now_s: float) -> None:
-    """Copy the path to host memory, parents first, for as long as there is room."""
+def _queue_copy(sim: RadixSim, engine: RadixEngine, at: int, now_s: float) -> None:
     nodes = sim.memory.forest.nodes
-    while not nodes[at].on_host:
-        top = at
-        while not nodes[nodes[top].parent].on_host:
-            top = nodes[top].parent
-        if not _copy_to_host(sim, engine, nodes[top], now_s):
-            return
+    if nodes[at].next_copy or not nodes[at].parent:
+        return
+    tree.lock(sim.memory.forest, at, 1, now_s)
+    if engine.first_copy == NONE:
+        engine.first_copy = at
+    else:
+        nodes[engine.last_copy].next_copy = at
+    nodes[at].next_copy, engine.last_copy = NONE, at
+
+
+def settle_host(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
+    """Copy the paths that have entered HBM to host memory, parents first, for as long as there is room.
+
+    With write-back they give up their host copies instead, since those are the first that SGLang reclaims.
+    """
+    nodes = sim.memory.forest.nodes
+    while engine.first_copy != NONE:
+        at = top = engine.first_copy
+        while sim.fleet[0].demoting and nodes[top].parent:
+            sim.memory.forest.trees[engine.index].host_tokens -= nodes[top].on_host * (
+                nodes[top].end - nodes[top].start
+            )
+            nodes[top].on_host, top = False, nodes[top].parent
+        while not (sim.fleet[0].demoting or nodes[at].on_host):
+            top = at
+            while not nodes[nodes[top].parent].on_host:
+                top = nodes[top].parent
+            if not _copy_to_host(sim, engine, nodes[top], now_s):
+                break
+        engine.first_copy, nodes[at].next_copy = nodes[at].next_copy, 0
+        tree.lock(sim.memory.forest, at, -1, now_s)
 
 
 def _store(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: int, now_s: float) -> None:
@@ -344,7 +356,7 @@ def _store(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: int, 
     first, blocks = request.stored_blocks + 0, end // fleet.block_tokens
     request.stored_blocks = blocks
     for depth in range(engine.first_storage, engine.depths):
-        cache, written = _cache_of(sim, engine, depth), 0
+        cache, written = transfer.cache_of(sim, engine, depth), 0
         room = sim.caches[cache]
         newer = max(
             cache, find(table, cache, name_of(fleet, sim.ids, request, first - 1), now_s) if first else 0
@@ -364,13 +376,14 @@ def _store(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: int, 
             table.slots[at].used_s = now_s
             enlist(table, at, newer)
             newer = at
-        _transfer(sim, engine, depth, written, True, now_s)
+        tier_bytes, link_bytes = sizes(sim, engine, written)
+        transfer.store(sim, engine, depth, tier_bytes, link_bytes, now_s, now_s)
 
 
 def checkpoint(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: int, now_s: float) -> None:
     """Put the request's tokens up to `end` in the tree. Those that are there already are freed."""
     forest, before = sim.memory.forest, request.node + 0
-    if not sim.fleet[0].caching:
+    if not sim.fleet[0].caching or request.origin != NONE:
         return
     if forest.nodes[before].end < request.prompt < end:
         at = tree.insert(
@@ -384,8 +397,8 @@ def checkpoint(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: i
     engine.own_tokens -= forest.nodes[at].end - forest.nodes[before].end
     if engine.state_slots:
         _save_state(engine, forest.nodes[at])
-    if engine.host_tokens and not sim.fleet[0].demoting:
-        _write_through(sim, engine, at, now_s)
+    if engine.host_tokens:
+        _queue_copy(sim, engine, at, now_s)
     if engine.first_storage < engine.depths:
         _store(sim, engine, request, end, now_s)
 

@@ -27,6 +27,8 @@ class Node(Record):
     """With recurrent layers: the number of the state that was saved at its end, or 0."""
     mark: int
     """Of the latest walk that has counted it."""
+    next_copy: int
+    """The node after it in the queue for host memory, or -1 for the last. It is 0 outside that queue."""
     used_s: float
     ready_s: float
     tree: int

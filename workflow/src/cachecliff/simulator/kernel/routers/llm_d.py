@@ -21,7 +21,7 @@ REFRESH_S = 0.05
 BLOCK_TOKENS, MOST_MATCHED_TOKENS = 64, 131_072
 
 
-class Reading(Record):
+class Metrics(Record):
     """What the router last read of an engine."""
 
     tick: int = -1
@@ -33,23 +33,23 @@ class Reading(Record):
 
 class LlmD(NamedTuple):
     sent: Forest
-    readings: Records[Reading]
+    metrics: Records[Metrics]
 
     def pick(self, sim: AnySim, request: Request, first: int, count: int, now_s: float) -> int:
         shortest, longest, tick = len(sim.requests), 0, int(now_s / REFRESH_S)
         for index in range(first, first + count):
-            reading, engine = self.readings[index], sim.engines[index]
-            if reading.tick != tick:
-                reading.tick, reading.waiting = tick, engine.waiting.count + engine.loading.count
-                reading.used_share = used_share(sim, engine)
-            shortest, longest = min(shortest, reading.waiting), max(longest, reading.waiting)
+            metric, engine = self.metrics[index], sim.engines[index]
+            if metric.tick != tick:
+                metric.tick, metric.waiting = tick, engine.waiting.count + engine.loading.count
+                metric.used_share = used_share(sim, engine)
+            shortest, longest = min(shortest, metric.waiting), max(longest, metric.waiting)
         tokens = min(request.prompt + 0, MOST_MATCHED_TOKENS) // BLOCK_TOKENS * BLOCK_TOKENS
         most, best = -inf, first
         for turn in range(count):
             index = first + (drawn(request) + turn) % count
-            reading = self.readings[index]
-            score = USE_WEIGHT * (1 - reading.used_share)
-            score += QUEUE_WEIGHT * (longest - reading.waiting) / max(longest - shortest, 1)
+            metric = self.metrics[index]
+            score = USE_WEIGHT * (1 - metric.used_share)
+            score += QUEUE_WEIGHT * (longest - metric.waiting) / max(longest - shortest, 1)
             if score + PREFIX_WEIGHT > most:
                 score += (
                     PREFIX_WEIGHT * tree.match(sim, self.sent, index, request, tokens)[1] / max(tokens, 1)
@@ -57,7 +57,7 @@ class LlmD(NamedTuple):
             if score > most:
                 most, best = score, index
         tree.insert(sim, self.sent, best + 1, request, tokens)
-        tree.trim(self.sent, best, self.readings[best].remembered_tokens)
+        tree.trim(self.sent, best, self.metrics[best].remembered_tokens)
         return best
 
     def hear(self, sim: AnySim, request: Request, finished: bool) -> None:
@@ -77,4 +77,4 @@ def start(setup: Setup, chosen: bool) -> LlmD:
     pools = zip(setup.deployment.pools, setup.layouts, strict=True)
     sizes = [remembered_tokens(layout) for pool, layout in pools for _ in range(pool.replicas * pool.ranks)]
     sent = tree.forest_of(len(sizes), BLOCK_TOKENS, 4 * len(setup.sim.requests) * chosen)
-    return LlmD(sent, records(Reading, len(sizes), remembered_tokens=sizes))
+    return LlmD(sent, records(Metrics, len(sizes), remembered_tokens=sizes))

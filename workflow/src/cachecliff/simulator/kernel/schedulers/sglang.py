@@ -10,16 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from cachecliff.serving.engines import SGLANG_MARGIN_TOKENS
-from cachecliff.simulator.kernel import batch
+from cachecliff.simulator.kernel import batch, transfer
 from cachecliff.simulator.kernel.caches import radix, tree
 from cachecliff.simulator.kernel.caches.radix import Radix, RadixEngine, RadixRequest, RadixSim
-from cachecliff.simulator.kernel.queues import append, remove
+from cachecliff.simulator.kernel.queues import append, insert, remove
 from cachecliff.simulator.kernel.state import NONE, Queue, Setup, columns
 
 MOST_EXPECTED_TOKENS = 4096
 """No more of a request's outputs are planned for."""
 FIRST_RATIO, DP_RATIO_FACTOR, LAST_RATIO_FACTOR, RATIO_STEPS = 0.7, 0.3, 0.14, 600
 RETRACT_STEPS = 20
+RESERVED_DECODE_TOKENS = 512
+"""What a decode engine of a split fleet keeps free for each request."""
 REFRESH_PASSES, REFRESH_REQUESTS = 32, 128
 
 
@@ -116,7 +118,7 @@ def _admit(sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: flo
     hit = radix.hit_of(sim, engine, found, now_s)
     if forest.nodes[hit].end < request.prefetch_start < request.prefetch_end:
         radix.prefetch(sim, engine, request, now_s)  # What lay before its prefetch has been evicted.
-        if request.prefetched_s > now_s:
+        if request.fetched_s > now_s:
             return True
     near = radix.on_device(sim, hit)
     tree.lock(forest, near, 1, now_s)
@@ -183,17 +185,67 @@ def _choose_prefill(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
         request = sim.requests[index]
         index = request.behind
         engine.is_full = engine.is_full or engine.admitted.count >= places
-        if engine.is_full or (request.prefetched_s <= now_s and not _admit(sim, engine, request, now_s)):
+        if engine.is_full or (request.fetched_s <= now_s and not _admit(sim, engine, request, now_s)):
             break
 
     tokens = engine.batch.prefill_tokens + engine.batch.decodes
     radix.make_room(sim, engine, tokens, now_s)
     engine.own_tokens += tokens
+    # An empty batch is replaced by the new one, and its flag with it.
+    engine.is_full = engine.is_full and engine.running.count > 0
     while engine.admitted.count:
         request = sim.requests[engine.admitted.first]
         remove(sim.requests, engine.admitted, request)
         if request.index != engine.chunked:
             append(sim.requests, engine.running, request)
+
+
+def _pull(sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: float) -> float:
+    """SGLang sends each chunk while it computes the next, so much of the transfer has happened already."""
+    origin, last_lane = sim.requests[request.origin], sim.lanes[engine.first_lane + sim.fleet[0].lanes - 1]
+    link_bytes = radix.sizes(sim, engine, request.prompt + 0)[1]
+    earlier_s = (origin.finish_s - origin.admitted_s) * (
+        1 - origin.last_chunk / (origin.prompt - origin.cached_tokens)
+    )
+    earlier_s = min(
+        earlier_s, link_bytes * (1 - origin.last_chunk / origin.prompt) / engine.network_bytes_per_s
+    )
+    link_bytes += last_lane.link_bytes * last_lane.recurrent
+    return max(now_s, transfer.pull(sim, engine, request, link_bytes, now_s - earlier_s))
+
+
+def _receive(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
+    """On a decode engine, which has no tree. A request takes room for its prompt and waits for the transfer, and
+    then gives the prefill's token. One that was retracted comes back from host memory, and goes first."""
+    while engine.waiting.count:
+        request, active = sim.requests[engine.waiting.first], engine.running.count + engine.loading.count
+        tokens = max(request.length - 1, request.prompt + 0)
+        engine.is_full = active > 0 and tokens + RESERVED_DECODE_TOKENS * (active + 1) > radix.free_tokens(
+            sim, engine
+        )
+        if engine.is_full:
+            break
+        remove(sim.requests, engine.waiting, request)
+        append(sim.requests, engine.loading, request)
+        request.node, request.computed = engine.index + 1, tokens
+        engine.own_tokens += tokens
+        if not request.preemptions:
+            request.admitted_s, request.fetched_s = now_s, _pull(sim, engine, request, now_s)
+    index = engine.loading.first
+    while index != NONE and engine.running.count < engine.max_seqs:
+        request = sim.requests[index]
+        index = request.behind
+        if request.fetched_s <= now_s:
+            remove(sim.requests, engine.loading, request)
+            append(sim.requests, engine.running, request)
+            if not request.outputs:
+                request.length, request.outputs = request.length + 1, 1
+                _take_tokens(sim, engine, request, now_s)
+
+
+def _step_room(engine: RadixEngine) -> int:
+    """The tokens that must be free for each request to decode. Drafts get room for two steps."""
+    return 2 * (engine.drafts + 1) if engine.drafts else 1
 
 
 def _retract(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
@@ -214,8 +266,10 @@ def _retract(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
         radix.make_room(sim, engine, count * RETRACT_STEPS, now_s)
         request.length = request.prompt + request.outputs
         request.preemptions += 1
-        append(sim.requests, engine.waiting, request)
-        if radix.make_room(sim, engine, count, now_s):
+        insert(
+            sim.requests, engine.waiting, request, NONE if request.origin == NONE else engine.waiting.first
+        )
+        if radix.make_room(sim, engine, count * _step_room(engine), now_s):
             break
     outputs = allowed = 0
     for place in range(count):
@@ -227,9 +281,7 @@ def _retract(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
 
 def _is_ending(sim: RadixSim, engine: RadixEngine, request: RadixRequest) -> bool:
     """Whether its step under way gives the last token that it is allowed. One that will stop by itself runs on."""
-    return request.length >= request.final and request.length - request.prompt >= _allowed(
-        sim, engine, request
-    )
+    return request.length >= request.final and request.outputs + 1 >= _allowed(sim, engine, request)
 
 
 def _decay_ratio(engine: RadixEngine, steps: int) -> None:
@@ -247,7 +299,7 @@ def _choose_decode(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
         index = sim.requests[index].behind
     if not count:
         return
-    if radix.make_room(sim, engine, count, now_s):
+    if radix.make_room(sim, engine, count * _step_room(engine), now_s):
         _decay_ratio(engine, 1)
     elif count < engine.running.count:
         return  # Those that are ending will make room.
@@ -257,10 +309,29 @@ def _choose_decode(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
     while index != NONE:
         request = sim.requests[index]
         if not _is_ending(sim, engine, request):
-            batch.add(engine, request, 1)
+            if engine.drafts:
+                batch.verify(sim, engine, request, engine.drafts, engine.drafts)
+            else:
+                batch.add(engine, request, 1)
             request.due |= engine.bit
-            engine.own_tokens += 1
+            engine.own_tokens += request.last_chunk
         index = request.behind
+
+
+def _take_tokens(sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: float) -> None:
+    """A request's prefill has ended, or its reply. A prefill engine keeps it until the decode pool has its KV."""
+    length, request.length = request.length, request.prompt + request.outputs
+    batch.deliver(sim, engine, request, now_s)
+    has_ended, request.length = request.length == request.final, length
+    end = min(request.computed, request.final) if has_ended else request.prefilled
+    radix.checkpoint(sim, engine, request, end + 0, now_s)
+    request.prefilled = 0
+    if has_ended:
+        if not engine.hands_over:
+            radix.release(sim, engine, request, now_s)
+        remove(sim.requests, engine.running, request)
+        batch.leave(sim, engine, request, now_s)
+        engine.is_full = False
 
 
 def _handle_result(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
@@ -275,29 +346,17 @@ def _handle_result(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
         request.computed += skipped
         request.length += skipped
         request.outputs += skipped
-        if not request.due & engine.bit:
-            continue
-        request.due -= engine.bit
-        request.outputs += 1
-        known = request.prompt + request.outputs
-        if request.outputs == 1 or known == request.final:
-            length, request.length = request.length, known
-            batch.deliver(sim, engine, request, now_s)
-            request.length = length
-        end = min(request.computed, request.final) if known == request.final else request.prefilled
-        if end:
-            radix.checkpoint(sim, engine, request, end + 0, now_s)
-            request.prefilled = 0
-        if known == request.final:
-            radix.release(sim, engine, request, now_s)
-            remove(sim.requests, engine.running, request)
-            batch.leave(sim, engine, request, now_s)
-            engine.is_full = False
+        if request.due & engine.bit:
+            request.due -= engine.bit
+            # Most results change nothing but this count.
+            request.outputs = request.length - request.prompt - (request.last_chunk if request.due else 0)
+            if request.prefilled or request.prompt + request.outputs == request.final:
+                _take_tokens(sim, engine, request, now_s)
 
 
-def _count_quiet_steps(sim: RadixSim, engine: RadixEngine) -> None:
+def _count_quiet_steps(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
     """After a step of decodes: how many more like it change nothing but the lengths and the ratio."""
-    if engine.chunked != NONE or (engine.waiting.count and not engine.is_full):
+    if engine.drafts or engine.chunked != NONE or (engine.waiting.count and not engine.is_full):
         return
     steps, engine.quiet_near = radix.free_tokens(sim, engine) // engine.running.count, 0
     index = engine.running.first
@@ -310,14 +369,14 @@ def _count_quiet_steps(sim: RadixSim, engine: RadixEngine) -> None:
         if steps <= 0 or request.prefilled or request.due != 1 + 2 * engine.overlap:
             return
         index = request.behind
-    engine.quiet_steps = steps
+    engine.quiet_steps, engine.quiet_until_s = steps, _next_fetch_s(sim, engine.loading, now_s)
 
 
-def _next_prefetch_s(sim: RadixSim, engine: RadixEngine, now_s: float) -> float:
-    wake_s, index = inf, engine.waiting.first
+def _next_fetch_s(sim: RadixSim, queue: Queue, now_s: float) -> float:
+    wake_s, index = inf, queue.first
     while index != NONE:
-        if sim.requests[index].prefetched_s > now_s:
-            wake_s = min(wake_s, sim.requests[index].prefetched_s)
+        if sim.requests[index].fetched_s > now_s:
+            wake_s = min(wake_s, sim.requests[index].fetched_s)
         index = sim.requests[index].behind
     return wake_s
 
@@ -340,6 +399,7 @@ class Sglang(NamedTuple):
         if engine.overlap:
             engine.bit = 3 - engine.bit
         _handle_result(sim, engine, now_s)
+        radix.settle_host(sim, engine, now_s)
         if engine.chunked != NONE and engine.prefilling:
             chunked = sim.requests[engine.chunked]
             radix.checkpoint(sim, engine, chunked, chunked.computed + 0, now_s)
@@ -347,7 +407,11 @@ class Sglang(NamedTuple):
         if engine.first_storage < engine.depths:
             _ask_storage(sim, engine, now_s)
         batch.clear(engine.batch)
-        _choose_prefill(sim, engine, now_s)
+        only_decodes = engine.index >= sim.fleet[0].front_engines
+        if only_decodes:
+            _receive(sim, engine, now_s)
+        else:
+            _choose_prefill(sim, engine, now_s)
         engine.prefilling = engine.batch.prefills + engine.batch.decodes > 0
         had_running = engine.running.count > 0
         if had_running and not engine.prefilling:
@@ -361,19 +425,24 @@ class Sglang(NamedTuple):
         if engine.launched:
             batch.launch(sim, engine, now_s)
             if not engine.prefilling:
-                _count_quiet_steps(sim, engine)
-        elif under_way or had_running:
+                _count_quiet_steps(sim, engine, now_s)
+        elif under_way or had_running or (only_decodes and engine.waiting.count and not engine.is_full):
             engine.wake_s = max(engine.busy_until_s, now_s)
         else:
-            engine.wake_s = _next_prefetch_s(sim, engine, now_s)
+            engine.wake_s = _next_fetch_s(sim, engine.loading if only_decodes else engine.waiting, now_s)
             if not engine.waiting.count:
                 engine.ratio = engine.first_ratio
 
     def unpin(self, sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: float) -> None:
-        """A request leaves in the turn that gives its last token, so none is ever waiting to."""
+        radix.release(sim, engine, request, now_s)
+        radix.publish(sim, engine)
+        engine.is_full = False
 
     def fits(self, sim: RadixSim, engine: RadixEngine, request: RadixRequest) -> bool:
-        return max(request.prompt + self.margin_tokens, request.final + 3) <= engine.capacity_tokens
+        return (
+            max(request.prompt + self.margin_tokens, request.final + 2 + _step_room(engine))
+            <= engine.capacity_tokens
+        )
 
     def cached(
         self, sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: float
