@@ -30,8 +30,8 @@ test: setup
 	$(PYTEST)
 
 # The long forms of some tests, which docs/architecture.md lists.
-soak: setup
-	CI=true $(PYTEST) --soak -m soak
+soak: setup .venv/engines/.installed
+	CI=true CACHECLIFF_ENGINES=$(CURDIR)/.venv/engines $(PYTEST) --soak -m soak
 
 lint: setup
 	$(BIN)/ruff check .
@@ -64,4 +64,12 @@ $(BIN)/uv:
 
 .venv/.installed: pyproject.toml uv.lock | $(BIN)/uv
 	$(SYNC)
+	@touch $@
+
+# The real engines and routers, without their GPU packages, for the test of the printed settings.
+.venv/engines/.installed: tests/planning/engines/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(@D)/bin/pip install --quiet --no-deps -r $<
+	$(@D)/bin/pip install --quiet --no-deps --upgrade --target $(@D)/for-lmcache vllm==0.34.0
 	@touch $@
