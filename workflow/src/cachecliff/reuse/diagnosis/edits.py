@@ -80,11 +80,15 @@ class Edit:
     # Whether no request had this text here before.
     fresh: bool
     repeat_tokens: int
-    # For the tool list and a reply, which have no owner.
-    old: Tokens | None = None
+    # For the tool list and a reply, which have no owner: the old tokens' name in the tree's spool.
+    old: int | None = None
 
     def old_pieces(self, tree: PromptTree) -> list[Tokens]:
-        return tree.span(self.owner, self.old_start, self.old_end) if self.old is None else [self.old]
+        return (
+            tree.span(self.owner, self.old_start, self.old_end)
+            if self.old is None
+            else [tree.spool.tokens(self.old)]
+        )
 
 
 def find_edits(prompts: Prompts) -> tuple[list[Edit], PromptTree]:
@@ -130,7 +134,7 @@ class _Search:
         for request, tokens in enumerate(prompts.tokens):
             tools = lists.undo(request)
             edits = self._mend(request, tools.tokens if tools else tokens)
-            self.edits += _with_tools(request, tools, edits) if tools else edits
+            self.edits += _with_tools(request, tools, edits, self.tree) if tools else edits
 
     def _candidates(
         self, request: int, tokens: Tokens, match: Match, may_paste: bool
@@ -325,12 +329,23 @@ def _is_cut(gap: Gap, branch: Branch) -> bool:
     )
 
 
-def _with_tools(request: int, tools: ToolChange, edits: Sequence[Edit]) -> list[Edit]:
+def _with_tools(request: int, tools: ToolChange, edits: Sequence[Edit], tree: PromptTree) -> list[Edit]:
     """The edit of the tools among the others, which were found with it undone."""
     start, old_end = tools.start, tools.start + len(tools.old)
     shift, look = tools.end - old_end, _Look(Shape.TOOLS, tools.what, tools.what == "set")
     repeat = len(tools.tokens) - start
-    own = Edit(request, start, tools.end, -1, start, old_end, *look, tools.fresh, repeat, tools.old)
+    own = Edit(
+        request,
+        start,
+        tools.end,
+        -1,
+        start,
+        old_end,
+        *look,
+        tools.fresh,
+        repeat,
+        tree.spool.put_tokens(tools.old),
+    )
     after = (
         replace(edit, start=edit.start + shift, end=edit.end + shift)
         for edit in edits

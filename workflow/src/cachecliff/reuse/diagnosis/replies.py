@@ -41,7 +41,7 @@ def reply_edits(prompts: Prompts, tree: PromptTree, block_tokens: int) -> Iterat
         )
         at = len(prompts.tokens[request]) - len(added) + shared
         if repeated and (lost := ((at + repeated) // block_tokens - at // block_tokens) * block_tokens) > 0:
-            where, old = (at, at + 1, -1, 0, len(added)), reply[shared:][:2].copy()
+            where, old = (at, at + 1, -1, 0, len(added)), tree.spool.put_tokens(reply[shared:][:2])
             yield Edit(request, *where, Shape.REPLY, "", True, False, True, lost, old)
 
 

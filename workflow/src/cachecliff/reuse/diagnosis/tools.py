@@ -84,7 +84,7 @@ class ToolLists:
         if start == len(given):  # The template prints no tools, or sorts them itself.
             return None
         after = common_length(given[start:][::-1].copy(), tokens[start:][::-1].copy())
-        where = tokens, start, len(given) - after, tokens[start : len(tokens) - after].copy()
+        where = tokens, start, len(given) - after, tokens[start : len(tokens) - after]
         if first != own:
             return ToolChange(*where, "set", request in self._changes)
         what: Literal["keys", "order"] = "keys" if self._tools(first) == self._tools(request) else "order"

@@ -53,7 +53,7 @@ class PromptTree:
         self.parents: list[int] = []
         self.starts: list[int] = []
         self.sizes: list[int] = []
-        self._spool, self._added = Spool(), list[int]()
+        self.spool, self._added = Spool(), list[int]()
         # The last request that passed through each node.
         self.latest: list[int] = []
         self._children: dict[tuple[int, int, int], int] = {}
@@ -63,7 +63,7 @@ class PromptTree:
         self._index = np.zeros(1 << max(slots - 1, 4096).bit_length(), np.uint64)
 
     def added(self, node: int) -> Tokens:
-        return np.frombuffer(bytearray(self._spool.get(self._added[node])), np.uint32)
+        return np.frombuffer(bytearray(self.spool.get(self._added[node])), np.uint32)
 
     def match(self, request: int, tokens: Tokens) -> Match:
         node, length, extended = -1 - self.scopes[request], 0, 0
@@ -87,7 +87,7 @@ class PromptTree:
         self.parents.append(match.node)
         self.starts.append(match.length)
         self.sizes.append(len(added))
-        self._added.append(self._spool.put(added.tobytes()))
+        self._added.append(self.spool.put(added.tobytes()))
         self.latest.append(request)
         node = match.node
         while node >= 0:
