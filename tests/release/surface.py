@@ -1,6 +1,7 @@
 """What a script can lean on: the flags in a release's help, and the JSON keys that its manual names.
 
 Run this under a release's own Python to record that release: python surface.py ITS_CHECKOUT > 4685306.json
+It goes by words, so drop a key whose name the manual uses only for something else.
 """
 
 import contextlib
