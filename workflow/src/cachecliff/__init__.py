@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cachecliff.simulator.scenario import Scenario, load_scenario
     from cachecliff.traces import Conversion, Trace, read_trace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CachecliffError",
     "Calibrated",

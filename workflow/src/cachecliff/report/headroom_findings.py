@@ -41,7 +41,7 @@ class TraceCounts(TraceResult):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Replays:
     """The publication's figures, and our replay of each of its two streams that could be had."""
 
     path: Path
@@ -77,7 +77,7 @@ class Comparison:
         return replace(claim, id=f"headroom.{stream}.{case.replace('-', '_')}", published=None, note=note)
 
 
-def claims(both: Comparison) -> Iterator[Claim]:
+def claims(both: Replays) -> Iterator[Claim]:
     notes = {
         "mooncake": "It is for a larger GPU cache than the publication states, because the trace's blocks are "
         "larger than it took them to be. The controls have the stated cache.",
@@ -137,7 +137,7 @@ def _too_long(answer: Json) -> str:
     )
 
 
-def trace_claims(both: Comparison, trace: TraceCounts) -> list[Claim]:
+def trace_claims(both: Replays, trace: TraceCounts) -> list[Claim]:
     """For a real log that the publication did not use. The id holds the cache's size, which the config sets."""
     evidence = Evidence(trace.answer["evidence"])
     if trace in both.traces.values() or evidence is Evidence.SYNTHETIC:
@@ -161,7 +161,7 @@ def _ids(stream: str, *controls: str) -> tuple[str, ...]:
     return tuple(f"headroom.{stream}.{figure}" for figure in ("headroom", *controls))
 
 
-def findings(both: Comparison, shown: list[TraceCounts]) -> Iterator[Finding]:
+def findings(both: Replays, shown: list[TraceCounts]) -> Iterator[Finding]:
     if "mooncake" in both.traces:
         sliced, whole = (both.traces["mooncake"].cases[case] for case in ("published", "whole"))
         text = (

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cachecliff.report.charts import Axis, Chart, Mark, Series
 from cachecliff.report.comparison import text
 from cachecliff.report.page import render
-from cachecliff.report.plan.page import Card, commands_of
+from cachecliff.report.plan.page import Choice, commands_of
 from cachecliff.report.simulation.page import range_tiles
 from cachecliff.report.simulation.text import fleet_in_words, untested_in_words
 
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 _TIMES = {"ttft_p99_s": "p99 TTFT", "tpot_mean_s": "mean TPOT"}
 
 
-def _card(at: int, one: "Compared", name: str) -> Card:
+def _card(at: int, one: "Compared", name: str) -> Choice:
     changes = [text.change_in_words(one.change[key]) if one.change else "" for key in _TIMES]
     users = text.users_in_words(one.users_held)
     said = [fleet_in_words(one.simulation.run.deployment), untested_in_words(one.simulation.untested)]
     tiles = [*range_tiles(one.simulation), ("Users that it holds", users, "")]
     row = [f"{at}. {name}" if at else name, text.label(one), *changes, users]
-    return Card(
+    return Choice(
         f"option-{at}", row, text.label(one), " ".join(said), tiles, *commands_of(one.settings, one.simulate)
     )
 

@@ -29,7 +29,7 @@ _ROLES = {
 
 
 @dataclass(frozen=True)
-class Card:
+class Choice:
     """One choice on a page: its row in the table, and what is shown when it is picked."""
 
     id: str
@@ -79,7 +79,7 @@ def _verdict(fleet: JudgedFleet, limits: Allowance) -> str:
     return f"{start}: {listed([said[miss] for miss in fleet.misses])}."
 
 
-def _card(at: int, fleet: JudgedFleet, limits: Allowance, beside: JudgedFleet | None) -> Card:
+def _card(at: int, fleet: JudgedFleet, limits: Allowance, beside: JudgedFleet | None) -> Choice:
     times, role = _times(fleet, limits).values(), _ROLES.get(fleet.role, fleet.role)
     tiles = [
         (
@@ -107,7 +107,7 @@ def _card(at: int, fleet: JudgedFleet, limits: Allowance, beside: JudgedFleet | 
         outcome,
     ]
     commands = commands_of(fleet.settings, fleet.simulate)
-    return Card(f"fleet-{at}", row, text.fleet_in_words(fleet), _verdict(fleet, limits), tiles, *commands)
+    return Choice(f"fleet-{at}", row, text.fleet_in_words(fleet), _verdict(fleet, limits), tiles, *commands)
 
 
 def _chart(plan: "Plan", miss: str) -> Chart | None:

@@ -9,7 +9,7 @@ from cachecliff.files import json_bytes
 from cachecliff.records import Json, encode
 from cachecliff.report.headroom_findings import (
     STREAMS,
-    Comparison,
+    Replays,
     TraceCounts,
     claims,
     findings,
@@ -35,7 +35,7 @@ def summarise(*, traces: list[Path], publication: Path, pins: Path, summary: Pat
     streams = {t.source: t for t in reversed(results) if isinstance(t, TraceCounts) and t.source in STREAMS}
     streams = {} if own else streams
     both, shown = (
-        Comparison(publication, read_yaml(publication).get("figures", {}), streams),
+        Replays(publication, read_yaml(publication).get("figures", {}), streams),
         to_show(results),
     )
     content = HeadroomSummary(
