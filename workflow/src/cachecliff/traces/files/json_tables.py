@@ -3,7 +3,7 @@
 from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -42,11 +42,16 @@ def record_tables(values: Iterable[tuple[Any, str, int]]) -> Iterator[Table]:
 
 
 def _line_tables(stream: Stream) -> Iterator[Table]:
-    """Another thread parses each chunk, in order, while this one reads the next and hands on the last."""
+    """Another thread reads, hashes and parses each chunk, in order, while this one hands on the last."""
     line, rows, scratch = 1, 0, np.empty(SCRATCH_VALUES, np.int64)
 
-    def parse(chunk: bytes) -> Table:
+    def next_table() -> Table | None:
         nonlocal line, rows
+        chunk = stream.data.read(CHUNK_BYTES) + stream.data.readline(MAX_LINE_BYTES)
+        if len(chunk) >= CHUNK_BYTES + MAX_LINE_BYTES:
+            raise stream.line_too_long()
+        if not (chunk := chunk.removeprefix(BOM_UTF8)):
+            return None
         if not chunk.endswith(b"\n"):
             whole, _, last = chunk.rpartition(b"\n")
             if _is_half_written(last):
@@ -58,15 +63,11 @@ def _line_tables(stream: Stream) -> Iterator[Table]:
         refuse_blank_lines(line - rows, rows, stream.name)
         return table
 
-    pending: deque[Future[Table]] = deque()
     with ThreadPoolExecutor(1) as other:
-        while chunk := stream.data.read(CHUNK_BYTES) + stream.data.readline(MAX_LINE_BYTES):
-            if len(chunk) >= CHUNK_BYTES + MAX_LINE_BYTES:
-                raise stream.line_too_long()
-            pending.append(other.submit(parse, chunk.removeprefix(BOM_UTF8)))
-            if len(pending) > _CHUNKS_AHEAD:
-                yield pending.popleft().result()
-        yield from (table.result() for table in pending)
+        pending = deque(other.submit(next_table) for _ in range(_CHUNKS_AHEAD))
+        while table := pending.popleft().result():
+            pending.append(other.submit(next_table))
+            yield table
 
 
 def _is_half_written(line: bytes) -> bool:
