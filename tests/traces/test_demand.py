@@ -130,8 +130,7 @@ def test_a_gateways_rate_limit_is_demand(read):
 def test_blank_outputs_are_drawn_from_the_others(read):
     demand = demand_of(read_trace(FAULTS / "noout.csv.gz"))
     assert content_of(demand.trace) == content_of(read_trace(FAULTS / "allout.csv.gz"))
-    assert demand.drawn_outputs == 1350
-    assert "no output length, which was drawn" in demand.trace.warnings[-1]
+    assert "drawn from those of the others: 1,350." in demand.trace.warnings[-1]
     rows = [call(at, at, 16, output_tokens=None if at % 10 else at) for at in range(1, 1001)]
     assert demand_of(read(rows)).trace.output_tokens.mean() == 505
     with pytest.raises(InputError, match=r"90 of 100 requests have a blank output length.* too few"):
@@ -190,7 +189,7 @@ def test_n_is_that_many_replies_to_one_prompt():
     trace, control = (read_trace(FAULTS / name, tokenizer=BYTES) for name in names)
     demand = demand_of(trace)
     assert content_of(demand.trace) == content_of(control)
-    assert (trace.requests, demand.extra_replies) == (30, 210)
+    assert trace.requests == 30
     assert demand.trace.rows.tolist() == np.repeat(range(30), 8).tolist()
 
 

@@ -228,10 +228,10 @@ def test_a_folder_is_read_in_name_order_and_says_what_it_left(tmp_path):
         write(tmp_path / stray, text)
     trace = read_trace(tmp_path)
     assert blocks_of(trace) == [[0, 1], [2, 3, 4], [0]]
-    assert trace.warnings == ("Not read, as no request was found there: README.md.",)
+    assert trace.warnings == ("Not read, being no part of this log: README.md.",)
     assert "Not read, being empty: new.jsonl." in trace.assumptions
     assert [source.name for source in trace.sources] == ["a.JSONL.gz", "b.jsonl.1", "day/c.jsonl"]
-    write(tmp_path / "manifest.json", '{"files": 3}')
+    write(tmp_path / "manifest.json", '{"files": 3, "stats": {"prompt_tokens_seen": 9000000}}')
     assert "README.md, manifest.json" in read_trace(tmp_path).warnings[0]
     with pytest.raises(InputError, match=r"manifest.json, line 1: the log is in no known format"):
         read_trace([tmp_path / "b.jsonl.1", tmp_path / "manifest.json"])

@@ -1,6 +1,5 @@
 """The stored block trace: a NumPy .npz archive with a JSON header. docs/traces.md describes it."""
 
-import io
 import json
 import zipfile
 import zlib
@@ -52,9 +51,10 @@ def write_converted(
 
 
 def read_converted(stream: Stream, reading: Reading) -> Requests:
-    data = stream.whole()
+    file = stream.seekable()
+    file.seek(0)
     try:
-        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        with np.load(file, allow_pickle=False) as archive:
             sizes = (member.file_size for member in archive.zip.infolist() if member.filename != _STEPS)
             if max(sizes) > 8 * MAX_EXPANDED_BLOCKS:
                 raise ValueError

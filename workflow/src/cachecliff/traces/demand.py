@@ -16,14 +16,11 @@ _MIN_KNOWN_SHARE = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Demand:
-    """`trace` has one request for each reply that was asked for, and its `warnings` tell what the counts do."""
+    """`trace` has one request for each reply that was asked for, and its `warnings` tell what was supplied."""
 
     trace: Trace
-    # Of its requests: those that the logged server turned away at first, those that are a prompt's second or
-    # later reply, and those whose output length was drawn.
+    # Those of its prompts that the logged server turned away at first.
     rejected: int
-    extra_replies: int
-    drawn_outputs: int
     # A singular noun phrase and a count, such as ("repeated try", 12).
     left_out: tuple[tuple[str, int], ...]
 
@@ -62,7 +59,7 @@ def demand_of(trace: Trace, *, needs_times: bool = True) -> Demand:
         assumptions=(*trace.assumptions, *warnings, *(further if extra else ())),
         warnings=(*trace.warnings, *warnings),
     )
-    return Demand(settled, rejected, extra, drawn, trace.left_out)
+    return Demand(settled, rejected, trace.left_out)
 
 
 def _with_outputs(trace: Trace) -> Trace:

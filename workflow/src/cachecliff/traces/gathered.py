@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,17 @@ if TYPE_CHECKING:
 
 # With fewer whole rows, one that is cut off is too much of the log to leave out.
 _ROWS_BESIDE_A_CUT = 3
+# What a file adds to a reading, and takes back if it turns out to be no log, or a copy.
+_UNDONE = (
+    "notes",
+    "rows",
+    "left_out",
+    "stated_elsewhere",
+    "evidence",
+    "recipe",
+    "named_time_unit",
+    "usual_time_unit",
+)
 Progress = Callable[[int, int, int], None]
 """Called with the bytes read, the bytes in all (0 for a pipe) and the requests so far."""
 
@@ -69,8 +81,8 @@ class Gathered:
         unread: dict[Path, InputError] = {}
         cut_rows = []
         for file in files:
-            rows, parts, notes = self._rows, len(self.parts), reading.notes.copy()
-            counted, left_out = reading.rows, reading.left_out.copy()
+            rows, parts = self._rows, len(self.parts)
+            before = {name: copy(getattr(reading, name)) for name in _UNDONE}
             reading.file_number, reading.export = len(self.sources), ""
             try:
                 with self.open(file, names[file]) as stream:
@@ -88,14 +100,16 @@ class Gathered:
                 is_stray = file not in named and not is_named_like_a_log(file)
                 if self._rows > rows or not (is_stray or isinstance(error, NotALogError)):
                     raise
-                unread[file], reading.notes, reading.rows, reading.left_out = error, notes, counted, left_out
+                unread[file] = error
+                vars(reading).update(before)
                 continue
             finally:
                 done_bytes += sizes[file]
             reading.private_notes += [f"{names[file]}: {note[0].lower()}{note[1:]}" for note in stream.notes]
             if files[1:] and (original := copies.original_of(file, source.sha256, self.parts[parts:])):
                 del self.parts[parts:]
-                self._rows, reading.notes, reading.rows, reading.left_out = rows, notes, counted, left_out
+                self._rows = rows
+                vars(reading).update(before)
                 reading.private_notes.append(f"Not read, being a copy of {names[original]}: {names[file]}.")
             else:
                 self.sources.append(source)
@@ -112,7 +126,7 @@ class Gathered:
                 raise unread[file]
         if passed_over := [names[file] for file in unread if sizes[file]]:
             reading.left_out["unread file"] += len(passed_over)
-            reading.private_warnings.append(f"Not read, as no request was found there: {_some(passed_over)}.")
+            reading.private_warnings.append(f"Not read, being no part of this log: {_some(passed_over)}.")
         if empty := [names[file] for file in unread if not sizes[file]]:
             reading.private_notes.append(f"Not read, being empty: {_some(empty)}.")
         reading.warn(

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -81,6 +81,7 @@ def _lines(stream: Stream) -> Iterator[tuple[int, str]]:
 
 @dataclass(eq=False)
 class _VllmRequest:
+    name: str
     line: int
     time: str | float | None
     tokens: NDArray[np.uint32] | None = None
@@ -96,7 +97,7 @@ class _VllmRequest:
 
 def _vllm_tables(stream: Stream, links: dict[Any, Any]) -> Iterator[Table]:
     """A request's prompt, its parameters and each piece of its reply are lines of their own, under one id."""
-    waiting: list[tuple[str, _VllmRequest]] = []
+    waiting: deque[_VllmRequest] = deque()
     by_id: dict[str, _VllmRequest] = {}
     held, cut_at = 0, Counter[int]()
     for number, line in _lines(stream):
@@ -118,7 +119,7 @@ def _vllm_tables(stream: Stream, links: dict[Any, Any]) -> Iterator[Table]:
                 request.is_finished |= head["stream"] != "delta"
             continue
         if text:
-            request = by_id[name] = _VllmRequest(number, _time(line[: head.start()], links), tokens)
+            request = by_id[name] = _VllmRequest(name, number, _time(line[: head.start()], links), tokens)
             if text[1] != "None" and (tokens is None or len(text[1]) < 2 * len(tokens)):
                 request.text = ast.literal_eval(text[1])
             if tokens is not None and len(request.text or "") == len(tokens) >= max(cut_at, default=0):
@@ -128,34 +129,37 @@ def _vllm_tables(stream: Stream, links: dict[Any, Any]) -> Iterator[Table]:
                     raise InputError(
                         f"{stream.name}, line {number}: the prompts are cut short. {VLLM_RECIPE}"
                     )
-            waiting.append((name, request))
+            waiting.append(request)
             held += request.size
         if name in by_id and "params: " in rest:
             by_id[name].params = rest
         if held > _HELD_TOKENS:
-            size = yield from _oldest(waiting, by_id, stream.name)
-            held -= size
+            oldest = _take_oldest(waiting)
+            held -= sum(each.size for each in oldest)
+            yield _vllm_table(oldest, by_id, stream.name)
     while waiting:
-        yield from _oldest(waiting, by_id, stream.name)
+        yield _vllm_table(_take_oldest(waiting), by_id, stream.name)
 
 
-def _oldest(waiting: list[tuple[str, _VllmRequest]], by_id: dict[str, _VllmRequest], file: str) -> Any:
-    """Take a table's worth of requests from those that wait, and return their size."""
-    size, count = 0, 0
-    while count < len(waiting) and size < _TABLE_TOKENS:
-        size, count = size + waiting[count][1].size, count + 1
-    names, requests = zip(*waiting[:count], strict=True)
-    del waiting[:count]
-    for name, request in zip(names, requests, strict=True):
-        if by_id.get(name) is request:
-            del by_id[name]
+def _take_oldest(waiting: deque[_VllmRequest]) -> list[_VllmRequest]:
+    taken, size = [], 0
+    while waiting and size < _TABLE_TOKENS:
+        taken.append(waiting.popleft())
+        size += taken[-1].size
+    return taken
+
+
+def _vllm_table(requests: list[_VllmRequest], by_id: dict[str, _VllmRequest], file: str) -> Table:
+    for request in requests:
+        if by_id.get(request.name) is request:
+            del by_id[request.name]
 
     def parameter(pattern: str) -> list[Any]:
         return [match and match[1] for match in (re.search(pattern, each.params) for each in requests)]
 
     prompts = [np.empty(0, np.uint32) if each.tokens is None else each.tokens for each in requests]
     columns: dict[str, Column] = {
-        "vllm_request": list(names),
+        "vllm_request": [each.name for each in requests],
         "timestamp_s" if isinstance(requests[0].time, float) else "timestamp": [
             each.time for each in requests
         ],
@@ -170,8 +174,7 @@ def _oldest(waiting: list[tuple[str, _VllmRequest]], by_id: dict[str, _VllmReque
         "pooling": parameter(r"params: (PoolingParams)"),
     }
     place = numbered(f"{file}, line", [each.line for each in requests])
-    yield Table(count, columns, columns.__getitem__, place)
-    return size
+    return Table(len(requests), columns, columns.__getitem__, place)
 
 
 def _ids_after(key: str, text: str, stream: Stream, number: int) -> NDArray[np.uint32] | None:

@@ -23,7 +23,6 @@ STANDARD_INPUT = Path("-")
 PARQUET_MAGIC = b"PAR1"
 COMPRESSED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz")
 HEAD_BYTES = 1 << 16
-MAX_WHOLE_BYTES = 4 << 30
 # Rotation adds to a name: lookups.jsonl.1, access.log-20250106.
 _LOG_NAME = re.compile(
     r"\.(jsonl?|ndjson|log|csv|tsv|parquet|xlsx|cctrace|gz|zst|bz2|xz)(?![a-z])", re.IGNORECASE
@@ -120,13 +119,6 @@ class Stream:
     cut_row: str = ""
     # For progress, where the bytes that were read in order do not show it.
     share_read: float = 0.0
-
-    def whole(self) -> bytes:
-        file = self.seekable()
-        if file.seek(0, os.SEEK_END) > MAX_WHOLE_BYTES:
-            raise InputError(f"{self.name}: over 4 GiB in one piece. Split it.")
-        file.seek(0)
-        return file.read()
 
     def text(self) -> IO[str]:
         """Only ASCII matters in most cells, and stray bytes in a label still tell one label from another."""

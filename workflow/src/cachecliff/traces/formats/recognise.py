@@ -145,7 +145,7 @@ def _format_of(table: Table, reading: Reading) -> LogFormat:
             and not table.has("requests")
         ):
             raise InputError(f"{table.place(0)}: has no column {name!r} to use as {role}. {table.fields()}")
-    if options.format or reading.recipe:
+    if options.format or (reading.export and reading.recipe):
         return FORMATS[options.format or "tokens"]
     # An export's rows have text or not as each client chose, so its format must not depend on the first rows.
     is_gateway = reading.export in ("LiteLLM", "Langfuse", "OpenTelemetry")

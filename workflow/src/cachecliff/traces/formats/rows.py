@@ -25,14 +25,9 @@ _BUSY = re.compile(
     r"|resource.?exhausted|service.?unavailable|queue is full"
 )
 _ERRORS = (
-    *("error", "error_code", "error_type", "error_str", "error.type", "error.code", "error_information"),
-    *(
-        "metadata.error_information",
-        "statusMessage",
-        "apiErrorStatus",
-        "attributes.error.type",
-        "tags.error.type",
-    ),
+    *("error", "error_code", "error_type", "error_str", "error_information", "metadata.error_information"),
+    *("error.type", "attributes.error.type", "tags.error.type", "error.code", "statusMessage"),
+    "apiErrorStatus",
 )
 # What shows that a row is a call to an API, in which `n` can only be the number of replies.
 _API_FIELDS = ("temperature", "top_p", "completion_tokens", "sampling_params", "choices")

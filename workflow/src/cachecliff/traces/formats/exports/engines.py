@@ -10,6 +10,9 @@ from cachecliff.traces.formats.exports.export import Export, File, words
 from cachecliff.traces.times import parse_date, parse_number
 
 _SGLANG_EVENTS = ("request.received", "request.finished")
+_SGLANG_ROLES = {"time": "timestamp", "tokens": "obj.input_ids", "prompt": "obj.text"}
+_SGLANG_ROLES |= {"input": "prompt_tokens", "output": "completion_tokens", "cache_read": "cached_tokens"}
+_SGLANG_ROLES |= {"replies": "out", "status": "status_code"}
 # SGLang's default level keeps this many characters of a prompt, and three dots.
 _SGLANG_CUT_TEXT = 2048 + 3
 
@@ -50,29 +53,9 @@ def _sglang(table: Table, file: File) -> list[bool]:
         output = None if None in counts or not counts else sum(filter(None, counts))
         # It also gives up on requests that it has begun to answer.
         status = None if output else as_object(first.get("finish_reason")).get("status_code")
-        rows.append(
-            (
-                time,
-                ids,
-                text,
-                first.get("prompt_tokens"),
-                output,
-                first.get("cached_tokens"),
-                len(replies),
-                status,
-            )
-        )
-    names = {
-        "time": "timestamp",
-        "tokens": "obj.input_ids",
-        "prompt": "obj.text",
-        "input": "out.meta_info.prompt_tokens",
-        "output": "out.meta_info.completion_tokens",
-        "cache_read": "out.meta_info.cached_tokens",
-        "replies": "out",
-        "status": "out.meta_info.finish_reason.status_code",
-    }
-    for (role, path), cells in zip(names.items(), zip(*rows, strict=True), strict=True):
+        lengths = first.get("prompt_tokens"), output, first.get("cached_tokens")
+        rows.append((time, ids, text, *lengths, len(replies), status))
+    for (role, path), cells in zip(_SGLANG_ROLES.items(), zip(*rows, strict=True), strict=True):
         table.derive(role, path, list(cells))
     table.offer("request", "rid")
     table.offer("max_tokens", "obj.sampling_params.max_new_tokens")
