@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "a-key-that-must-not-leak"
-BLOCK, CONVERSATIONS, TURNS = 32, 3, 3
+BLOCK, CONVERSATIONS, TURNS = 64, 3, 3
 
 
 def write_log(path):

@@ -58,7 +58,7 @@ def test_a_studys_training_calibrates_its_prediction_unless_nothing_explains_it(
     training = {
         "names": ["first"],
         "training_loads": loads[:1],
-        "measurements": [export],
+        "measurements": [saved(tmp_path / "m.json", [{"inconclusive": None}])],
         "exports": [export],
     }
     steps.predict(

@@ -97,6 +97,14 @@ def test_without_the_log_the_servers_own_hits_are_simulated(tmp_path):
     assert answer["metrics"]["ttft_mean_s"]["predicted"] == pytest.approx(replay().ttft.mean(), rel=0.05)
 
 
+def test_gpu_blocks_are_the_engines_whether_or_not_requests_hit(tmp_path):
+    sizes = {
+        checked(tmp_path, written.aiperf(run), gpu_blocks=9001)["predicted"]["cache_tokens"]
+        for run in (replay(), benchmark())
+    }
+    assert len(sizes) == 1
+
+
 def test_a_run_of_another_log_confirms_nothing(tmp_path):
     answer = checked(tmp_path, written.vllm(benchmark()), LOG, prefix_caching=False)
     assert (answer["verdict"], answer["doubts"]) == ("inconclusive", ["lengths"])

@@ -88,11 +88,11 @@ def test_a_faulty_server_is_a_failed_attempt(run, prepared, fault, words):
             measure()
 
 
-def test_a_server_that_drops_connections_under_load_is_a_failed_attempt(run, prepared):
-    with faulty("drops", good=1) as port:
-        assert "9 of 9 requests failed. The server dropped the connection" in failure(
-            run, prepared(port, start=[])
-        )
+def test_a_server_that_fails_under_load_is_a_failed_attempt(run, prepared, soak):
+    fault, words = ("stalls", "gave no answer in time") if soak else ("drops", "dropped the connection")
+    with faulty(fault, good=1) as port:
+        measure = prepared(port, start=[], request_timeout="20s")
+        assert f"9 of 9 requests failed. The server {words}" in failure(run, measure)
 
 
 def test_lines_that_start_no_server_say_so(run, prepared):

@@ -12,7 +12,7 @@ from cachecliff import InputError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_file
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.layout import StudyRun
-from cachecliff.receipts.ledger import VerdictEntry
+from cachecliff.receipts.ledger import MeasurementEntry, VerdictEntry
 from cachecliff.runner.dispatch.server import ServerMeasurement
 from cachecliff.studies.config import load_config
 from cachecliff.studies.servers.sealed import ServerSeal, judged
@@ -101,6 +101,14 @@ def test_a_verdict_that_does_not_follow_from_the_export_fails(copied, cli):
         book.add(replace(entry, verdict=store.put(copied, json_bytes(forged))))
     done = cli("verify", "--dir", copied.root, "--name", "local")
     assert (done.code, "does not follow from its seal and its export" in done.out) == (1, True)
+
+
+def test_a_sound_run_cannot_be_called_inconclusive(copied, cli):
+    entry = ledger.select(ledger.read(copied), MeasurementEntry)[-1]
+    forged = store.get_json(copied, entry.measurement) | {"inconclusive": "lengths"}
+    with ledger.writing(copied) as book:
+        book.add(replace(entry, measurement=store.put(copied, json_bytes(forged))))
+    assert "yet it is called inconclusive" in cli("verify", "--dir", copied.root, "--name", "local").out
 
 
 def test_a_lost_export_fails(copied, cli):

@@ -59,7 +59,7 @@ def add_benchmark(
         raise InputError("some requests failed, so the load on the server is unknown. Run it again.")
     if "tpot_mean_s" not in figures:
         raise InputError("a run under load needs replies of several tokens, to give a TPOT.")
-    workload, _ = sent_workload(benchmark, log, joined)
+    workload, _ = sent_workload(deployment, benchmark, log, joined)
     found.loads.append(
         LoadRun(deployment, workload, benchmark.place, figures["ttft_mean_s"], figures["tpot_mean_s"])
     )

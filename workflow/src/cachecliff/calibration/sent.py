@@ -20,7 +20,7 @@ from cachecliff.calibration.verdict import Forecast, Joined, join
 from cachecliff.errors import InputError
 from cachecliff.settings import Keys
 from cachecliff.simulator import Deployment, Load, Run, Workload, generated, simulate, workload_of
-from cachecliff.simulator.generated import BLOCK_TOKENS
+from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.spec import SERVERS, deployment_of
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, offsets_of
@@ -97,28 +97,31 @@ def _as_logged(sent: SentRequests, log: Trace, joined: Joined, rows: Ints) -> Tr
     return _trace(sent, block_tokens, offsets, ids)
 
 
-def _as_reported(sent: SentRequests, cached_tokens: Floats) -> Trace:
+def _as_reported(sent: SentRequests, cached_tokens: Floats, block_tokens: int) -> Trace:
     """Without a log, each request shares as much as it hit with the latest earlier one that can supply it."""
-    offsets, ids = _unshared(sent, BLOCK_TOKENS, 0)
+    offsets, ids = _unshared(sent, block_tokens, 0)
     counts, ready_s = np.diff(offsets), sent.start_s + sent.ttft_s
-    wanted = np.minimum(np.round(cached_tokens / BLOCK_TOKENS), counts).astype(np.int64)
+    wanted = np.minimum(np.round(cached_tokens / block_tokens), counts).astype(np.int64)
     for row in (np.flatnonzero(wanted[1:]) + 1).tolist():
         recent = np.arange(row - 1, max(row - _RECENT, 0) - 1, -1)
         supply = np.minimum(counts[recent], wanted[row])
         best = np.argmax(supply - 0.5 * (ready_s[recent] > sent.start_s[row]))
         ids[offsets[row] :][: supply[best]] = ids[offsets[recent[best]] :][: supply[best]]
-    return _trace(sent, BLOCK_TOKENS, offsets, ids)
+    return _trace(sent, block_tokens, offsets, ids)
 
 
-def _prompts(benchmark: Benchmark, sent: SentRequests, hit_rate: float | None) -> Trace:
+def _prompts(benchmark: Benchmark, sent: SentRequests, hit_rate: float | None, block_tokens: int) -> Trace:
+    """In the engine's own blocks, which are then what --gpu-blocks counts."""
     if np.nansum(sent.cached_tokens):
-        return _as_reported(sent, np.nan_to_num(sent.cached_tokens))
+        return _as_reported(sent, np.nan_to_num(sent.cached_tokens), block_tokens)
     if benchmark.shared_prefixes:
         groups, tokens = benchmark.shared_prefixes
         prefixes = [(np.random.default_rng(0).permutation(len(sent)) % groups, tokens)]
-        return generated(sent.prompt_tokens, 1, concurrency=1, prefixes=prefixes).trace
+        return generated(
+            sent.prompt_tokens, 1, concurrency=1, prefixes=prefixes, block_tokens=block_tokens
+        ).trace
     if hit_rate := hit_rate or benchmark.hit_rate:
-        return _as_reported(sent, np.asarray(hit_rate * sent.prompt_tokens, float))
+        return _as_reported(sent, np.asarray(hit_rate * sent.prompt_tokens, float), block_tokens)
     return generated(np.maximum(sent.prompt_tokens, 1), 1, concurrency=1).trace
 
 
@@ -150,6 +153,7 @@ def _starts_s(benchmark: Benchmark, log: Trace | None, joined: Joined | None, dr
 
 
 def sent_workload(
+    deployment: Deployment,
     benchmark: Benchmark,
     log: Trace | None = None,
     joined: Joined | None = None,
@@ -180,7 +184,7 @@ def sent_workload(
     if log and joined and log.block_count:
         trace = _as_logged(sent, log, joined, joined.rows[places])
     else:
-        trace = _prompts(benchmark, sent, hit_rate)
+        trace = _prompts(benchmark, sent, hit_rate, layout_of(deployment, None).block_tokens)
     trace = replace(trace, output_tokens=np.maximum(sent.output_tokens, 1), times_ns=times_ns)
     load = Load(concurrency=benchmark.clients, ties="keep", max_tokens=max_tokens or "exact")
     return workload_of(trace, load), places
@@ -252,7 +256,7 @@ def predict_sent(
         [] if is_known and benchmark.sent.has_times else [_spread(benchmark, one) for one in OTHER_SHARES]
     )
     (workload, places), *others = (
-        sent_workload(one, log, joined, hit_rate, max_tokens, draw)
+        sent_workload(deployment, one, log, joined, hit_rate, max_tokens, draw)
         for draw, one in enumerate([benchmark, *variants])
     )
     counted = benchmark.sent.counted

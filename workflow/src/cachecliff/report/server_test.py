@@ -54,6 +54,8 @@ class SealedServer:
             " ".join(answer_of(found)[:2])
             + " This is exploratory: its load had been seen before this seal." * exploratory
         )
+        if found.verdict == "inconclusive" and found.doubts != ("near",):
+            answer += f" `cachecliff retry server/{self.id}` allows another run."
         notes = (sent_line(found.benchmark, float(np.ptp(sent.start_s))), *self.notes, *findings_of(found))
         table = [["Figure", "Measured", "Predicted", "Range", "Position"], *metrics_table(found)[1:]]
         return replace(

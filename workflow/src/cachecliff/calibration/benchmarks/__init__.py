@@ -109,5 +109,7 @@ def without_repeats(benchmarks: Sequence[Benchmark]) -> list[Benchmark]:
 def read_benchmarks(paths: Sequence[Path]) -> list[Benchmark]:
     found = []
     for path in result_files(paths):
-        found += benchmarks_in(documents_in(read_text(path, MAX_BYTES), path) or [], path)
+        if not (documents := documents_in(read_text(path, MAX_BYTES), path)):
+            raise InputError(f"{path}: this is empty or is not JSON. Give the file that {TOOLS} wrote.")
+        found += benchmarks_in(documents, path)
     return without_repeats(found)

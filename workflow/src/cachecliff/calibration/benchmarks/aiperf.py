@@ -119,7 +119,7 @@ def read_records(records: Sequence[Json], place: str, summary: Any = None) -> Be
         tpot_s=tpot_s,
         cached_tokens=_column(records, "usage_prompt_cache_read_tokens"),
         errors=errors,
-        counted=~warms_up & ~np.array(noted("was_cancelled"), bool),
+        counted=~warms_up & ~np.array([one is True for one in noted("was_cancelled")]),
         session=np.unique(names, return_inverse=True)[1] if any(noted("turn_index")) else None,
     )
     found = of_requests("aiperf", place, sent, _clients(summary), server=_server(summary))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check
@@ -10,6 +11,10 @@ from cachecliff.receipts.history import Checks, History
 from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, Request, SealEntry, VerdictEntry
 from cachecliff.records import decode
 from cachecliff.wording import counted
+
+if TYPE_CHECKING:
+    from cachecliff.calibration.verdict import RunCheck
+    from cachecliff.studies.servers.sealed import ServerSeal
 
 _COPY = re.compile(
     r"servers/([^/]+)/(?:training/([^/]+)/)?(seal\.json|measurement\.json|export\.jsonl|verdict\.json)"
@@ -100,29 +105,27 @@ def check_ancestry(check: Check, history: History) -> None:
         check.summary += f" Nor of {counted(len(seals), 'prediction')} for a server."
 
 
-def _check_verdict(check: Check, history: History, entry: VerdictEntry) -> None:
+def _judged(history: History, seal: str, measurement: str) -> "tuple[ServerSeal, RunCheck]":
     from cachecliff.runner.dispatch.server import ServerMeasurement
-    from cachecliff.studies.servers.sealed import ServerSeal, ServerVerdict, judged, verdict_of
+    from cachecliff.studies.servers.sealed import ServerSeal, judged
 
-    place, earlier = history.place(entry), history.before(entry)
-    sealed = decode(ServerSeal, history.stored(entry.seal), history.files.stored(entry.seal))
-    measured = decode(
-        ServerMeasurement, history.stored(entry.measurement), history.files.stored(entry.measurement)
-    )
-    taken = ledger.select(earlier, MeasurementEntry, request=Request(entry.subject, sealed.protocol).digest)
-    check.require(
-        ledger.select(earlier, SealEntry)[-1].seal == entry.seal,
-        place,
-        "it judges a seal that was not the current one",
-    )
-    check.require(
-        taken and taken[-1].measurement == entry.measurement,
-        place,
-        "it judges data that is not this test's measurement",
-    )
+    sealed = decode(ServerSeal, history.stored(seal), history.files.stored(seal))
+    measured = decode(ServerMeasurement, history.stored(measurement), history.files.stored(measurement))
     history.files.require(export := history.files.stored(measured.export), measured.export)
     with history.files.open(export) as file:
-        found = judged(sealed, measured, file.read())
+        return sealed, judged(sealed, measured, file.read())
+
+
+def _check_verdict(check: Check, history: History, entry: VerdictEntry) -> None:
+    from cachecliff.studies.servers.sealed import ServerVerdict, verdict_of
+
+    place, earlier = history.place(entry), history.before(entry)
+    sealed, found = _judged(history, entry.seal, entry.measurement)
+    taken = ledger.select(earlier, MeasurementEntry, request=Request(entry.subject, sealed.protocol).digest)
+    current = ledger.select(earlier, SealEntry)[-1].seal, taken[-1].measurement
+    check.require(
+        current == (entry.seal, entry.measurement), place, "it judges another seal or run than the last"
+    )
     due = verdict_of(history.entries[: entry.index], sealed, entry.seal, entry.measurement, found)
     given = decode(ServerVerdict, history.stored(entry.verdict), history.files.stored(entry.verdict))
     # A mean's last digit may differ between machines.
@@ -144,6 +147,12 @@ def _check_verdict(check: Check, history: History, entry: VerdictEntry) -> None:
 
 
 def check_verdicts(check: Check, history: History) -> None:
+    for taken in ledger.select(history.entries, MeasurementEntry, study="server"):
+        with check.reading(place := history.place(taken)):
+            # Only an inconclusive run may be repeated, so an unwelcome one must not pass for that.
+            if taken.seal and history.stored(taken.measurement)["inconclusive"]:
+                doubts = set(_judged(history, taken.seal, taken.measurement)[1].doubts) - {"near"}
+                check.require(doubts, place, "its export is sound, yet it is called inconclusive")
     entered = ledger.select(history.entries, VerdictEntry, study="server")
     for entry in entered:
         with check.reading(history.place(entry)):

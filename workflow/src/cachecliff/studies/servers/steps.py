@@ -20,7 +20,7 @@ from cachecliff.calibration.sent import forecast_of
 from cachecliff.calibration.verdict import PER_REQUEST, Tolerances
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
-from cachecliff.files import read_as, rounded_json_bytes, sha256_file
+from cachecliff.files import read_as, read_json, rounded_json_bytes, sha256_file
 from cachecliff.hardware.calibration import Calibration, shipped_calibration
 from cachecliff.records import Json, encode
 from cachecliff.report import server_test
@@ -98,11 +98,12 @@ def predict(
     calibration: Path,
     prediction: Path,
 ) -> None:
-    """`calibration` holds the constants that were used, for --calibration."""
+    """A run that shared its server calibrates nothing. `calibration` gets the constants that were used."""
     with _about(test):
         runs = [
             (replace(read_export(export.read_text()), place=name), _read_load(path))
-            for name, export, path in zip(names, exports, training_loads, strict=True)
+            for name, export, path, taken in zip(names, exports, training_loads, measurements, strict=True)
+            if "other traffic" not in (read_json(taken)["inconclusive"] or "")
         ]
         deployment, fitted, basis = _calibrated(keys, runs)
         trace = _read_load(load)
