@@ -13,7 +13,9 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 import _shared
@@ -88,22 +90,42 @@ def write_text(log, scale, is_faulty):
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
+def write_long_text(log, scale):
+    """Conversations of twenty turns, with a clock that moves every fifth."""
+    with log.open("w") as file:
+        for number, turn in product(range(30 * scale), range(20)):
+            if not turn:
+                said = [planted.prose((number, at), 250) for at in range(40)]
+            system = {"role": "system", "content": f"Time: 10:0{turn // 5}\n{planted.prose('system', 1000)}"}
+            history = [
+                {"role": ("user", "assistant")[at % 2], "content": said[at]} for at in range(2 * turn + 1)
+            ]
+            print(
+                json.dumps({"timestamp": 100 * number + 20 * turn, "messages": [system, *history]}), file=file
+            )
+
+
 def diagnosis_targets(folder):
     flags = ("--tokenizer", in_a_child(planted.write_tokenizer, folder / "tokenizer", 1500), "--json")
     print(
         "| Text log | Requests | Text | Command | Wall | CPU | Peak memory |\n|---|---|---|---|---|---|---|"
     )
-    for name in ("clean", "faulty"):
+    writers = {
+        "clean": partial(write_text, is_faulty=False),
+        "faulty": partial(write_text, is_faulty=True),
+        "long": write_long_text,
+    }
+    for name, write in writers.items():
         log, peaks = folder / "text.jsonl", []
-        for scale in (1, 10, 100)[: 2 + (name == "faulty")]:
-            in_a_child(write_text, log, scale, name == "faulty")
+        for scale in (1, 10):
+            in_a_child(write, log, scale)
             plain, why = (
                 best(3 if scale == 1 else 1, program, "cachecliff", each, log, *flags)
                 for each in ("headroom", "diagnose")
             )
             is_faulty, requests = bool(why.output["breaks"]), why.output["requests"]
-            if why.output["hit_tokens"] != plain.output["engine"]["gpu_hit_tokens"] or is_faulty != (
-                name == "faulty"
+            if why.output["hit_tokens"] != plain.output["engine"]["gpu_hit_tokens"] or is_faulty == (
+                name == "clean"
             ):
                 sys.exit(f"diagnose is wrong on the {name} log.")
             for command, cost in (("headroom", plain), ("diagnose", why)):

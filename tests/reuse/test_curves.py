@@ -79,7 +79,9 @@ def check_every_capacity(trace, requests, kind, warmup):
         assert engine.hits_at(capacity) == sum(each[warmup:])
         assert hit_tokens(trace, capacity).tolist() == each
     assert engine.reachable == hit_tokens(trace)[warmup:].sum()
-    assert engine.hits.tolist() == [engine.hits_at(at) for at in range(engine.level_blocks + 1)]
+    assert engine.hits_in(np.arange(engine.level_blocks + 1)).tolist() == [
+        engine.hits_at(at) for at in range(engine.level_blocks + 1)
+    ]
 
 
 @given(requests_of(12, 14), KINDS, st.integers(0, 3))
@@ -131,7 +133,11 @@ def test_the_optimum_equals_a_search_of_every_choice(trace_of, requests, kind, c
 def test_regrouping_equals_cutting_larger_blocks(trace_of, requests, kind, size):
     regrouped, direct = arrange(trace_of(requests, kind), regroup=size), trace_of(requests, kind, size)
     assert blocks_of(regrouped) == blocks_of(direct)
-    assert engine_curve(regrouped).hits.tolist() == engine_curve(direct).hits.tolist()
+    ours, theirs = (engine_curve(each) for each in (regrouped, direct))
+    assert (ours.corners.tolist(), ours.corner_hits.tolist()) == (
+        theirs.corners.tolist(),
+        theirs.corner_hits.tolist(),
+    )
 
 
 @pytest.mark.parametrize("capacity", [7, 128, 900])

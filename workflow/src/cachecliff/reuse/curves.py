@@ -1,7 +1,6 @@
 """Exact hit counts at every capacity, from one pass."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -35,11 +34,6 @@ class Curve:
     def level_blocks(self) -> int:
         """The smallest cache that is as good as one with no size limit."""
         return int(self.corners[-1])
-
-    @cached_property
-    def hits(self) -> Ints:
-        """At every capacity from 0 to `level_blocks`."""
-        return self.hits_in(np.arange(self.level_blocks + 1))
 
     def hits_in(self, capacities_blocks: Ints) -> Ints:
         # Each slope is a whole number and each count is below 2^53, so floats are exact.
