@@ -18,6 +18,7 @@ study: setup
 # The tests start hundreds of processes, and none of them should compile the library again.
 setup: .venv/.installed
 	@$(BIN)/python -m compileall -q workflow/src
+	@$(BIN)/python -m cachecliff.simulator
 
 quick: setup
 	$(PYTEST) -n 2 -m "not slow"

@@ -142,7 +142,7 @@ class _Kernel:
     """Imports numba at the first call, by when another thread is already hashing the log."""
 
     def __init__(self, function: Callable[..., Any], whole_package: bool) -> None:
-        self._function, self._whole_package = function, whole_package
+        self.plain, self._whole_package = function, whole_package
 
     def __call__(self, *arguments: Any) -> Any:
         return self._dispatcher(*arguments)
@@ -161,7 +161,7 @@ class _Kernel:
             from cachecliff.linking import WHOLE
 
             options = _BARE | {"pipeline_class": WHOLE}
-        dispatcher = njit(**options)(self._function)
-        if dispatcher is not self._function:
-            dispatcher._cache = _Shelf(self._function, self._whole_package)
+        dispatcher = njit(**options)(self.plain)
+        if dispatcher is not self.plain:
+            dispatcher._cache = _Shelf(self.plain, self._whole_package)
         return dispatcher

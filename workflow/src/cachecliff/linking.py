@@ -4,6 +4,7 @@ Left to itself, numba optimises each function and makes its machine code, and do
 It also exports each, so every call passes all of a tuple's arrays, used or not. The source is the same either way.
 """
 
+import gc
 from typing import Any
 
 from llvmlite import binding
@@ -13,6 +14,17 @@ from numba.core.compiler import Compiler
 
 class _Part(JITCodeLibrary):  # type: ignore[misc]
     """A function that only compiled code calls. Its code waits for the program, and is never run alone."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Only put its variables in registers, which shrinks it most for the least time."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                passes = binding.create_new_function_pass_manager()
+                passes.add_sroa_pass()
+                passes.add_instruction_combine_pass()
+                passes.add_simplify_cfg_pass()
+                passes.run(function, self._codegen._pass_builder())
 
     def finalize(self) -> None:
         self.module = self._final_module
@@ -40,7 +52,8 @@ class _Whole(JITCodeLibrary):  # type: ignore[misc]
         for one in self._final_module.functions:
             if not one.is_declaration and one.name not in exported:
                 one.linkage = "internal"
-        self._optimize_final_module()
+        passes, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False)
+        passes.run(self._final_module, builder)
         self._finalize_final_module()
 
 
@@ -49,7 +62,14 @@ def _pipeline(library: Any) -> Any:
         def compile_extra(self, function: Any) -> Any:
             self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
             self.state.library.enable_object_caching()
-            return super().compile_extra(function)
+            # Compiling makes millions of objects that all stay in use.
+            collecting = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile_extra(function)
+            finally:
+                if collecting:
+                    gc.enable()
 
     return Pipeline
 
