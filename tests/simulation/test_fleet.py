@@ -48,6 +48,39 @@ def test_loads_take_time_and_share_the_bandwidth():
     assert run.first_token_s[-2:] - 40 == pytest.approx(np.array([load_s, 2 * load_s]) + delay_s + 0.01)
 
 
+def test_a_drive_writes_at_its_own_rate():
+    keys = ",bandwidth=1GB/s,efficiency=100%,write_bandwidth="
+    slow, fast = (
+        simulate(with_tiers(SERVED, 16, 100, keys=keys + rate), spaced(A, B, gap_s=1))
+        for rate in ("1MB/s", "1GB/s")
+    )
+    assert slow.first_token_s[1] > 64 * 131_072 / 1e6 and fast.first_token_s[1] == pytest.approx(1.01)
+
+
+@pytest.mark.parametrize(("keys", "least", "most"), [("", 100, 100), (",shared", 64, 80)])
+def test_lmcache_holds_only_part_of_its_size(keys, least, most):
+    run = simulate(with_tiers(SERVED, 16, 100, keys=keys), spaced(*([block] for block in range(300))))
+    held = run.samples[300:, -1] / run.layout.lanes[0].tier_bytes
+    assert (held.min(), held.max()) == pytest.approx((least, most), abs=1)
+
+
+def test_the_time_series_count_a_request_that_runs_alone():
+    run = simulate(PLAIN, generated([10] * 5000, 50, np.arange(5000.0)))
+    assert run.samples[1:, 2].mean() == pytest.approx(0.5, abs=0.02) and run.samples[1:, 2].min() > 0.3
+
+
+def test_the_ideal_engine_resumes_window_layers_anywhere():
+    prefixes = (([0] * 4, 3200), ([0, 1, 2, 0], 6400))
+    workload = generated([6409] * 4, 2, concurrency=1, prefixes=prefixes)
+    hits = {
+        engine: simulate(
+            Deployment(build_server("gpt-oss-120b", "h200", engine=engine)), workload
+        ).cached_tokens.tolist()
+        for engine in ("vllm", "ideal")
+    }
+    assert hits == {"vllm": [0, 0, 3200, 6400], "ideal": [0, 3200, 3200, 6400]}
+
+
 def test_a_step_waits_for_the_store_of_a_block_that_it_overwrites():
     deployment = with_tiers(SERVED, 16, 100, keys=",bandwidth=1MB/s,efficiency=100%")
     assert simulate(deployment, spaced(A, B, gap_s=1)).first_token_s[1] == pytest.approx(
@@ -110,6 +143,12 @@ def test_overload_and_stopping_early():
     stopped = simulate(deployment, workload.scaled(1.2), ttft_bound_s=0.5, allowed_misses=4)
     assert stopped.stopped_early and stopped.requests < 100
     assert not simulate(deployment, workload, ttft_bound_s=0.5).stopped_early
+
+
+def test_a_slow_mean_tpot_stops_a_run():
+    workload = generated([10] * 3000, 3, concurrency=4)
+    assert not simulate(PLAIN, workload, tpot_bound_s=0.011).stopped_early
+    assert 1000 <= simulate(PLAIN, workload, tpot_bound_s=0.009).requests < 1010
 
 
 def test_recorded_steps_hold_every_token():

@@ -47,6 +47,7 @@ def test_every_request_of_a_reference_run(case, cli, real_file, tmp_path):
         else REFERENCES / case["log"]
     )
     limits = ("requests", "gpu_blocks", "max_num_batched_tokens", "max_num_seqs", "scheduling")
+    limits += tuple(name for name in ("draft_tokens", "tokens_per_step", "drafter") if name in case)
     flags = [f"--{name.replace('_', '-')}={case[name]}" for name in limits]
     flags += ["--step-time", REFERENCES / case["step_time"], "--ties", "keep", "--no-range"]
     flags += _tier_flags(case, tmp_path) if "cpu_blocks" in case else []
@@ -55,9 +56,11 @@ def test_every_request_of_a_reference_run(case, cli, real_file, tmp_path):
         np.genfromtxt(path, delimiter=",", names=True)
         for path in (tmp_path / "out.csv", REFERENCES / case["answer"])
     )
+    # Past `equal_until_s`, vLLM's own answer depends on the order of a set. Another case has that run in our order.
+    settled = theirs["finish_s"] < case.get("equal_until_s", np.inf)
     for name in ("cached_tokens", "preemptions", "first_token_s", "finish_s"):
-        np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-4, err_msg=name)
-    if "cpu_blocks" in case:
+        np.testing.assert_allclose(ours[name][settled], theirs[name][settled], 0, 1e-4, err_msg=name)
+    if "cpu_blocks" in case and settled.all():
         share = theirs["cpu_tokens"].sum() / ours["prompt_tokens"].sum()
         assert json.loads(done.out)["hit_shares"]["ddr"] == pytest.approx(share, abs=1e-6)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cachecliff import headroom
-from cachecliff.simulator import Deployment, simulate, workload_of
+from cachecliff.simulator import ROUTINGS, Deployment, simulate, workload_of
 from cachecliff.simulator.kernel import loop
 from cachecliff.simulator.layout import DepthLayout, LaneLayout, Layout
 from cachecliff.simulator.run import prepare
@@ -50,42 +50,82 @@ def _check_accounts(sim):
         assert cache["empty"] + own["bytes"].sum() + users["loose_bytes"].sum() == cache["capacity"]
         assert cache["idle"] == own["bytes"][own["users"] == 0].sum()
         assert (own["bytes"] * own["users"]).sum() == users["held_bytes"].sum()
+    return live
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_blocks_are_conserved_and_every_request_ends(seed):
-    """With windows, states, slow tiers and expiry, all in too little memory."""
+def _cramped(seed):
+    """Windows, states, slow tiers, expiry, two pools and drafts, all in too little memory."""
     rng = np.random.default_rng(seed)
-    size = int(rng.choice([2, 4, 6]))
+    size, drafts = int(rng.choice([2, 4, 6])), int(rng.choice([0, 0, 1, 3]))
     workload = workload_of(random_trace(rng, 4), concurrency=rng.choice([None, 8]), ties="keep")
     deployment = Deployment(
         step_time=random_step(rng),
+        engine=rng.choice(["vllm", "vllm", "ideal"]),
         replicas=int(rng.integers(1, 4)),
+        prefill_replicas=int(rng.choice([0, 0, 1, 2])),
+        routing=rng.choice(ROUTINGS),
         placement=rng.choice(["copy", "add"]),
         ttl_s=rng.choice([None, 0.3]),
         max_num_batched_tokens=int(rng.choice([5, 64])),
         max_num_seqs=int(rng.choice([2, 100])),
         scheduling=rng.choice(["sync", "async"]),
+        draft_tokens=drafts,
+        tokens_per_step=1 + drafts * rng.random(),
     )
     sparse = (LaneLayout(5, 4, 2, int(rng.integers(1, 12))), LaneLayout(7, 7, 3, 1, True))
     lanes = (LaneLayout(3, 2, 1), *(lane for lane in sparse if rng.random() < 0.4))
     block = sum(lane.hbm_bytes for lane in lanes)
+    rates, lmcache = [30, 3e3, np.inf], rng.random() < 0.3
     tiers = [
-        DepthLayout("tier", int(rng.integers(1, 200)), rng.choice([30, 3e3]), 0.01, rng.random() < 0.5)
-        for _ in "ab"
+        DepthLayout(
+            name,
+            int(rng.integers(1, 200)),
+            rng.choice(rates),
+            0.01,
+            rng.random() < 0.5,
+            rng.choice(rates),
+            lmcache,
+        )
+        for name in "ab"[: rng.integers(3)]
     ]
-    depths = (DepthLayout("hbm", block * int(rng.integers(8, 30))), *tiers[: rng.integers(3)])
-    sim, traffic, router = prepare(deployment, workload, (Layout(size, lanes, depths, 2e3),))
-    for _ in range(2000):
-        status = loop.advance(sim, traffic, router, 10**9, 97)
-        _check_accounts(sim)
+    layouts = tuple(
+        Layout(
+            size,
+            lanes,
+            (DepthLayout("hbm", block * int(rng.integers(10, 30))), *tiers * (pool.role != "decode")),
+            2e3,
+            rng.choice(rates),
+        )
+        for pool in deployment.pools
+    )
+    return prepare(deployment, workload, layouts)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_blocks_are_conserved_and_every_request_ends(seed):
+    sim, traffic, router = _cramped(seed)
+    for _ in range(500):
+        status = loop.advance(sim, traffic, router, 10**9, 197)
+        live = _check_accounts(sim)
         if status == loop.DONE:
             break
-    requests = sim.requests
-    assert (np.isfinite(requests["finish_s"]) == (requests["refusal"] == 0)).all()
+    assert status == loop.DONE and live["bytes"].all()
+    requests = sim.requests.reshape(-1, 40)
+    assert (np.isfinite(requests["finish_s"]) == (requests[0]["refusal"] == 0)).all()
     assert not requests["held_bytes"].any() and not requests["loose_bytes"].any()
-    assert not any(sim.engines[name].any() for name in ("finishing", "reserved_bytes"))
-    assert sim.depths["hit_tokens"].sum() == requests["cached_tokens"].sum()
+    assert not sim.engines["finishing"].any() and not sim.engines["reserved_bytes"].any()
+    assert sim.depths["hit_tokens"].sum() == requests[0]["cached_tokens"].sum()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_kernel_runs_as_plain_python(seed):
+    """That is how it is debugged. numpy also checks every index here, which compiled code does not."""
+    compiled, plain = _cramped(seed), _cramped(seed)
+    loop.advance(*compiled, 10**9, 300)
+    loop.advance.plain(*plain, 10**9, 300)
+    assert plain[0].fleet[0].step_count > 20
+    for name in ("requests", "engines", "caches"):
+        assert repr(getattr(plain[0], name).tolist()) == repr(getattr(compiled[0], name).tolist())
 
 
 @pytest.mark.parametrize("seed", range(15))

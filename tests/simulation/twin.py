@@ -171,7 +171,7 @@ def simulate(deployment, workload):
         )
     ]
     engines = [Engine(deployment, size) for _ in range(deployment.replicas)]
-    unsent = deque(requests)
+    unsent, routed = deque(requests), 0
     # An event is a time and the request that reaches its queue then, or -1 to send the next one.
     events = [(time_s, -1) for time_s in ([0.0] * workload.clients or workload.starts_s)]
     while events or any(engine.wake_s < inf for engine in engines):
@@ -193,7 +193,8 @@ def simulate(deployment, workload):
                 continue
             for engine in engines:
                 engine.outstanding -= {one for one in engine.outstanding if one.finish_s <= now_s}
-            order = [(request.index + turn) % len(engines) for turn in range(len(engines))]
+            order = [(routed + turn) % len(engines) for turn in range(len(engines))]
+            routed += 1
             if deployment.routing == "least-load":
                 order.sort(key=lambda replica: len(engines[replica].outstanding))
             request.replica = order[0]

@@ -93,7 +93,8 @@ def _pool(kind: type[state.Engine], deployment: Deployment, pool: Pool, layout: 
         network_delay_s=layout.network_delay_s,
     )
     # SGLang's limit on a step's tokens does not bind its decodes.
-    most_tokens = max(pool.max_num_batched_tokens, pool.max_num_seqs * (1 + deployment.draft_tokens))
+    decodes = pool.max_num_seqs * (1 + deployment.draft_tokens) * (deployment.engine == "sglang")
+    most_tokens = max(pool.max_num_batched_tokens, decodes)
     if not speculation:
         return engines, np.concatenate((step.per_sum, step.table(most_tokens)))
     step = speculation.with_drafting(step)

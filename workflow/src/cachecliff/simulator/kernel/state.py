@@ -175,7 +175,7 @@ class Cache(Record):
     """Like `clock`, which counts the ranks that a tier has given, a count of the offers to it."""
     free_slot: int
     slot_count: int
-    """With `free_slot`, and only in cache 0: the allocator of a `blocks.Table`."""
+    """With `free_slot`, and only in cache 0: the allocator of a `blocks.SlotTable`."""
 
 
 class Queue(Record):

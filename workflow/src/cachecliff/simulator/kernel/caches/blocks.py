@@ -34,13 +34,13 @@ class Slot(Record):
     step: Small
     """Engine `mover` learns that the transfer has ended from this step's result at the soonest."""
     offer: Small
-    """The latest of its cache's offers that had it. It is negative if that one stored it."""
+    """The latest of its cache's offers that had it."""
     lane: Tiny
     loading: bool
     """Whether its latest transfer is a load."""
 
 
-class Table(NamedTuple):
+class SlotTable(NamedTuple):
     caches: Records[Cache]
     slots: Records[Slot]
     buckets: Values[int]
@@ -55,21 +55,21 @@ def check_size(blocks: int) -> int:
     return blocks
 
 
-def table_of(caches: Any, blocks: int) -> Table:
+def table_of(caches: Any, blocks: int) -> SlotTable:
     """For caches that never hold more than `blocks` together."""
     count = len(caches)
     slots = records(Slot, check_size(count + blocks))
     slots["older"][:count] = slots["newer"][:count] = np.arange(count)
     caches["slot_count"][:1] = count
-    return Table(caches, slots, np.zeros(2 << blocks.bit_length(), np.int32))
+    return SlotTable(caches, slots, np.zeros(2 << blocks.bit_length(), np.int32))
 
 
-def _bucket(table: Table, cache: int, key: int) -> int:
+def _bucket(table: SlotTable, cache: int, key: int) -> int:
     # A request's new blocks have consecutive keys, which so stay side by side in memory.
     return (int(key) + int(cache) * 2654435761) & (len(table.buckets) - 1)
 
 
-def find(table: Table, cache: int, key: int, now_s: float) -> int:
+def find(table: SlotTable, cache: int, key: int, now_s: float) -> int:
     """The slot of the block, or 0. Of duplicates, which vLLM does not merge, it is the first made."""
     at = table.buckets[_bucket(table, cache, key)]
     while at:
@@ -81,7 +81,7 @@ def find(table: Table, cache: int, key: int, now_s: float) -> int:
     return at
 
 
-def create(table: Table, cache: int, key: int, lane: int, size: int) -> int:
+def create(table: SlotTable, cache: int, key: int, lane: int, size: int) -> int:
     """A slot that is in the table and not yet in the list. The caller accounts for its bytes."""
     allocator, slots = table.caches[0], table.slots
     at = allocator.free_slot
@@ -105,7 +105,7 @@ def create(table: Table, cache: int, key: int, lane: int, size: int) -> int:
     return at
 
 
-def enlist(table: Table, at: int, newer: int) -> None:
+def enlist(table: SlotTable, at: int, newer: int) -> None:
     """Put a slot just before `newer` in the order of eviction. Before the sentinel is most recent."""
     slots = table.slots
     slot = slots[at]
@@ -114,14 +114,14 @@ def enlist(table: Table, at: int, newer: int) -> None:
     table.caches[slot.cache].idle += slot.bytes
 
 
-def unlist(table: Table, at: int) -> None:
+def unlist(table: SlotTable, at: int) -> None:
     slot = table.slots[at]
     table.slots[slot.older].newer = slot.newer
     table.slots[slot.newer].older = slot.older
     table.caches[slot.cache].idle -= slot.bytes
 
 
-def discard(table: Table, at: int) -> None:
+def discard(table: SlotTable, at: int) -> None:
     """Forget an idle block."""
     slots, slot = table.slots, table.slots[at]
     unlist(table, at)

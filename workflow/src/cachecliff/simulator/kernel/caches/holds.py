@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cachecliff.simulator.kernel.caches.blocks import Table, check_size, enlist, table_of
+from cachecliff.simulator.kernel.caches.blocks import SlotTable, check_size, enlist, table_of
 from cachecliff.simulator.kernel.names import name_of
 from cachecliff.simulator.kernel.state import (
     Engine,
@@ -74,6 +74,8 @@ class PagedEngine(Engine):
     """Whether it has a KV connector, to a tier or to another pool."""
     finished: Queue
     """Requests that have left, and that the tiers have yet to hear of."""
+    freeing: Queue
+    """Those whose blocks it keeps for one more turn: it had counted on fewer drafts, and gave them another step."""
     reported: int
     """The latest step whose result it has."""
     reserved_bytes: int
@@ -81,14 +83,18 @@ class PagedEngine(Engine):
     """The next step starts no sooner, because it reuses a block that is being stored."""
     retry_s: float
     """The earliest end of a transfer for which the latest turn passed a request over."""
+    budget: int
+    """The tokens that are left of the step being chosen."""
     preempted: bool
+    prefilling: bool
+    """Like `preempted`, of the step being chosen: whether it goes on with a prefill."""
     next_loaded: int
     next_waiting: int
     """Like `next_loaded`, how far the turn has come through a queue."""
 
 
 class Paged(NamedTuple):
-    table: Table
+    table: SlotTable
     holds: Records[Hold]
     seen: Values[int]
     """A bit for each block of each request: whether it has offered the block to a tier, or loaded it."""
@@ -105,10 +111,9 @@ def memory_of(setup: Setup) -> Paged:
     engines["connected"] = (engines["depths"] > 1) | (fleet.twins > 0)
     blocks = columns(sim.requests)["final"] // fleet.block_tokens + 1
     total, longest = int(blocks.sum() * fleet.lanes), int(blocks.max() * fleet.lanes)
-    active = engines["max_seqs"] + MAX_LOADS * engines["connected"]
-    holders = min(
-        int(active.sum()), 2 * setup.workload.clients + len(engines) if fleet.closed else len(blocks)
-    )
+    holders = 2 * setup.workload.clients + len(engines) if fleet.closed else len(blocks)
+    if not fleet.twins:  # A prefill engine has no limit on the requests that wait to be pulled.
+        holders = min(holders, int(np.sum(engines["max_seqs"] + MAX_LOADS * engines["connected"])))
     count = 0
     for pool, layout in zip(setup.deployment.pools, setup.layouts, strict=True):
         copies, hbm, sizes = (
@@ -122,7 +127,7 @@ def memory_of(setup: Setup) -> Paged:
         for tier in layout.depths[1:]:
             each = tier.capacity_bytes // min(one.tier_bytes for one in layout.lanes) + in_hbm
             count += min(total, each * (1 if tier.shared else copies)) + len(blocks)
-    held = total if fleet.twins and not fleet.closed else min(total, 2 * holders * longest)
+    held = min(total, 2 * holders * longest)
     return Paged(
         table_of(sim.caches, count),
         records(Hold, check_size(1 + held)),

@@ -218,9 +218,9 @@ def receive(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: fl
         first = max(first_needed(sim.lanes[index], request.computed, size), _local_end(request, index))
         for block in range(first, request.cached_blocks):
             key = _name(sim, engine, request, block, index)
-            if fleet.demoting:
-                at, depth = _in_tiers(sim, engine, key, now_s)
-                if at and sim.depths[depth].stride:
+            for depth in range(1, engine.depths if fleet.demoting else 1):
+                at = find(sim.memory.table, cache_of(sim, engine, depth), key, 0.0)
+                if at and not sim.memory.table.slots[at].bytes:
                     discard(sim.memory.table, at)
     request.computed = min(request.computed, request.length - 1)
 

@@ -10,7 +10,15 @@ import numpy as np
 from cachecliff.serving.engines import SGLANG_STATE_RATIO, SGLANG_STORAGE_PAGE_TOKENS
 from cachecliff.simulator.kernel import transfer
 from cachecliff.simulator.kernel.caches import tree
-from cachecliff.simulator.kernel.caches.blocks import Table, create, discard, enlist, find, table_of, unlist
+from cachecliff.simulator.kernel.caches.blocks import (
+    SlotTable,
+    create,
+    discard,
+    enlist,
+    find,
+    table_of,
+    unlist,
+)
 from cachecliff.simulator.kernel.caches.tree import Forest, Node
 from cachecliff.simulator.kernel.names import name_of
 from cachecliff.simulator.kernel.state import NONE, Engine, Queue, Request, Setup, Sim, Small, Values, columns
@@ -86,7 +94,7 @@ class RadixEngine(Engine):
 class Radix(NamedTuple):
     forest: Forest
     """Tree `e` is engine `e`'s."""
-    storage: Table
+    storage: SlotTable
     order: Values[int]
     """Room to sort an engine's requests."""
 

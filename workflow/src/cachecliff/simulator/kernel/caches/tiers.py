@@ -7,7 +7,7 @@ A transfer is over for the scheduler only once a step's result has reported it. 
 from math import inf
 
 from cachecliff.simulator.kernel import transfer
-from cachecliff.simulator.kernel.caches.blocks import Slot, Table, create, discard, enlist, find, unlist
+from cachecliff.simulator.kernel.caches.blocks import Slot, SlotTable, create, discard, enlist, find, unlist
 from cachecliff.simulator.kernel.caches.holds import PagedEngine, PagedRequest, PagedSim, key_of
 from cachecliff.simulator.kernel.caches.lanes import is_kept
 from cachecliff.simulator.kernel.transfer import cache_of
@@ -31,7 +31,7 @@ def _bit(sim: PagedSim, request: PagedRequest, index: int) -> int:
     return (request.first_private - sim.requests[0].first_private) * sim.fleet[0].lanes + index
 
 
-def _marker(table: Table, cache: int, request: PagedRequest) -> int:
+def _marker(table: SlotTable, cache: int, request: PagedRequest) -> int:
     """A slot of no bytes, made when the request first uses the tier, below which its blocks rank."""
     at = find(table, cache, -1 - request.index, 0.0)
     if not at:
@@ -42,7 +42,7 @@ def _marker(table: Table, cache: int, request: PagedRequest) -> int:
     return at
 
 
-def _place(table: Table, at: int, rank: int, newer: int) -> None:
+def _place(table: SlotTable, at: int, rank: int, newer: int) -> None:
     """Put a slot where its rank belongs, which is somewhere before `newer`."""
     while table.slots[table.slots[newer].older].rank > rank:
         newer = table.slots[newer].older
@@ -57,11 +57,13 @@ def use(sim: PagedSim, request: PagedRequest, at: int, index: int, newer: int, n
     """
     table, bit = sim.memory.table, _bit(sim, request, index)
     slot = table.slots[at]
+    slot.used_s = now_s
+    if sim.depths[1].native and sim.memory.seen[bit >> 3] >> (bit & 7) & 1:
+        return newer
     sim.memory.seen[bit >> 3] |= 1 << (bit & 7)
     if not newer or table.slots[newer].cache != slot.cache:
         newer = _marker(table, slot.cache, request)
     rank = (table.slots[newer].rank + RANK - 1) // RANK * RANK - 1 - index
-    slot.used_s = now_s
     if slot.rank >= rank:
         return newer
     unlist(table, at)
@@ -80,18 +82,6 @@ def _evict(sim: PagedSim, engine: PagedEngine, cache: int, kept: int, wanted: in
         else:
             discard(table, at)
     return kept
-
-
-def _keep_sources(sim: PagedSim, request: PagedRequest, cache: int, first: int, end_s: float) -> None:
-    """Whichever step reuses a block of HBM that is being stored must wait for the whole store."""
-    table, holds = sim.memory.table, sim.memory.holds
-    for node in (request.full_holds, request.sparse_holds):
-        while node and (holds[node].block >= first or table.slots[holds[node].slot].lane):
-            source = table.slots[holds[node].slot]
-            copy = table.slots[find(table, cache, source.key, 0.0)]
-            if copy.offer == -table.caches[cache].offer:
-                source.busy_until_s = end_s
-            node = holds[node].earlier
 
 
 def _offer(
@@ -136,7 +126,7 @@ def _offer(
                 reached = min(reached, index // lanes) if room.capacity >= lane.tier_bytes else end
                 continue
         at = made[count] = create(table, cache, key, index % lanes, lane.tier_bytes)
-        table.slots[at].offer, table.slots[at].busy_until_s, table.slots[at].used_s = -room.offer, inf, now_s
+        table.slots[at].offer, table.slots[at].used_s = room.offer, now_s
         _place(table, at, top - index, newer)
         room.empty -= lane.tier_bytes
         newer, count = at, count + 1
@@ -148,9 +138,14 @@ def _offer(
         for place in range(count):
             slot = table.slots[made[place]]
             slot.busy_until_s, slot.mover, slot.step = end_s, engine.index, step
+            # Whichever step reuses the block in HBM must wait for the whole store.
+            at = find(table, engine.index, slot.key, now_s) if depth == 1 else 0
+            while at:
+                if table.slots[at].key == slot.key and table.slots[at].cache == engine.index:
+                    table.slots[at].busy_until_s = end_s
+                at = table.slots[at].chained
         if depth == 1:
             request.moved_s, request.moved_step = end_s, step
-            _keep_sources(sim, request, cache, first, end_s)
     return reached
 
 

@@ -38,9 +38,10 @@ class Affinity(NamedTuple):
             total += self.sent[index].requests
             if self.sent[index].weight < self.sent[best].weight:
                 best = index
-        homes, nodes = pool * len(sim.requests), self.prefixes.nodes
+        homes, nodes = pool * sim.fleet[0].twins, self.prefixes.nodes
+        row = request.index - homes
         if len(self.sessions):
-            place = homes + self.sessions[request.index]
+            place = homes + self.sessions[row]
             if not self.homes[place]:
                 self.homes[place] = best + 1
                 self.sent[best].weight += 1
@@ -50,12 +51,12 @@ class Affinity(NamedTuple):
             last = self.homes[homes + nodes[at].owner] - 1
             if self.sent[last].requests < OVERLOAD * total / count + SLACK_REQUESTS:
                 best = last
-        self.homes[homes + request.index] = best + 1
+        self.homes[homes + row] = best + 1
         self.sent[best].requests += 1
         self.sent[best].weight += request.prompt
         at = tree.insert(sim, self.prefixes, pool + 1, request, min(request.prompt, request.named_tokens) + 0)
         while nodes[at].parent:
-            nodes[at].owner, at = request.index, nodes[at].parent
+            nodes[at].owner, at = row, nodes[at].parent
         return best
 
     def hear(self, sim: AnySim, request: Request, finished: bool) -> None:

@@ -73,6 +73,18 @@ def _is_moving(engine: PagedEngine, request: PagedRequest, now_s: float) -> bool
     return True
 
 
+def _padding(engine: PagedEngine, tokens: int, cached: int) -> int:
+    """A new request with one token to compute gets false drafts, so that the step can be one of decodes alone."""
+    return engine.drafts if tokens == 1 and cached and not engine.prefilling else 0
+
+
+def _first_bytes(sim: PagedSim, engine: PagedEngine, request: PagedRequest, cached: int) -> int:
+    """The room without which a request does not start to run: for its whole prompt, and for its first step."""
+    cached = min(cached, request.length - 1)
+    end = min(request.length + _padding(engine, request.length - cached, cached), cached + engine.budget)
+    return peak_bytes(sim, engine, cached, max(request.length, end + engine.lookahead_tokens))
+
+
 def _admit(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: float) -> int:
     """Look up a waiting request's prefix, and take it if the whole prompt fits."""
     if _is_moving(engine, request, now_s):
@@ -85,8 +97,9 @@ def _admit(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: flo
     if until_s < inf:
         engine.retry_s = min(engine.retry_s, until_s)
         return SKIPPED
-    need = peak_bytes(sim, engine, tokens, request.length + _speculation_tokens(engine))
+    need = _first_bytes(sim, engine, request, tokens)
     if fetches:
+        need = peak_bytes(sim, engine, tokens, request.length + 0)
         need = max(need, footprint_bytes(sim, engine, tokens, tokens, tokens) + _reserved_bytes(sim, engine))
     if not paged.shares(sim, engine, request, tokens, need - paged.free_bytes(sim, engine), now_s):
         return NO_ROOM
@@ -121,7 +134,12 @@ def _next_admitted(sim: PagedSim, engine: PagedEngine, now_s: float) -> int:
                 continue
             paged.receive(sim, engine, request, now_s)
             request.fetching = False
-        if _still_needed(sim, engine, request) > paged.free_bytes(sim, engine):
+        need = (
+            _first_bytes(sim, engine, request, request.computed + 0)
+            - request.held_bytes
+            - request.loose_bytes
+        )
+        if need > paged.free_bytes(sim, engine):
             return NONE
         _reserve(engine, request, 0)
         remove(sim.requests, engine.loading, request)
@@ -156,10 +174,10 @@ def _find_room(sim: PagedSim, engine: PagedEngine, request: PagedRequest, tokens
 def _schedule(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
     """Fill the engine's batch. Running requests go first, then the waiting in order."""
     batch.clear(engine.batch)
-    engine.preempted, engine.retry_s = False, inf
+    engine.preempted, engine.prefilling, engine.retry_s = False, False, inf
     engine.next_loaded, engine.next_waiting = engine.loading.first, engine.waiting.first
-    budget, index, admitting = engine.step_tokens - engine.draft_slots, engine.running.first + 0, False
-    while budget > 0:
+    engine.budget, index, admitting = engine.step_tokens - engine.draft_slots, engine.running.first + 0, False
+    while engine.budget > 0:
         if index == NONE:
             if engine.preempted or engine.running.count == engine.max_seqs:
                 return
@@ -168,29 +186,27 @@ def _schedule(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
                 return
             append(sim.requests, engine.running, sim.requests[index])
         request = sim.requests[index]
-        length, tokens, drafts = request.length, request.length - request.computed, 0
-        # With drafts under way, the scheduler counts on only one of their tokens.
+        length, tokens, drafts = request.length, request.length - request.computed, engine.drafts
+        # Its last token is under way. With drafts, the scheduler counts on only one token from that step.
         if length == request.final and request.gained == 1:
             index = request.behind
             continue
-        # A new request with one token to compute is padded, so that the step can be one of decodes alone.
-        if engine.drafts and (
-            request.drafted or (admitting and tokens == 1 and request.computed and not engine.batch.prefills)
-        ):
-            drafts = min(engine.drafts, budget - 1)
-        tokens = min(tokens, budget)
+        if not request.drafted:
+            drafts = _padding(engine, tokens, request.computed + 0) * admitting
+        tokens, drafts = min(tokens, engine.budget), min(drafts, engine.budget - 1)
         if request.computed + tokens + drafts > request.quiet_until:
             tokens = chunk_tokens(sim, request, tokens)
             if not _find_room(sim, engine, request, tokens + drafts, now_s):
                 index = NONE
                 continue
+        engine.prefilling |= not (admitting or request.drafted)
         if drafts or length == request.final:
             batch.verify(sim, engine, request, drafts, drafts if request.drafted else 0)
         else:
             batch.add(engine, request, tokens)
         request.gained, request.rejected = request.length - length, tokens + drafts - request.last_chunk
         request.drafted, request.last_step = request.drafted or request.gained > 0, engine.step + 1
-        budget -= tokens + drafts + engine.draft_slots
+        engine.budget -= tokens + drafts + engine.draft_slots
         index = request.behind
 
 
@@ -217,9 +233,7 @@ def _move(sim: PagedSim, engine: PagedEngine, now_s: float) -> bool:
         if request.moved_s == inf:
             request.moved_s = paged.send_load(sim, engine, request, now_s)
         engine.retry_s, first = min(engine.retry_s, request.moved_s), request.behind
-    if engine.depths == 1:
-        return True
-    index = engine.running.first
+    index = engine.running.first if engine.depths > 1 else NONE
     while index != NONE:
         request, size = sim.requests[index], sim.fleet[0].block_tokens
         index = request.behind
@@ -230,6 +244,8 @@ def _move(sim: PagedSim, engine: PagedEngine, now_s: float) -> bool:
         remove(sim.requests, engine.finished, request)
         tiers.copy_down(sim, engine, request, request.final - 1, now_s)
         tiers.refresh(sim, engine, request, now_s)
+        if request.computed and not request.pinned:
+            append(sim.requests, engine.freeing, request)
     return stored
 
 
@@ -266,18 +282,23 @@ def _catch_up(sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
         elif request.finish_s <= now_s:
             remove(sim.requests, engine.running, request)
             request.pinned = engine.hands_over and not request.pulled
-            if not request.pinned:
+            if not (request.pinned or (engine.connected and request.last_step > engine.reported)):
                 paged.release(sim, engine, request, now_s)
-            if engine.depths > 1:
+            if engine.connected:
                 append(sim.requests, engine.finished, request)
             batch.leave(sim, engine, request, now_s)
 
 
 class Vllm(NamedTuple):
     unused: bool = False
+    """numba cannot call a method of an empty tuple."""
 
     def turn(self, sim: PagedSim, engine: PagedEngine, now_s: float) -> None:
         engine.reported = engine.step - engine.overlap
+        while engine.freeing.count:
+            request = sim.requests[engine.freeing.first]
+            remove(sim.requests, engine.freeing, request)
+            paged.release(sim, engine, request, now_s)
         if engine.skipped_steps or engine.finishing:
             _catch_up(sim, engine, now_s)
         _schedule(sim, engine, now_s)
