@@ -59,6 +59,7 @@ def test_the_live_l40s_test_is_the_published_campaign(tmp_path):
         ("residency: {campaigns: {l40s-dense: {protocol: {model: null}}}}", "needs `model`"),
         ("headroom: {gpu_tokens: true}", "headroom.gpu_tokens"),
         ("headroom: {traces: {x: {logs: a.jsonl}}}", "x.logs: expected a list"),
+        ("headroom: {traces: {x: {logs: [a], time_unit: mss}}}", "x.time_unit: .* Did you mean 'ms'"),
         ("name: a/b", "is not an id"),
     ],
 )

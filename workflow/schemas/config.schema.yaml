@@ -100,26 +100,30 @@ $defs:
     type: object
   ReadKeys:
     additionalProperties: false
-    description: How to read a log. A trace takes these keys, and so does `read` in a scenario of the tiers.
+    description: How to read a log. A trace takes these keys, and so does `read` in a scenario, a plan or a server test.
     properties:
-      format: {default: null, description: As --format. By default it is recognised from the fields., type: string}
-      block_tokens: {default: null, description: As --block-tokens., minimum: 1, type: integer}
-      tokenizer: {default: null, description: 'As --tokenizer, a model''s hub name or a folder.', type: string}
+      format: {default: null, description: 'mooncake, bailian, weka, lmcache, tokens, openai, wildchat, sharegpt, prompts,
+          lengths or turns. By default it is recognised from the fields.', type: string}
+      block_tokens: {default: null, description: 'Tokens in a block. For block ids it is inferred, and checked if given. Otherwise
+          it is 16.', type: integer}
+      tokenizer: {default: null, description: 'For text: the model''s hub name, or a local folder.', type: string}
       columns:
         additionalProperties: {type: string}
         default: null
-        description: As --column, a mapping from role to column name.
+        description: Name a column, such as time=arrived or input=usage.prompt. ROLE= ignores one. Roles include time, input,
+          output, hashes, tokens, messages, model and conversation. Repeat as needed.
         type: object
       time_unit:
         default: null
-        description: As --time-unit.
+        description: The unit of times that are numbers.
         enum: [days, s, ms, us, ns]
         type: string
-      day_first: {default: null, description: 'True as --day-first, false as --month-first.', type: boolean}
-      cache_generated: {default: null, description: As --cache-generated., type: boolean}
+      day_first: {default: null, description: How to read a date like 01/02/2024., type: boolean}
+      cache_generated: {default: null, description: 'Keep replies in the cache too, where the log shows them.', type: boolean}
       ids:
         default: null
-        description: As --ids.
+        description: 'Settles what a log leaves open. whole or turn: a row holds its whole prompt, or only the new turn. start:
+          block ids cover only a prompt''s start. shared or separate: whether an id means the same in every file.'
         enum: [whole, turn, start, shared, separate]
         type: string
     title: ReadKeys
@@ -282,24 +286,36 @@ $defs:
   TraceEntry:
     additionalProperties: false
     properties:
-      format: {default: null, description: As --format. By default it is recognised from the fields., type: string}
-      block_tokens: {default: null, description: As --block-tokens., minimum: 1, type: integer}
-      tokenizer: {default: null, description: 'As --tokenizer, a model''s hub name or a folder.', type: string}
+      order:
+        default: null
+        description: 'The order of the replay. [default: time]'
+        enum: [time, file]
+        type: string
+      interleave: {default: null, description: Let N conversations take turns., type: integer}
+      requests: {default: null, description: Replay only the first N requests., type: integer}
+      regroup: {default: null, description: Regroup into larger blocks of B tokens., type: integer}
+      format: {default: null, description: 'mooncake, bailian, weka, lmcache, tokens, openai, wildchat, sharegpt, prompts,
+          lengths or turns. By default it is recognised from the fields.', type: string}
+      block_tokens: {default: null, description: 'Tokens in a block. For block ids it is inferred, and checked if given. Otherwise
+          it is 16.', type: integer}
+      tokenizer: {default: null, description: 'For text: the model''s hub name, or a local folder.', type: string}
       columns:
         additionalProperties: {type: string}
         default: null
-        description: As --column, a mapping from role to column name.
+        description: Name a column, such as time=arrived or input=usage.prompt. ROLE= ignores one. Roles include time, input,
+          output, hashes, tokens, messages, model and conversation. Repeat as needed.
         type: object
       time_unit:
         default: null
-        description: As --time-unit.
+        description: The unit of times that are numbers.
         enum: [days, s, ms, us, ns]
         type: string
-      day_first: {default: null, description: 'True as --day-first, false as --month-first.', type: boolean}
-      cache_generated: {default: null, description: As --cache-generated., type: boolean}
+      day_first: {default: null, description: How to read a date like 01/02/2024., type: boolean}
+      cache_generated: {default: null, description: 'Keep replies in the cache too, where the log shows them.', type: boolean}
       ids:
         default: null
-        description: As --ids.
+        description: 'Settles what a log leaves open. whole or turn: a row holds its whole prompt, or only the new turn. start:
+          block ids cover only a prompt''s start. shared or separate: whether an id means the same in every file.'
         enum: [whole, turn, start, shared, separate]
         type: string
       title: {default: null, description: 'The name in figures and on the page. By default, the id.', type: string}
@@ -310,14 +326,6 @@ $defs:
         minItems: 1
         type: array
       source: {default: null, description: A public trace that the `sources` file pins., type: string}
-      order:
-        default: null
-        description: As --order.
-        enum: [time, file]
-        type: string
-      interleave: {default: null, description: As --interleave., minimum: 1, type: integer}
-      requests: {default: null, description: As --requests., minimum: 1, type: integer}
-      regroup: {default: null, description: As --regroup., minimum: 1, type: integer}
     title: TraceEntry
     type: object
 additionalProperties: false

@@ -1,34 +1,42 @@
 """The `headroom` section of the config."""
 
-from typing import Any, Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Any, Self, get_type_hints
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
+from cachecliff.reuse.controls import Replay
 from cachecliff.runner.config import Id, Positive, about
-from cachecliff.sections import Section
+from cachecliff.sections import Section, parsed_by
+from cachecliff.settings import Setting, settings_of
+from cachecliff.traces.options import ReadOptions
+
+CONTROLS = ("order", "interleave", "requests", "regroup")
 
 
-class ReadKeys(Section):
-    """How to read a log. A trace takes these keys, and so does `read` in a scenario of the tiers."""
+def _section(record: type, only: Collection[str] = ()) -> Any:
+    """A record's settings as keys of the config, each with its own parser, check and help."""
 
-    format: str | None = about("As --format. By default it is recognised from the fields.")
-    block_tokens: Positive | None = about("As --block-tokens.")
-    tokenizer: str | None = about("As --tokenizer, a model's hub name or a folder.")
-    columns: dict[str, str] | None = about("As --column, a mapping from role to column name.")
-    time_unit: Literal["days", "s", "ms", "us", "ns"] | None = about("As --time-unit.")
-    day_first: bool | None = about("True as --day-first, false as --month-first.")
-    cache_generated: bool | None = about("As --cache-generated.")
-    ids: Literal["whole", "turn", "start", "shared", "separate"] | None = about("As --ids.")
+    def field(one: Setting) -> Any:
+        def parse(given: Any) -> Any:
+            one.check(value := one.read(given))
+            return value
+
+        limits = {"json_schema_extra": {"enum": list(one.choices)}} if one.choices else {}
+        return Annotated[get_type_hints(record)[one.name] | None, parsed_by(parse)], about(one.help, **limits)
+
+    keys = {key: field(one) for key, one in settings_of(record).items() if key in only or not only}
+    return create_model(record.__name__, __base__=Section, **keys)
 
 
-class TraceEntry(ReadKeys):
+class ReadKeys(_section(ReadOptions)):  # type: ignore[misc]
+    """How to read a log. A trace takes these keys, and so does `read` in a scenario, a plan or a server test."""
+
+
+class TraceEntry(ReadKeys, _section(Replay, CONTROLS)):  # type: ignore[misc]
     title: str | None = about("The name in figures and on the page. By default, the id.")
     logs: tuple[str, ...] | None = about("Files or folders, read as one log.", min_length=1)
     source: str | None = about("A public trace that the `sources` file pins.")
-    order: Literal["time", "file"] | None = about("As --order.")
-    interleave: Positive | None = about("As --interleave.")
-    requests: Positive | None = about("As --requests.")
-    regroup: Positive | None = about("As --regroup.")
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -10,7 +10,7 @@ from cachecliff.evidence import Evidence
 from cachecliff.files import json_bytes, read_json
 from cachecliff.records import Json, decode, encode
 from cachecliff.report.headroom_findings import TraceCounts, TraceResult
-from cachecliff.studies.headroom.config import read_keys
+from cachecliff.studies.headroom.config import CONTROLS, read_keys
 from cachecliff.studies.headroom.logs import read_logs
 
 # The cases that stand beside a whole trace in the figure.
@@ -40,9 +40,7 @@ def _replayed(
     head: TraceResult, logs: list[Path], settings: Json, gpu_tokens: int, cases: Json
 ) -> TraceCounts:
     whole = read_logs(logs, read_keys(settings))
-    controls = {
-        key: settings[key] for key in ("order", "interleave", "requests", "regroup") if key in settings
-    }
+    controls = {key: settings[key] for key in CONTROLS if key in settings}
     answer = headroom(whole, gpu_tokens=gpu_tokens, **controls)
     return TraceCounts(
         **vars(head),
