@@ -68,6 +68,13 @@ def test_sglang_follows_three_tenths_of_a_prompt_to_where_it_first_went(seed):
         first_home = dict.fromkeys(own, run.replica[request]) | first_home
 
 
+@pytest.mark.parametrize(("routing", "last"), [("sglang", 0), ("vllm", 1)])
+def test_of_equal_matches_sglang_takes_the_first_and_vllm_the_least_loaded(routing, last):
+    ids = [[0, 1], [0, *range(10, 20)], [0, 2]]
+    trace = trace_of(ids, [SIZE * len(row) for row in ids], [500, 1, 1], [0, 1, 2], SIZE)
+    assert simulate(replace(FLEET, routing=routing), workload_of(trace)).replica.tolist() == [0, 1, last]
+
+
 def test_sglang_leaves_a_prefix_only_once_the_loads_are_far_apart():
     trace = trace_of([[0, 1]] * 70, [129] * 70, [500] * 70, np.arange(70) * 1e-3, SIZE)
     run = simulate(replace(FLEET, routing="sglang"), workload_of(trace))

@@ -14,8 +14,8 @@ _ENGINES = {"vllm": vllm, "sglang": sglang}
 
 
 def routers_for(deployment: Deployment) -> tuple[str, ...]:
-    """Those worth searching, likeliest first. Dynamo is left out, as it pins older engines than those simulated."""
-    return ("llm-d", "sglang", "session", "least-load")
+    """Those worth searching that run in front of the simulated engine, likeliest first."""
+    return ("llm-d", "sglang" if deployment.engine == "sglang" else "vllm", "session", "least-load")
 
 
 def _heading(deployment: Deployment, pool: Pool) -> str:

@@ -54,13 +54,18 @@ def _hosts(deployment: Deployment, pool: Pool) -> str:
 
 
 def _own_router(deployment: Deployment) -> list[str]:
-    """vllm-router is a fork of SGLang's, with the same cache-aware policy."""
+    """Only an engine's own router can name its ranks and join its pools."""
     routing, pools, sglang = deployment.routing, deployment.pools, deployment.engine == "sglang"
     package, is_split = f"{deployment.engine}-router", len(pools) > 1
     names_rank = routing not in ("least-load", "round-robin", "random")
     ranks = {pool.ranks for pool in pools}
     words = ["python", "-m", f"{deployment.engine}_router.launch_router"]
     notes = [f"# Route with {package} {VERSIONS[package]}, naming your own hosts."]
+    if routing in ("sglang", "vllm", "prefix-affinity") and routing != deployment.engine:
+        nearest = "session" if routing == "prefix-affinity" else deployment.engine
+        notes.append(
+            f"# It has no exact --routing {routing}. To simulate this line, give --routing {nearest}."
+        )
     if routing in ("session", "prefix-affinity"):
         words += flags(
             policy="manual" if sglang else "sticky_least_loaded", assignment_mode=sglang and "min_group"
@@ -68,7 +73,7 @@ def _own_router(deployment: Deployment) -> list[str]:
         notes.append(
             f"# Clients must name each conversation in the header {'X-SMG-Routing-Key' if sglang else 'X-Session-ID'}."
         )
-    elif routing in ("sglang", "least-load"):
+    elif routing in ("sglang", "vllm", "least-load"):
         # No match is above a threshold of 1, so then the least loaded always gets the request.
         words += flags(policy="cache_aware", cache_threshold=cache_aware.MATCH_SHARE if names_rank else 1)
     else:
