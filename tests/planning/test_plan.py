@@ -297,7 +297,7 @@ def chats(trace):
 @pytest.mark.slow
 def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
     asked = (chats(conversations(0, seconds=600)), "llama-3.1-8b", "l40s=1/h", "4s")
-    keys = FEW | {"sessions": 100, "target_tpot": "80ms", "tiers": "ddr=128GB,price=4/GB"}
+    keys = FEW | {"sessions": 250, "target_tpot": "80ms", "tiers": "ddr=128GB,price=4/GB"}
     monkeypatch.setattr(workload, "LEAST_COUNTED", 2000)
     usual = plan(*asked, **keys)
     monkeypatch.setattr(workload, "LEAST_COUNTED", 2 * usual.requests)
@@ -316,16 +316,9 @@ def test_a_search_guided_by_coarse_blocks_reports_the_true_ones(monkeypatch):
     assert guided.without_tier == exact.without_tier and guided.plan.latency == exact.plan.latency
 
 
-def test_a_search_that_runs_out_of_effort_says_so():
-    found = plan(
-        conversations(0),
-        "llama-3.1-8b",
-        ["l40s=1/h", "h100=3/h"],
-        "3s",
-        rate_scale=6,
-        effort=0.01,
-        max_gpus=16,
-    )
+def test_a_search_that_runs_out_of_effort_says_so(monkeypatch):
+    monkeypatch.setattr("cachecliff.planning.fleet.search.EFFORT_S", 0)
+    found = plan(conversations(0), "llama-3.1-8b", "l40s=1/h", "3s", tp=1, rate_scale=3)
     assert found.plan and found.kinds_searched < found.kinds and "--effort" in found.notes[0]
 
 
