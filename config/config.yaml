@@ -141,5 +141,5 @@ tiers:
         tp: [4, 8]
         dp: 1
         tiers: ["ddr=2TB,price=4/GB"]
-        target_p99: 5 s
+        target_p99: 10 s
         target_tpot: 30 ms

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cachecliff.api.logs import Log, read_log, without_reading
 from cachecliff.planning.commands import log_arguments, shared_document
-from cachecliff.planning.fleet.decision import Decision, decide
+from cachecliff.planning.fleet.decision import Decision, JudgedFleet, decide
 from cachecliff.planning.fleet.fleets import Trial
 from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.space import Space
@@ -28,6 +28,8 @@ class Plan(Decision):
     """The cheapest fleet that holds the target, and those around it. docs/planning.md explains each field."""
 
     model: str
+    error: dict[str, float] | None
+    """How far the slow end of the range is above the predicted mean `ttft` and `tpot`, as shares."""
     answer: tuple[str, ...]
     growth: str
     table: Table
@@ -44,6 +46,7 @@ class Plan(Decision):
         return cls(
             **vars(decision),
             model=space.model.name,
+            error=_error(shown) if shown else None,
             answer=text.answer_in_words(decision, space),
             growth=text.growth_in_words(decision),
             table=text.fleet_table(decision.frontier),
@@ -66,6 +69,11 @@ class Plan(Decision):
 
     def __repr__(self) -> str:
         return "<Plan: " + "\n ".join((*self.answer, *self.warnings)) + ">"
+
+
+def _error(fleet: JudgedFleet) -> dict[str, float]:
+    means = {"ttft": fleet.latency.ttft_mean_s, "tpot": fleet.latency.tpot_s}
+    return {name: fleet.range[f"{name}_mean_s"].high / mean_s - 1 for name, mean_s in means.items() if mean_s}
 
 
 def _row(trial: Trial) -> dict[str, Any]:

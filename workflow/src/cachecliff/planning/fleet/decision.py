@@ -281,6 +281,7 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
     )
     if not space.can_plan:
         return nothing
+    space.refuse_what_cannot_start()
     coarse = coarse or coarse_copy(space)
     guide = Search(coarse, space.ends if coarse is space else space.ends[:1])
     guide.run()

@@ -243,6 +243,15 @@ class Space:
     def excluded(self) -> dict[ReplicaShape, list[Exclusion]]:
         return {shape: list(self._exclusions(shape)) for shape in self.servers}
 
+    def refuse_what_cannot_start(self) -> None:
+        """If the engine refuses every split that the user named, though the weights fit, the flags are at fault."""
+        refusals = [why[0].reason for why in self.excluded.values() if why and why[0].binds == "start"]
+        roomy = all(
+            server.weight_bytes_per_gpu < 0.8 * server.gpu.memory_bytes for server in self.servers.values()
+        )
+        if self.market.tp and roomy and len(refusals) == len(self.servers):
+            raise InputError(refusals[0])
+
     @cached_property
     def _enough_tokens(self) -> float:
         """A cache this large gives every hit. A closed load reorders the log, so there only all of it is sure to."""

@@ -21,12 +21,11 @@ from cachecliff.planning.sizing.least_cost import Sizes, round_steps
 from cachecliff.planning.sizing.options import (
     Collapse,
     ConcurrencyPoint,
-    MapCell,
     Outcome,
     ReusePoint,
     TierTarget,
 )
-from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE, Sizer, binds
+from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE, Sizer
 from cachecliff.simulator import Deployment, Workload
 from cachecliff.simulator.assumed import assumed_workload
 from cachecliff.simulator.scenario import Scenario
@@ -142,26 +141,12 @@ class WorkloadSizer(Sizer):
         steps = round_steps(min(self.sets.concurrency, top / 100), top, (1, 2, 3, 4, 6, 8))
         return tuple(self._busier(sizes, step) for step in steps)
 
-    def _cell(self, depth: int, capacity_bytes: int, bytes_per_s: float) -> MapCell:
-        @cache
-        def service_s(larger: bool, faster: bool) -> float:
-            changed = self.sets.hierarchy.down_to(
-                depth,
-                capacity_bytes=np.inf if larger else capacity_bytes,
-                delivered_bytes_per_s=np.inf if faster else bytes_per_s,
-            )
-            return float(self.sets.measure(changed).service_s)
-
-        return MapCell(capacity_bytes, bytes_per_s, service_s(False, False), binds(service_s))
-
-    def what_binds(self, depth: int) -> str:
-        rate = float(self.sets.hierarchy.tiers[depth - 1].delivered_bytes_per_s)
-        return self._cell(depth, self.given[depth], rate).binds
-
-    def capacity_bandwidth_map(self) -> tuple[MapCell, ...]:
-        top = max(self.sets.working_set_bytes, 1e6)
-        rates = [step * 1e9 for step in (1, 3, 10, 30, 100, 300, 1000)]
-        return tuple(self._cell(1, size, rate) for size in round_steps(top / 100, top) for rate in rates)
+    def _unqueued_ttft_s(self, depth: int, capacity_bytes: int, delivered_bytes_per_s: float | None) -> float:
+        rate = delivered_bytes_per_s or self.sets.hierarchy.tiers[depth - 1].delivered_bytes_per_s
+        changed = self.sets.hierarchy.down_to(
+            depth, capacity_bytes=capacity_bytes, delivered_bytes_per_s=rate
+        )
+        return float(self.sets.measure(changed).service_s)
 
     def variants(self, sizes: Sizes) -> Iterator[tuple[dict[str, Any], Outcome]]:
         hierarchy, bound = self.hierarchy(sizes), "oracle" if self.scenario.bound == "random" else "random"

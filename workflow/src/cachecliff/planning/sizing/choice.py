@@ -49,7 +49,7 @@ def _tier(sizer: Sizer, target: TierTarget, depth: int) -> TierSizing:
         delivered_bytes_per_s=float(effective.delivered_bytes_per_s),
         delay_s=effective.delay_s,
         price=None if price is None else price * given,
-        binds=sizer.what_binds(depth),
+        binds=sizer.binds(depth, given),
         smallest_bytes=smallest,
         smallest_price=None if price is None or smallest is None else price * smallest,
         at_smallest=at_smallest,
@@ -102,7 +102,7 @@ def size_tiers(sizer: Sizer, default_tiers: bool) -> Sized:
         untested=sizer.untested(shown),
         reuse_curve=tuple(sizer.reuse_at(round(size)) for size in top * 2 ** (np.arange(-36, 5) / 4)),
         concurrency_curve=assumed.concurrency_curve(shown) if assumed else (),
-        capacity_bandwidth_map=assumed.capacity_bandwidth_map() if assumed else (),
+        capacity_bandwidth_map=sizer.capacity_bandwidth_map(),
     )
 
 

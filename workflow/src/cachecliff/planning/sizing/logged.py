@@ -14,7 +14,7 @@ from cachecliff.errors import InputError
 from cachecliff.planning.figures import Figures, in_parallel
 from cachecliff.planning.sizing.least_cost import Sizes
 from cachecliff.planning.sizing.options import Collapse, LogFacts, Outcome, ReusePoint, TierTarget
-from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE, Sizer, binds
+from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE, Sizer
 from cachecliff.reuse import engine_curve
 from cachecliff.simulator import Deployment, Load, Run, Workload, simulate, starts_together, workload_of
 from cachecliff.simulator.scenario import Scenario
@@ -23,7 +23,6 @@ from cachecliff.units import round_up
 
 EXAMPLE_TTLS_S = (60.0, 300.0)
 EXAMPLE_REPLICAS = 4
-UNLIMITED_BYTES_PER_S = 1e15
 
 
 class LogSizer(Sizer):
@@ -151,16 +150,13 @@ class LogSizer(Sizer):
         needs = (math.ceil(share * self._curve.reachable) for share in (HOLDS_SHARE, COLLAPSED_SHARE))
         return Collapse("times this traffic", *(blocks / self._curve.capacity_for(hits) for hits in needs))
 
-    def what_binds(self, depth: int) -> str:
-        def ttft_s(larger: bool, faster: bool) -> float:
-            sizes = self.down_to(depth, self.everything_bytes if larger else max(1, self.given[depth]))
-            if not faster:
-                return self._results(sizes)[1].ttft_mean_s
-            *above, tier = self.deployment_at(sizes).tiers
-            tier = tier.model_copy(update={"bandwidth_bytes_per_s": UNLIMITED_BYTES_PER_S})
-            return self.run(sizes, tiers=(*above, tier)).ttft_s.mean
-
-        return binds(ttft_s)
+    def _unqueued_ttft_s(self, depth: int, capacity_bytes: int, delivered_bytes_per_s: float | None) -> float:
+        deployment = self.deployment_at(self.down_to(depth, max(1, capacity_bytes)))
+        *above, tier = deployment.tiers
+        if delivered_bytes_per_s:
+            tier = tier.model_copy(update={"bandwidth_bytes_per_s": delivered_bytes_per_s, "efficiency": 1.0})
+        one_by_one = workload_of(self.workload.trace, concurrency=1, output_tokens=1)
+        return simulate(replace(deployment, tiers=(*above, tier)), one_by_one).ttft_s.mean
 
     def variants(self, sizes: Sizes) -> Iterator[tuple[dict[str, Any], Outcome]]:
         now = self.deployment

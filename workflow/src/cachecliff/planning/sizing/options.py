@@ -181,8 +181,8 @@ class Sized:
     untested: tuple[str, ...]
     reuse_curve: tuple[ReusePoint, ...]
     concurrency_curve: tuple[ConcurrencyPoint, ...]
+    """Empty for a log."""
     capacity_bandwidth_map: tuple[MapCell, ...]
-    """The last two are the closed form's, and empty for a log."""
 
     @property
     def shown(self) -> TierOption:

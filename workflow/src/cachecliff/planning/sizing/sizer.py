@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,25 +14,27 @@ from cachecliff.calibration.ranges import Interval, simulate_range, untested
 from cachecliff.closed_form.retrieval import Hierarchy, effective_tier
 from cachecliff.closed_form.working_sets import Running
 from cachecliff.evidence import Evidence
-from cachecliff.planning.figures import Figures, range_of
-from cachecliff.planning.sizing.least_cost import Sizes, SizeSearch
-from cachecliff.planning.sizing.options import Collapse, Outcome, Purchase, ReusePoint, TierOption, TierTarget
+from cachecliff.planning.figures import Figures, in_parallel, range_of
+from cachecliff.planning.sizing.least_cost import Sizes, SizeSearch, round_steps
+from cachecliff.planning.sizing.options import (
+    Collapse,
+    MapCell,
+    Outcome,
+    Purchase,
+    ReusePoint,
+    TierOption,
+    TierTarget,
+)
 from cachecliff.serving.accuracy import untested_of
 from cachecliff.simulator import Deployment, Run, Workload, simulate
 from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.scenario import Scenario
 
 HOLDS_SHARE, COLLAPSED_SHARE = 0.99, 0.5
+MAP_BYTES_PER_S = (1e9, 3e9, 1e10, 3e10, 1e11, 3e11, 1e12)
+UNLIMITED_BYTES_PER_S = 1e18
 BINDING_GAIN = 0.02
 """Capacity or bandwidth binds if lifting it cuts the TTFT by this share."""
-
-
-def binds(ttft_s: Callable[[bool, bool], float]) -> str:
-    """`ttft_s` is told whether a tier's capacity is unlimited, and whether its bandwidth is."""
-    now_s, larger_s, faster_s = ttft_s(False, False), ttft_s(True, False), ttft_s(False, True)
-    if min(larger_s, faster_s) <= now_s * (1 - BINDING_GAIN):
-        return "capacity" if larger_s < faster_s else "bandwidth"
-    return "both" if ttft_s(True, True) <= now_s * (1 - 2 * BINDING_GAIN) else "neither"
 
 
 class Sizer(ABC):
@@ -60,7 +63,7 @@ class Sizer(ABC):
             pool.server,
             pool.replicas,
         )
-        self.collapse = cache(self._collapse)
+        self.collapse, self._service_s = cache(self._collapse), cache(self._unqueued_ttft_s)
 
     @abstractmethod
     def outcome(self, sizes: Sizes, with_throughput: bool = True) -> Outcome: ...
@@ -75,7 +78,8 @@ class Sizer(ABC):
     def _collapse(self, sizes: Sizes) -> Collapse | None: ...
 
     @abstractmethod
-    def what_binds(self, depth: int) -> str: ...
+    def _unqueued_ttft_s(self, depth: int, capacity_bytes: int, delivered_bytes_per_s: float | None) -> float:
+        """With this tier changed, and none below it. None keeps its own rate."""
 
     @abstractmethod
     def variants(self, sizes: Sizes) -> Iterator[tuple[dict[str, Any], Outcome]]:
@@ -127,6 +131,23 @@ class Sizer(ABC):
     def run(self, sizes: Sizes, **changes: Any) -> Run:
         assert self.workload
         return simulate(replace(self.deployment_at(sizes), **changes), self.workload)
+
+    def binds(self, depth: int, size: int, rate: float | None = None) -> str:
+        sizes, rates = (size, self.everything_bytes), (rate, UNLIMITED_BYTES_PER_S)
+        now_s, faster_s, larger_s, both_s = (self._service_s(depth, *pair) for pair in product(sizes, rates))
+        if min(larger_s, faster_s) <= now_s * (1 - BINDING_GAIN):
+            return "capacity" if larger_s < faster_s else "bandwidth"
+        return "both" if both_s <= now_s * (1 - 2 * BINDING_GAIN) else "neither"
+
+    def capacity_bandwidth_map(self) -> tuple[MapCell, ...]:
+        """For a log each cell is a simulation, so it has fewer."""
+        top, stride = max(sum(self.working_set_bytes.values()), 1e6), 3 if self.is_log else 1
+        sizes, rates = round_steps(top / 100, top)[::stride], MAP_BYTES_PER_S[::stride]
+
+        def cell(pair: tuple[int, float]) -> MapCell:
+            return MapCell(*pair, self._service_s(1, *pair), self.binds(1, *pair))
+
+        return tuple(in_parallel(cell, product(sizes, rates)))
 
     def range_at(self, sizes: Sizes) -> dict[str, Interval]:
         assert self.workload

@@ -56,28 +56,11 @@ def reuse_figure(sizing: Sized) -> Picture:
         return picture(plot, [asdict(point) for point in curve])
 
 
-def _cases_figure(sizing: Sized) -> Picture:
-    """The map is the closed form's, so for a log its place is taken by the cases that were simulated."""
-    cases = {"HBM alone": sizing.gpu_only, "as given": sizing.outcome, "unlimited": sizing.unlimited}
-    cases |= {"recommended": sizing.recommended.outcome} if sizing.recommended else {}
-    with axes(height_in=2.4) as (plot,):
-        bars = plot.barh(list(cases), [one.ttft_s or 0 for one in cases.values()], color=PALETTE[0])
-        plot.bar_label(
-            bars,
-            [show_seconds(one.ttft_s) if one.ttft_s else "overloaded" for one in cases.values()],
-            padding=4,
-        )
-        plot.set(xlabel="Mean TTFT (s)")
-        plot.margins(x=0.15)
-        return picture(plot, [{"case": name, "ttft_s": one.ttft_s} for name, one in cases.items()])
-
-
 def map_figure(sizing: Sized) -> Picture:
     import pandas as pd
     import seaborn as sns
 
-    if not (cells := sizing.capacity_bandwidth_map):
-        return _cases_figure(sizing)
+    cells = sizing.capacity_bandwidth_map
     sizes = sorted({cell.capacity_bytes for cell in cells})
     rates = sorted({cell.delivered_bytes_per_s for cell in cells})
     kinds = np.reshape(

@@ -22,21 +22,6 @@ _OPERATORS = {
 }
 
 
-def _single_requests(points: int, mean: float | None, worst: float | None) -> str:
-    if mean is None:
-        return "There is no held-out error for single requests, which takes recomputed ones from two set-ups."
-    return (
-        f"Validated error of one recomputed request's TTFT: {mean:.1%} on average and {worst or 0:.1%} at worst, "
-        f"over {points} times, each with its set-up left out of the fit."
-    )
-
-
-def _checked(points: int, error: float | None) -> str:
-    return (
-        "" if error is None else f"On {points} further times that no fit used, the mean error is {error:.1%}."
-    )
-
-
 @dataclass(frozen=True)
 class Validation:
     """How far a predicted time can be trusted."""
