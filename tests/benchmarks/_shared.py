@@ -40,12 +40,16 @@ def keep_bytecode_in(folder):
     os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
 
 
-def mooncake_file():
+def source_files(name):
     from cachecliff.runner import sources
     from cachecliff.runner.home import find_file
 
-    pins = sources.read_pins(find_file("resources/sources.yaml"))["mooncake"]
-    return sources.supply("mooncake", pins, sources.mirror_folders([]), download=True, strict=True)[0]
+    pins = sources.read_pins(find_file("resources/sources.yaml"))[name]
+    return sources.supply(name, pins, sources.mirror_folders([]), download=True, strict=True)
+
+
+def mooncake_file():
+    return source_files("mooncake")[0]
 
 
 def repeated(mooncake, copies, path):

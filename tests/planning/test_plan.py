@@ -452,3 +452,8 @@ def test_memory_goes_above_storage_in_whatever_order_they_are_typed():
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(InputError, match="Did you mean 'target_tpot'"):
         plan(LOG, "llama-3.1-8b", "h100=2/h", "5s", target_tpt="1s")
+
+
+def test_a_named_split_with_which_the_engine_would_not_start_is_refused():
+    with pytest.raises(InputError, match="would not start"):
+        plan(conversations(0, requests=20), "deepseek-v3", "h100=2/h", "5s", tp=32, dp=1)

@@ -12,6 +12,7 @@ KEYS = {
     "model": "llama-3.1-8b",
     "gpus": ["l4=0.8/h", "h100=2.5/h"],
     "tp": 1,
+    "split_prefill": False,
     "tiers": "ddr=256GB,price=4/GB",
     "rate_scale": 20,
     "target_p99": "8 s",
@@ -29,7 +30,8 @@ def test_a_studys_plan_is_a_job_for_each_family_and_equals_the_commands(cli, tmp
     assert families == ["1-l4-tp1.json", "2-h100-tp1.json"]
     claims = json.loads((tmp_path / staged / "summary.json").read_text())["claims"]
     direct = plan(HOME / LOG, **KEYS)
-    costs = [direct.plan.cost_per_hour, direct.without_tier.cost_per_hour]
+    bare = direct.without_tier.cost_per_hour
+    costs = [direct.plan.gpus, direct.plan.cost_per_hour, bare, 100 * direct.saving_per_hour / bare]
     assert [claim["reproduced"] for claim in claims] == pytest.approx(costs, rel=1e-5)
     assert {claim["status"] for claim in claims} == {"not run"}, "an example log supports no claim"
 

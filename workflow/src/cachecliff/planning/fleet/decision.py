@@ -23,6 +23,8 @@ from cachecliff.simulator.workload import MAX_REQUESTS
 
 GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
 RUNNERS_UP = 2
+COARSE_EFFORT = 0.5
+"""The rest of the time goes to the true blocks."""
 SIDE_EFFORT_S = 1.5
 """For each further question, beyond the kinds of fleet that answered the first."""
 
@@ -284,7 +286,7 @@ def decide(space: Space, coarse: Space | None = None) -> Decision:
     space.refuse_what_cannot_start()
     coarse = coarse or coarse_copy(space)
     guide = Search(coarse, space.ends if coarse is space else space.ends[:1])
-    guide.run()
+    guide.run(1 if coarse is space else COARSE_EFFORT)
     search = guide if coarse is space else _refined(space, guide)
     runners_up = _runners_up(search, best[1]) if coarse is space and (best := search.cheapest()) else []
     cheaper = _neighbours(search, 4 if coarse is space else 1)

@@ -435,11 +435,13 @@ class Space:
         else:
             seen = Figures.of(run)
             trial = Trial(fleet, end, seen, not self.goal.misses([seen]), self.goal.excess(seen), work_s)
-            if self.workload.load.steady and not (trial.meets or fleet.prefill):
-                floor_s = np.nanquantile(self._idle_s(fleet.shape, end)[run.source], 0.99)
-                trial = replace(trial, too_slow=bool(floor_s > IDLE_SLACK * self.goal.ttft_limit_s))
             if end == "predicted" and (trial.meets or to_the_end):
                 self._runs[fleet] = run
+        if workload.load.steady and not (trial.meets or fleet.prefill) and 2 * run.requests > counted:
+            floor_s = np.nanquantile(
+                self._idle_s(fleet.shape, end)[run.source], 0.99 if trial.latency else 0.988
+            )
+            trial = replace(trial, too_slow=bool(floor_s > IDLE_SLACK * self.goal.ttft_limit_s))
         self._trials[key] = trial = replace(trial, excess=six_digits(trial.excess), work_s=six_digits(work_s))
         if self.tell:
             self.tell(trial)
