@@ -97,7 +97,10 @@ class IdTree:
                 self._file.write(self._latest[: self._held].data)
                 self._file.flush()
                 self._older = np.frombuffer(mmap.mmap(self._file.fileno(), self._file.tell()), np.uint64)
-        _grow(self._latest, self._held + ids)
+        if (needed := self._held + ids) > len(self._latest):
+            # Memory that is never written costs nothing, and a large array gets large pages.
+            held, self._latest = self._latest[: self._held], np.empty(max(2 * needed, _HELD_IDS), np.uint64)
+            self._latest[: len(held)] = held
 
 
 def _grow(array: NDArray[Any], size: int) -> None:
