@@ -14,7 +14,13 @@ from cachecliff.simulator.spec import deployment_of
 ENGINES = Path(__file__).with_name("engines")
 DENSE, MOE = str(ENGINES / "dense"), str(ENGINES / "moe")
 WORKLOAD = generated([2000] * 4, 200, concurrency=1)
-VARIABLES = {"MODEL": DENSE, "DRAFTER": DENSE, "HEAD": "127.0.0.1", "HOST": "127.0.0.1"}
+VARIABLES = {
+    "MODEL": DENSE,
+    "DRAFTER": DENSE,
+    "HEAD": "127.0.0.1",
+    "HOST": "127.0.0.1",
+    "SERVERS": "tcp://127.0.0.1:5555,tcp://127.0.0.2:5555",
+}
 # Each program prints the settings in its environment and then its words, and starts nothing.
 RECORDER = "".join(
     f"""{name}() {{ printf '%s\\x1e' "$(env | grep -E '^(VLLM|SGLANG)_'; printf '\\x1f%s' {name} "$@")"; }}\n"""
@@ -33,6 +39,8 @@ KINDS = {
     "host": {"tiers": ["ddr=200GB"], "replicas": 3, "routing": "session"},
     "storage": {"tiers": ["nvme=2TB"], "replicas": 2, "routing": "round-robin"},
     "shared": {"tiers": ["ddr=100GB", "nvme=8TB,shared"], "replicas": 4, "routing": "llm-d"},
+    "storage and ranks": {"model": MOE, "dp": 8, "tiers": ["ddr=100GB", "nvme=2TB"], "routing": "session"},
+    "storage on two nodes": {"tp": 16, "tiers": ["nvme=2TB"]},
     "two nodes": {"tp": 16, "replicas": 2, "routing": "random"},
     "ranks": {"model": MOE, "dp": 8, "routing": "sglang"},
     "ranks on two nodes": {"model": MOE, "dp": 16, "routing": "least-load"},

@@ -14,8 +14,26 @@ from contextlib import redirect_stdout
 from unittest import mock
 
 os.environ.update(
-    HF_HUB_OFFLINE="1", VLLM_NO_USAGE_STATS="1", VLLM_TARGET_DEVICE="cpu", VLLM_LOGGING_LEVEL="ERROR"
+    HF_HUB_OFFLINE="1",
+    DO_NOT_TRACK="1",
+    LMCACHE_TRACK_USAGE="false",
+    VLLM_NO_USAGE_STATS="1",
+    VLLM_TARGET_DEVICE="cpu",
+    VLLM_LOGGING_LEVEL="ERROR",
 )
+
+
+def build_lmcache_connector(config):
+    """The scheduler's side, which is what crashes under vLLM 0.35.0. Only the link to LMCache's server is replaced."""
+    from lmcache.integration.vllm import lmcache_mp_connector
+    from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+    from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
+    from vllm.v1.kv_cache_interface import KVCacheConfig
+
+    cache = KVCacheConfig(num_blocks=100, kv_cache_tensors=[], kv_cache_groups=[])
+    with mock.patch.object(lmcache_mp_connector, "LMCacheMPSchedulerAdapter", autospec=True) as adapter:
+        adapter.return_value.lmcache_tokens_per_chunk = 256
+        KVConnectorFactory.create_connector(config, KVConnectorRole.SCHEDULER, cache)
 
 
 def vllm(words):
@@ -36,6 +54,8 @@ def vllm(words):
     config = AsyncEngineArgs.from_cli_args(given).create_engine_config(
         UsageContext.OPENAI_API_SERVER, given.headless
     )
+    if "LMCacheMPConnector" in " ".join(words):
+        build_lmcache_connector(config)
     transfer, parallel = config.kv_transfer_config, config.parallel_config
     return {
         "step_tokens": config.scheduler_config.max_num_batched_tokens,

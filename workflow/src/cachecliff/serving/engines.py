@@ -168,7 +168,7 @@ def _vllm_context(server: "Server", longest_tokens: int, asked: int | None) -> l
     if asked:
         raise InputError(
             f"vLLM would not start on {server.gpus} × {server.gpu.name}: {reason}. Give --max-model-len "
-            f"{longest_tokens} or less, or make room with a higher --tp or --kv-dtype fp8."
+            f"{longest_tokens} or less, or -1 to fit it, or make room with a higher --tp or --kv-dtype fp8."
         )
     return [f"vLLM would not start with the model's own context: {reason}. Start it with --max-model-len -1."]
 

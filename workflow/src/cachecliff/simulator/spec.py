@@ -34,6 +34,11 @@ def _gpu(gpu: Any) -> str | Gpu:
     return gpu if isinstance(gpu, Gpu) else Gpu.parse(gpu, "") if isinstance(gpu, dict) else str(gpu)
 
 
+def _context(tokens: Any) -> int | None:
+    """vLLM's -1 fits the context to the cache, as leaving it out does here."""
+    return None if str(tokens).strip().lower() in ("-1", "auto") else count(tokens)
+
+
 def _tiers(tiers: Any) -> tuple[Tier, ...]:
     return tuple(
         Tier.parse(tier_fields(one), f"--tier {one}") if isinstance(one, str) else Tier.parse(one, "")
@@ -182,7 +187,7 @@ class Deployment:
         None, count, "Running requests. [default: the engine's, for the GPU]", within=(1, 10**6)
     )
     max_model_len: int | None = setting(
-        None, count, "Refuse a longer prompt and reply. [default: the model's context]", within=(2, 10**9)
+        None, _context, "Refuse a longer prompt and reply. [default: the model's context]", within=(2, 10**9)
     )
     scheduling: str = setting(
         "async", word, "Whether a step is scheduled while the last runs.", choices=("async", "sync")

@@ -21,11 +21,10 @@ def routers_for(deployment: Deployment) -> tuple[str, ...]:
 def _heading(deployment: Deployment, pool: Pool) -> str:
     assert pool.server
     nodes, job = nodes_of(pool.server), f"{pool.role} " * (pool.role != "both")
-    heading = (
-        f"# Run {pool.replicas} × this {job}replica of {pool.server.gpus} GPU{'s' * (pool.server.gpus > 1)}."
-    )
+    gpus = f"{pool.server.gpus} GPU{'s' * (pool.server.gpus > 1)}"
+    heading = f"# Run {pool.replicas} {job}{'replicas, each' if pool.replicas > 1 else 'replica,'} on {gpus}."
     if nodes > 1:
-        return f"{heading} It spans {nodes} nodes, each with its own line. HEAD is the address of the first."
+        return f"{heading} A replica spans {nodes} nodes, each with its own line. HEAD is the address of the first."
     return heading + " Give each its own host or container." * (pool.replicas > 1 or pool.role != "both")
 
 

@@ -36,7 +36,7 @@ def versions(deployment: Deployment) -> str:
     return f"vLLM {VERSIONS['vllm']}"
 
 
-def _tier_lines(deployment: Deployment, tiers: Tiers, nodes: int) -> list[str]:
+def _tier_lines(deployment: Deployment, pool: Pool, tiers: Tiers, nodes: int) -> list[str]:
     lines = list(tiers.notes)
     if deployment.placement == "add" and (tiers.files or tiers.memory_bytes):
         lines.append(
@@ -52,6 +52,12 @@ def _tier_lines(deployment: Deployment, tiers: Tiers, nodes: int) -> list[str]:
         lines.append(f"# Each node's /dev/shm must hold {size} GiB: with Docker, give --shm-size {size}g.")
     if tiers.files:
         words = ["lmcache", "server", *flags(l1_size_gb=f"{memory_gib:.6g}", eviction_policy="LRU")]
+        if pool.ranks % nodes:
+            words += flags(host=variable("HOST"))
+            lines.append(
+                "# HOST is the node's own address. SERVERS is tcp://HOST:5555 of each node in order, with commas."
+            )
+            lines += ["# LMCache refuses data-parallel ranks that each span nodes."] * (pool.ranks > 1)
         for folder, size_bytes in tiers.files.items():
             limit = {
                 "max_capacity_gb": math.floor(1000 * size_bytes / nodes / GIB) / 1000,
@@ -62,7 +68,7 @@ def _tier_lines(deployment: Deployment, tiers: Tiers, nodes: int) -> list[str]:
     return lines
 
 
-def _connector_flags(pool: Pool, tiers: Tiers) -> list[str]:
+def _connector_flags(pool: Pool, tiers: Tiers, nodes: int) -> list[str]:
     """vLLM gives its own CPU tier to each data-parallel rank. Its flag would replace any other connector."""
     rank_bytes, connectors = int(tiers.memory_bytes / pool.ranks), list[dict[str, object]]()
     if pool.role == "both" and not tiers.files:
@@ -76,6 +82,8 @@ def _connector_flags(pool: Pool, tiers: Tiers) -> list[str]:
         )
     if tiers.files:
         connectors.append({"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"})
+        if pool.ranks % nodes:  # One scheduler then asks the LMCache server of every node.
+            connectors[-1]["kv_connector_extra_config"] = {"lmcache.mp.server_urls": variable("SERVERS")}
     elif rank_bytes:
         size = {"kv_connector_extra_config": {"cpu_bytes_to_use": rank_bytes}}
         connectors.append({"kv_connector": "OffloadingConnector", "kv_role": "kv_both", **size})
@@ -150,7 +158,7 @@ def lines(
         no_async_scheduling=deployment.scheduling == "sync",
         speculative_config=(speculation := _speculation(pool)),
     )
-    words += _connector_flags(pool, tiers)
+    words += _connector_flags(pool, tiers, nodes_of(server))
     environment = {
         "VLLM_ALLOW_LONG_MAX_MODEL_LEN": int(0 < server.model.context_tokens < deployment.context_tokens),
         "VLLM_NIXL_SIDE_CHANNEL_HOST": pool.role != "both" and variable("HOST"),
@@ -159,4 +167,4 @@ def lines(
     notes += ["# HOST is the node's own address."] * (pool.role == "prefill")
     nodes = range(nodes_of(server))
     commands = (command([*words, *_node_flags(deployment, pool, node)], **environment) for node in nodes)
-    return [*notes, *_tier_lines(deployment, tiers, len(nodes)), *commands]
+    return [*notes, *_tier_lines(deployment, pool, tiers, len(nodes)), *commands]
