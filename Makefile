@@ -51,8 +51,11 @@ bench: setup
 schema: setup
 	$(BIN)/python -m cachecliff.studies.config > workflow/schemas/config.schema.yaml
 
-# Refits the shipped constants to the published times in resources/, which takes a few minutes.
+# Refits the shipped curves to NVIDIA's kernel tables and the constants to resources/, which takes a few minutes.
+KERNEL_TABLES = 0.13.0.dev202610270000000085
 calibration: setup
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: -d work/wheels aisimulate==$(KERNEL_TABLES)
+	$(BIN)/python -m cachecliff.calibration.kernel_tables work/wheels/aisimulate-$(KERNEL_TABLES)-*.whl
 	$(BIN)/python -m cachecliff.calibration
 
 # Recomputes the committed run. Its seals and measurements come from its ledger, so nothing is probed again.

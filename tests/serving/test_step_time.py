@@ -15,7 +15,7 @@ from cachecliff.calibration.loads import LoadRun, calibration_of, drawn_lengths
 from cachecliff.calibration.points import mean_error, predictions
 from cachecliff.documents import read_yaml
 from cachecliff.hardware.calibration import KERNELS_ALONE, shipped_calibration
-from cachecliff.hardware.kernels import Curve, shipped_curves
+from cachecliff.hardware.kernels import KernelCurve, shipped_curves
 from cachecliff.hardware.specs import find_gpu
 from cachecliff.serving.server import build_server
 from cachecliff.serving.step_time import read_step_time, step_time_of
@@ -71,7 +71,7 @@ def test_every_gpu_has_a_curve_for_every_kernel(gpu, engine):
 
 
 def test_a_curve_is_recovered_from_its_own_times():
-    true, random = Curve(5e-6, 0.7, 0.85, 2.5, 1.5), np.random.default_rng(0)
+    true, random = KernelCurve(5e-6, 0.7, 0.85, 2.5, 1.5), np.random.default_rng(0)
     compute_s, read_s, side_s = 10 ** random.uniform(-7, -3, (3, 400))
     measured_s = true.launch_s + overlapped(compute_s / 0.7, read_s / 0.85, 2.5) + 1.5 * side_s
     rows = pd.DataFrame({"measured": measured_s, "compute": compute_s, "read": read_s, "side": side_s})

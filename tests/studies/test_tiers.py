@@ -59,8 +59,11 @@ def test_the_model_meets_its_targets_on_real_servers(validated):
     real = decode(ServersCheck, json.loads((validated / "servers.json").read_text()), "")
     assert real.errors == shipped_calibration().load_errors
     assert real.drift < 0.02, "the simulator or the model changed: run `make calibration`"
-    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.2, real.kept[0].tpot <= 0.1) == ("hopper", True, True)
-    assert [ladder.stages_apart <= 1 for ladder in real.ladders] == [True] * 10
+    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.16, real.kept[0].tpot <= 0.08) == ("hopper", True, True)
+    assert [ladder.stages_apart <= 1 for ladder in real.ladders] == [True] * 12
+    overall = {one.figure: one for one in real.coverage if one.runs == "All"}
+    assert [0.7 <= one.inside <= 0.9 for one in overall.values()] == [True, True]
+    assert (overall["ttft"].width <= 2.2, overall["tpot"].width <= 1.6, real.split.tpot <= 0.2) == (True,) * 3
 
 
 def test_the_manuals_errors_are_the_computed_ones(validated):
@@ -71,7 +74,7 @@ def test_the_manuals_errors_are_the_computed_ones(validated):
     pairs = {
         f"{row['ttft']:.1%} / {row['tpot']:.1%}"
         for key in ("kept", "every_row", "errors")
-        for row in real[key]
+        for row in (*real[key], real["split"])
     }
     assert set(re.findall(r"\d+\.\d% / \d+\.\d%", manual)) <= pairs
     assert "{ttft:.1%} / {tpot:.1%}".format(**real["kept"][0]) in manual
@@ -81,7 +84,12 @@ def test_the_manuals_errors_are_the_computed_ones(validated):
         fitted["check_error"],
         *(row["error"] for row in checked["further_errors"]),
     ]
-    errors += [slide["error"], slide["micron_error"], slide["last_point_error"]]
+    errors += [
+        slide["error"],
+        slide["micron_error"],
+        slide["last_point_error"],
+        checked["talk"]["slide_12"]["error"],
+    ]
     assert re.findall(r"\| (\d+\.\d%) \|", manual) == [f"{error:.1%}" for error in errors]
 
 
@@ -102,14 +110,14 @@ def test_an_absent_source_is_not_run_and_the_rest_is(validated):
     assert claims["tiers.slide11.error"]["reproduced"] < claims["tiers.slide11.micron_error"]["reproduced"]
     differing = [key for key, claim in claims.items() if claim["status"] == "differs"]
     assert differing == ["tiers.slide12.reuse_flat_from_gb", "tiers.rate"]
-    figures = [validated / f"figure-{n}" for n in range(24)]
+    figures = [validated / f"figure-{n}" for n in range(27)]
     tiers_drawing.draw(
         validation=validated / "validation.json",
         servers=validated / "servers.json",
         sizings=[absent],
         figures=figures,
     )
-    assert "60.1,52" in figures[11].read_text()
+    assert "60.1,52" in figures[14].read_text()
     assert figures[-1].read_text() == "status\nnot run\n"
 
 

@@ -5,7 +5,7 @@ from cachecliff.studies.headroom.logs import log_files
 from cachecliff.studies.sizing.inputs import scenario_files
 
 SCENARIOS = config["tiers"]["scenarios"]
-TIER_FIGURES = ["ttft-error", "load-error", "ladders", "slide-11", "slide-12", "slide-13"] + [
+TIER_FIGURES = ["ttft-error", "load-error", "ladders", "gains", "slide-11", "slide-12", "slide-13"] + [
     f"scenarios/{name}-{kind}" for name in SCENARIOS for kind in ("reuse", "map")
 ]
 
@@ -36,9 +36,8 @@ rule check_servers:
         closed_loops=resource("resources/serving/closed-loop.csv"),
         predictions=resource("resources/serving/left-out-predictions.csv"),
         folds=rules.validate_tiers.input.folds,
-        ladders=resource("resources/serving/open-loop.csv"),
-        runs=resource("resources/serving/per-request.csv"),
-        requests=resource("resources/serving/requests.csv"),
+        split=resource("resources/serving/disaggregated.csv"),
+        stages=resource("resources/serving/left-out-stages.csv"),
     output:
         servers=result("tiers/servers.json"),
     log:

@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 
 from cachecliff.files import write_whole
-from cachecliff.hardware.kernels import SHIPPED_CURVES, Curve
+from cachecliff.hardware.kernels import SHIPPED_CURVES, KernelCurve
 from cachecliff.hardware.specs import Gpu, find_gpu
 from cachecliff.serving.work import MID_MESSAGE_S, head_class, overlapped
 
@@ -133,8 +133,8 @@ def _latent(read: Table, gpu: Gpu) -> Samples:
         read("mla_generation_module").query("num_heads >= 8"), "kv_cache_dtype", _KV
     ):
         t, pairs = t[t.step >= 127], (t.batch_size * t.step)[t.step >= 127]
-        work = pairs * 2176.0 * t.num_heads, pairs * 576.0 * size
-        yield f"decode latent {kind}", _rows(t, gpu, *work, **_beside_projections(t))
+        flop, cached = pairs * 2176.0 * t.num_heads, pairs * 576.0 * size
+        yield f"decode latent {kind}", _rows(t, gpu, flop, cached, **_beside_projections(t))
 
 
 def _sparse(read: Table, gpu: Gpu) -> Samples:
@@ -170,14 +170,16 @@ def _linear(read: Table, gpu: Gpu) -> Samples:
 
 
 def _all_reduces(read: Table, gpu: Gpu) -> Samples:
-    table = read("custom_allreduce").query("4096 <= message_size <= 2 ** 27 and num_gpus <= 8")
+    """A node of an NVL72 has four GPUs. Its tables fall back on NCCL past them, which servers do not."""
+    most = 4 if gpu.domain_gpus > 8 else 8
+    table = read("custom_allreduce").query(f"4096 <= message_size <= 2 ** 27 and num_gpus <= {most}")
     for gpus, t in table[table.backend.str.endswith("graph")].groupby("num_gpus"):
         link_s = 4 * t.message_size * (1 - 1 / t.num_gpus) / gpu.gpu_link_bytes_per_s
         side_s = np.sqrt(link_s * MID_MESSAGE_S)
         yield f"all-reduce {gpus}", _rows(t, gpu, 0.0, 0.0, side=side_s).assign(read=link_s)
 
 
-def fit_curve(rows: pd.DataFrame, fastest: float = 1.0) -> tuple[Curve, float]:
+def fit_curve(rows: pd.DataFrame, fastest: float = 1.0) -> tuple[KernelCurve, float]:
     """Fitted to every other row. The error is the median of |predicted ÷ measured − 1| on the rest."""
     values = rows.sample(min(len(rows), 2 * MOST_ROWS), random_state=0).to_numpy(np.float64).T
     measured_s, compute_s, read_s, linear = *values[:3], np.vstack([np.ones(values.shape[1]), values[3:]])
@@ -206,7 +208,7 @@ def fit_curve(rows: pd.DataFrame, fastest: float = 1.0) -> tuple[Curve, float]:
         np.exp(found[:3]),
         (found[3:] * units * (found[3:] > 0.01))[:2],
     )
-    curve = Curve(*(float(f"{x:.3g}") for x in (launch_s, compute, read, overlap, extra)))
+    curve = KernelCurve(*(float(f"{x:.3g}") for x in (launch_s, compute, read, overlap, extra)))
     return curve, round(float(np.median(np.abs(np.expm1(errors(found, slice(1, None, 2)))))), 3)
 
 

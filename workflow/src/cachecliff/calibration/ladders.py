@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.documents import Row, read_table
+from cachecliff.serving.server import Server
 from cachecliff.simulator import Deployment, Run, Workload, generated
 from cachecliff.simulator.spec import deployment_of
 
@@ -42,6 +43,13 @@ class Arm:
     measured: dict[float, dict[str, float]]
     base: str = ""
     """The arm that lacks this one's last tier."""
+    fitted: tuple[float, ...] = ()
+    """The stages whose times the shipped constants are fitted to: those that depend least on the router."""
+
+    @property
+    def server(self) -> Server:
+        assert self.deployment.server
+        return self.deployment.server
 
     def figures(self, run: Run) -> dict[float, dict[str, float]]:
         found = {}
@@ -99,7 +107,7 @@ def _llmd_arm(rows: list[Row], seconds_at: dict[float, float]) -> Arm:
     keys: dict[str, Any] = {name: first.text(name) for name in ("model", "gpu", "tp", "replicas")}
     keys |= {"engine": engine, "routing": routing} | (_VLLM if engine == "vllm" else {})
     if offloads := first.text("offload") == "cpu":
-        keys["tiers"] = ["ddr=200GiB"]
+        keys["tiers"] = ["ddr=200GiB" if engine == "vllm" else "ddr=400GB"]  # --hicache-size is for each GPU.
     deployment = deployment_of(keys)
     if first.cells["gpu_kv_tokens_per_replica"]:
         deployment = _with_cache(deployment, first.number("gpu_kv_tokens_per_replica"))
@@ -126,6 +134,7 @@ def _llmd_arm(rows: list[Row], seconds_at: dict[float, float]) -> Arm:
         *_ladder(stages, groups, prefix, tokens, outputs),
         measured,
         "off" * offloads,
+        tuple(rates[1:]) * tiered,
     )
 
 
@@ -172,7 +181,7 @@ def offload_arms(path: Path) -> Iterator[Arm]:
         "llmd-gpt-oss", keys | _VLLM, {"off": [], "on": ["ddr=100GiB"]}
     ):
         measured = {float(stage): _measured(given, 256) for stage, given in stages.items() if stage != "all"}
-        yield Arm("llmd-gpt-oss", name, deployment, *ladder, measured, base)
+        yield Arm("llmd-gpt-oss", name, deployment, *ladder, measured, base, () if base else (5.0, 10.0))
 
     # Lustre's size and bandwidth are not stated, so it is taken to be no limit.
     keys = {
@@ -184,9 +193,9 @@ def offload_arms(path: Path) -> Iterator[Arm]:
         "routing": "llm-d",
     }
     for size, groups, part in (
-        ("64GiB", 250, "64GiB-250groups"),
-        ("200GiB", 250, "200GiB-250groups"),
-        ("200GiB", 1000, "1000groups"),
+        ("128GB", 250, "64GiB-250groups"),
+        ("400GB", 250, "200GiB-250groups"),
+        ("400GB", 1000, "1000groups"),
     ):
         source, host = f"llmd-sglang-lustre-{part}", f"ddr={size}"
         tiers = {"cpu": [host], "cpu+lustre": [host, "storage=100TB,shared,bandwidth=1TB/s"]}
@@ -196,8 +205,9 @@ def offload_arms(path: Path) -> Iterator[Arm]:
             ladder = _ladder(tuple((rate, STAGE_S) for rate in rates), groups, 16_000, 16_256, 256)
             yield Arm(source, name, _with_cache(deployment, 321_856), *ladder, measured, base)
 
-    # The host tier is twice the GPU's cache. A tenth round would pass the model's context.
-    below = ["ddr=38GB", "ddr=80GiB,bandwidth=50GB/s", "nvme=14TB,bandwidth=27GB/s"]
+    # The host tier is twice the GPU's cache, and the pool is remote memory behind SGLang's interface to storage.
+    # A tenth round would pass the model's context.
+    below = ["ddr=38GB", "storage=80GiB,bandwidth=50GB/s", "nvme=14TB,bandwidth=27GB/s"]
     keys, rounds = {"model": "qwen3-8b", "gpu": "a100-40gb", "engine": "sglang"}, _rounds(20, 9, 4096, 4)
     depths = {name: below[:depth] for depth, name in enumerate(("gpu", "host", "pool", "nvme"))}
     for name, deployment, stages, base in arms("mooncake-nvme", keys, dict(depths)):
@@ -215,7 +225,7 @@ def logged_arms(runs: Path, requests: Path) -> Iterator[Arm]:
         deployment = deployment_of(keys | _VLLM | {"dp": 2 if "dp=2" in row.text("settings") else 1})
         if row.cells["gpu_kv_tokens_per_replica"]:
             deployment = replace(
-                deployment, gpu_blocks=int(row.number("gpu_kv_tokens_per_replica")) // 16 + 1
+                deployment, gpu_blocks=int(row.number("gpu_kv_tokens_per_replica")) // 16 + 1, block_tokens=16
             )
         _, arrival_ms, prompts, outputs = log[log[:, 0] == number].T
         measured = {

@@ -90,10 +90,11 @@ def _step_weights(start_s: Floats, seconds: Floats, begin_s: Floats, end_s: Floa
 
 def _observation(run: Run, begin_s: Floats, end_s: Floats, shares: Floats, measured_s: float) -> Observation:
     steps, weights = run.steps, np.zeros(len(run.steps))
-    ranks = run.deployment.ranks
+    *front, ranks = (pool.ranks for pool in run.deployment.pools)
+    first = sum(front) * run.deployment.prefill_replicas
     for scheduler in np.unique(steps[:, 0]):
         # A run does not say which rank served a request, so each rank's steps count for a share of them all.
-        own, served = steps[:, 0] == scheduler, (run.replica == scheduler // ranks) & (shares > 0)
+        own, served = steps[:, 0] == scheduler, (run.replica == (scheduler - first) // ranks) & (shares > 0)
         if served.any():
             times_s = steps[:, 1][own], steps[:, 2][own], begin_s[served], end_s[served]
             weights[own] = _step_weights(*times_s, shares[served] / ranks)
@@ -111,23 +112,33 @@ def _observation(run: Run, begin_s: Floats, end_s: Floats, shares: Floats, measu
     return Observation(work, measured_s, _TOKEN_GRID[used], counts[used].astype(float), weights @ sums)
 
 
-def observed(load: LoadRun, constants: Constants) -> tuple[Observation, Observation, Run]:
-    """The mean TTFT and TPOT as sums of the steps that these constants schedule.
+def observed_in(
+    run: Run, counted: NDArray[np.bool_], ttft_s: float, tpot_s: float
+) -> tuple[Observation, Observation]:
+    """The mean TTFT and TPOT of some requests, as sums of the steps that the run recorded.
 
     Other constants would schedule slightly other steps, so a fit simulates again until they settle.
     """
-    run = load.simulated(constants, record_steps=True)
-    served = np.isfinite(run.finish_s)
+    assert run.deployment.server
+    constants, served = run.deployment.server.constants, run.served & counted
     delay_s = max(constants.request_overhead_s, constants.front_end_s)
     queued_s = run.arrival_s + delay_s + constants.front_end_token_s * run.prompt_tokens
-    first = _observation(run, queued_s, run.first_token_s, served / served.sum(), load.ttft_s)
+    first = _observation(run, queued_s, run.first_token_s, served / served.sum(), ttft_s)
     first = replace(first, delay="front end", prompt_tokens=float(np.mean(run.prompt_tokens[served])))
     decoded = served & (run.output_tokens > 1)
     shares = decoded / decoded.sum() / np.maximum(run.output_tokens - 1, 1)
-    later = _observation(run, run.first_token_s, run.finish_s, shares, load.tpot_s)
+    later = _observation(run, run.first_token_s, run.finish_s, shares, tpot_s)
     first_s, later_s = Predictor([first, later])(constants)
+    # The steps of a decode pool say nothing of the time to the first token.
+    weight = 0.0 if run.deployment.prefill_replicas else 1.0
     return (
-        replace(first, rest_s=run.ttft_s.mean - first_s),
-        replace(later, rest_s=run.tpot_s.mean - later_s),
-        run,
+        replace(
+            first, rest_s=float(np.mean((run.first_token_s - run.arrival_s)[served])) - first_s, weight=weight
+        ),
+        replace(later, rest_s=float(np.mean(run.each_tpot_s[decoded])) - later_s),
     )
+
+
+def observed(load: LoadRun, constants: Constants) -> tuple[Observation, Observation, Run]:
+    run = load.simulated(constants, record_steps=True)
+    return *observed_in(run, run.served, load.ttft_s, load.tpot_s), run

@@ -17,9 +17,9 @@ from cachecliff.hardware.calibration import Calibration, Constants, LoadError, S
 MAX_FIT_ERROR = 0.5
 HIT_SHARE = 0.6
 """A recomputed request that takes less than this share of what the other times predict is a cache hit."""
-# A weak pull toward the starting values settles what a few points leave open. Halving an efficiency, or adding
-# 70 ms, costs as much as missing one point by 1.4%. Runs under load are noisier, and free more constants.
-PULL, LOAD_PULL = 0.02, 0.1
+# A weak pull toward the starting values settles what a few points leave open. Halving a factor, or adding 140 ms,
+# costs as much as missing one point by 2.8%. Runs under load are noisier, and free more constants.
+PULL, LOAD_PULL, NOISE_PULL = 0.02, 0.1, 5.0
 ROUNDS, MAX_FOLDS = 4, 5
 
 _PREFILL = ("attention", "request_overhead_s", "gemm_16bit", "gemm_fp8", "gemm_fp4", "all_reduce")
@@ -64,7 +64,12 @@ def _fit(points: Sequence[Point], steps: Steps, start: Constants) -> Constants:
         return fit_constants(observations, start, names, LOAD_PULL, "absolute")
     decodes = any(one.path == "decode" for one in points)
     names = [*_PREFILL, *_DECODE * decodes, *["overlap"] * any(one.engine == "probe" for one in points)]
-    return fit_constants(observations, start, names, PULL) if points else start
+    if not points:
+        return start
+    # The scatter that the best fit leaves is noise, and the noisier the times, the more the start is trusted.
+    closest_s = predicted_s(points, fit_constants(observations, start, names, PULL))
+    noise = float(np.std(np.log(closest_s) - np.log([one.measured_s for one in observations])))
+    return fit_constants(observations, start, names, min(max(PULL, NOISE_PULL * noise), 10 * PULL))
 
 
 def _cache_hits(points: Sequence[Point], start: Constants) -> list[Point]:
@@ -93,7 +98,7 @@ def _settled(
             first, later, run = observed(load, constants)
             # In a backlog, TTFT follows the work ahead of a request and not the steps that it waits through.
             steps[load] = (
-                replace(first, weight=0.0 if run.overloaded else 0.6),
+                replace(first, weight=0.0 if run.overloaded else 0.6 * first.weight),
                 later,
             )
             errors += load.errors(run)

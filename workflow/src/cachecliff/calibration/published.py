@@ -10,12 +10,13 @@ from cachecliff.errors import InputError
 from cachecliff.hardware.specs import find_gpu
 from cachecliff.serving.server import Server, build_server
 from cachecliff.simulator import Deployment, Workload, generated
-from cachecliff.simulator.layout import layout_of
+from cachecliff.simulator.layout import layouts_of
 
 SHORTEST_SHARE = 0.8
 """InferenceX, the source of most rows, draws each length from 80 to 100% of the stated one."""
 VLLM_MEMORY_SHARE = 0.9
 """The default of the releases that were measured."""
+SPLIT_TOKENS = 3_000_000
 
 REPEAT, LAYOUT, SWEEP = "repeat", "layout", "sweep"
 RULES = (REPEAT, LAYOUT, SWEEP)
@@ -40,6 +41,10 @@ class ClosedLoop:
         return bool(self.load.deployment.prefill_replicas)
 
     @property
+    def fitted(self) -> bool:
+        return not (self.set_aside or self.split)
+
+    @property
     def request(self) -> tuple[object, ...]:
         """Equal for rows that one simulation answers."""
         pools = (
@@ -56,9 +61,11 @@ def _server(model: str, gpu: str, dtype: str, tp: int, dp: int, engine: str) -> 
 
 
 @cache
-def _workload(longest: tuple[int, int], clients: int, shortest_share: float) -> Workload:
-    lengths = drawn_lengths(longest, REQUESTS_PER_CLIENT * clients, shortest_share)
-    return generated(*lengths, None, clients, max_tokens="exact")
+def _workload(
+    longest: tuple[int, int], clients: int, shortest_share: float, each: int = REQUESTS_PER_CLIENT
+) -> Workload:
+    prompts, outputs = drawn_lengths(longest, each * clients, shortest_share)
+    return generated(prompts, outputs, None, clients, max_tokens="exact")
 
 
 def _load(row: Row, server: Server, longest: tuple[int, int], clients: int) -> tuple[Deployment, Workload]:
@@ -72,7 +79,7 @@ def _load(row: Row, server: Server, longest: tuple[int, int], clients: int) -> t
         deployment = replace(deployment, gpu_memory_share=VLLM_MEMORY_SHARE)
         if own:
             deployment = replace(deployment, scheduling="sync", max_num_batched_tokens=longest[0] + 512)
-    layout_of(deployment, None)  # Refuses a server with no room for KV.
+    layouts_of(deployment, None)  # Refuses a server with no room for KV.
     return deployment, _workload(longest, clients, 1.0 if own else SHORTEST_SHARE)
 
 
@@ -107,3 +114,44 @@ def read_closed_loops(path: Path) -> tuple[list[ClosedLoop], int]:
         rule = next((rule for rule in RULES if broken[rule]), "")
         loops.append(ClosedLoop(load, longest, rule))
     return loops, unusable
+
+
+def read_split_loops(path: Path) -> tuple[list[ClosedLoop], int]:
+    """Fleets with prefill and decode on separate GPUs. They ran SGLang and TensorRT-LLM, and get vLLM's rules.
+
+    The largest have thousands of clients, and are cut to `SPLIT_TOKENS` of output, or two requests a client.
+    """
+    loops, unusable = [], 0
+    for row in read_table(path, ("engine", "model", "gpu", "concurrency", "ttft_mean_ms", "tpot_mean_ms")):
+        longest, clients = (
+            (int(row.number("input_tokens")), int(row.number("output_tokens"))),
+            int(row.number("concurrency")),
+        )
+        names = [row.text(name) for name in ("model", "gpu", "dtype")]
+        try:
+            prefill, decode = (_server(*names, *_split(row, pool), "vllm") for pool in ("prefill", "decode"))
+            deployment = Deployment(
+                decode,
+                replicas=int(row.number("decode_num_workers")),
+                routing="least-load",
+                prefix_caching=False,
+                prefill_replicas=int(row.number("prefill_num_workers")),
+                prefill_server=prefill,
+            )
+            layouts_of(deployment, None)  # Refuses a server with no room for KV.
+        except InputError:
+            unusable += 1
+            continue
+        each = min(max(SPLIT_TOKENS // (clients * longest[1]), 2), REQUESTS_PER_CLIENT)
+        workload = _workload(longest, clients, SHORTEST_SHARE, each)
+        times = row.number("ttft_mean_ms") / 1e3, row.number("tpot_mean_ms") / 1e3
+        loops.append(
+            ClosedLoop(LoadRun(deployment, workload, f"{path.stem}:{row.line:04}", *times), longest, "")
+        )
+    return loops, unusable
+
+
+def _split(row: Row, pool: str) -> tuple[int, int]:
+    """Where a row gives both, its tp counts all the GPUs of its data-parallel ranks."""
+    tp, dp = (int(row.number(f"{pool}_{name}_size")) for name in ("tp", "attention_dp"))
+    return max(tp // dp, 1), dp

@@ -64,7 +64,6 @@ def _untested_fleet(deployment: Deployment) -> list[str]:
     found = {
         "the step times that you gave": deployment.step_time,
         "speculative decoding": deployment.draft_tokens,
-        "a split fleet under vLLM": deployment.prefill_replicas and deployment.engine != "sglang",
     }
     return [phrase for phrase, holds in found.items() if holds]
 
@@ -72,6 +71,10 @@ def _untested_fleet(deployment: Deployment) -> list[str]:
 def untested(deployment: Deployment, workload: Workload) -> tuple[str, ...]:
     """What no measurement covers in this set-up, as phrases that can follow "No measurement covers"."""
     found = _untested_fleet(deployment)
+    if deployment.prefill_replicas and deployment.engine == "vllm":
+        found.append(
+            "a split fleet under vLLM itself"
+        )  # The split fleets that set its range ran other engines.
     for server in _servers(deployment):
         found += untested_of(server, workload.typical_prompt_tokens, deployment.tiers)
     return tuple(dict.fromkeys(found))
@@ -84,9 +87,15 @@ def variations(workload: Workload, *deployments: Deployment, crossed: bool = Fal
     such a server, so a comparison asks for those two as well, with `crossed`.
     """
     each = [
-        slow_end(server, workload.typical_prompt_tokens, one.tiers, bool(_untested_fleet(one)))
+        slow_end(
+            server,
+            workload.typical_prompt_tokens,
+            one.tiers,
+            bool(_untested_fleet(one)),
+            bool(one.prefill_replicas),
+        )
         for one in deployments
-        for server in _servers(one) or [None]
+        for server in (one.server, one.prefill_server or one.server)
     ]
     widest = (
         max(factors, key=lambda x: abs(math.log(x)))
@@ -94,7 +103,10 @@ def variations(workload: Workload, *deployments: Deployment, crossed: bool = Fal
     )
     slow = Variation(*widest)
     fast = slow.inverse
-    between = (replace(slow, transfer=fast.transfer), replace(fast, transfer=slow.transfer))
+    between = (
+        replace(slow, transfer=fast.transfer, tier_step=fast.tier_step),
+        replace(fast, transfer=slow.transfer, tier_step=slow.tier_step),
+    )
     return (slow, *between * crossed, fast)
 
 

@@ -30,10 +30,17 @@ class Gain:
 
 
 @dataclass(frozen=True)
-class Stage:
-    requests_per_s: float
-    measured_p90_s: float
-    simulated_p90_s: float
+class StageFigure:
+    """One figure of one stage of a published run, as a fit that left the run out predicts it."""
+
+    source: str
+    arm: str
+    stage: float
+    figure: str
+    measured: float
+    predicted: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -41,30 +48,30 @@ class Ladder:
     """A `saturates_at` is the rate of the first saturated stage, or None."""
 
     source: str
-    engine: str
-    router: str
-    routing: str
-    cpu_tier: bool
-    stages: tuple[Stage, ...]
+    arm: str
     measured_saturates_at: float | None
     simulated_saturates_at: float | None
     stages_apart: int
 
 
 @dataclass(frozen=True)
-class LoggedRun:
-    """The means of one log of requests."""
+class Coverage:
+    """Of one figure of some runs that the fit left out: its mean error, and the share inside the range.
 
-    server: str
-    measured_ttft_s: float
-    simulated_ttft_s: float
-    measured_tpot_s: float
-    simulated_tpot_s: float
+    The error of a gain is a difference, and any other is relative. `width` is the median of high ÷ low.
+    """
+
+    runs: str
+    figure: str
+    count: int
+    error: float
+    inside: float
+    width: float | None
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Mean errors of vLLM's runs on some GPUs, with set-ups left out of the fit."""
+    """Mean errors of some runs, with set-ups left out of the fit."""
 
     gpus: str
     runs: int
@@ -74,8 +81,8 @@ class Scored:
 
 @dataclass(frozen=True)
 class RunPoint:
+    engine: str
     generation: str
-    family: str
     measured_ttft_s: float
     ttft_s: float
     measured_tpot_s: float
@@ -93,11 +100,13 @@ class ServersCheck(Document):
     KIND = "server-validation"
     kept: tuple[Scored, ...]
     every_row: tuple[Scored, ...]
+    split: Scored
     errors: tuple[LoadError, ...]
     set_aside: dict[str, int]
     unusable_rows: int
     resimulated: int
     drift: float
+    coverage: tuple[Coverage, ...]
     ladders: tuple[Ladder, ...]
-    logged_runs: tuple[LoggedRun, ...]
+    stages: tuple[StageFigure, ...]
     points: tuple[RunPoint, ...]

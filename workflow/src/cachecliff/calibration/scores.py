@@ -4,12 +4,13 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
 from cachecliff.calibration.published import ClosedLoop
+from cachecliff.calibration.records import StageFigure
 from cachecliff.documents import read_table
 from cachecliff.hardware.calibration import Constants, LoadError
 from cachecliff.records import Document
@@ -52,7 +53,7 @@ class Predicted:
     ttft_s: float
     tpot_s: float
     ends_s: tuple[float, ...] = ()
-    """The range's low and high for TTFT, and then for TPOT."""
+    """The range's low and high for TTFT, and then for TPOT. Only a run that the fit could use has them."""
 
     @property
     def errors(self) -> tuple[float, float]:
@@ -64,15 +65,38 @@ def predicted_csv(rows: Iterable[Predicted]) -> bytes:
     writer.writerow(_COLUMNS)
     for row in sorted(rows, key=lambda row: (row.loop.place, row.left_out)):
         times = (f"{1e3 * one:.5g}" for one in (row.ttft_s, row.tpot_s, *row.ends_s))
-        writer.writerow([row.loop.place, row.left_out, *times])
+        writer.writerow([row.loop.place, row.left_out, *times, *[""] * (len(_ENDS) - len(row.ends_s))])
     return text.getvalue().encode()
+
+
+def stages_csv(rows: Iterable[StageFigure]) -> bytes:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(one.name for one in fields(StageFigure))
+    writer.writerows([x if isinstance(x, str) else f"{x:.4g}" for x in astuple(row)] for row in rows)
+    return text.getvalue().encode()
+
+
+def read_stages(path: Path) -> list[StageFigure]:
+    names = [one.name for one in fields(StageFigure)]
+    return [
+        StageFigure(
+            row.text("source"),
+            row.text("arm"),
+            row.number("stage"),
+            row.text("figure"),
+            *map(row.number, names[4:]),
+        )
+        for row in read_table(path, names)
+    ]
 
 
 def read_predicted(path: Path, loops: Sequence[ClosedLoop]) -> list[Predicted]:
     by_place, found = {loop.place: loop for loop in loops}, []
     for row in read_table(path, _COLUMNS):
         if loop := by_place.get(row.text("place")):
-            ttft_s, tpot_s, *ends_s = (row.number(column) / 1e3 for column in _COLUMNS[2:])
+            ttft_s, tpot_s, *ends_s = (
+                row.number(column) / 1e3 for column in _COLUMNS[2:] if row.cells[column]
+            )
             found.append(Predicted(loop, row.text("left_out"), ttft_s, tpot_s, tuple(ends_s)))
     return found
 
@@ -87,7 +111,7 @@ def load_errors(rows: Iterable[Predicted]) -> tuple[LoadError, ...]:
     groups: dict[tuple[str, str, str, str], list[Predicted]] = defaultdict(list)
     for row in rows:
         loop, server = row.loop, row.loop.load.server
-        families = ["split"] * loop.split + ["data-parallel"] * (server.dp > 1)
+        families = ["split"] if loop.split else ["data-parallel"] * (server.dp > 1)
         if families or not loop.set_aside:
             for family in families or ("", server.family):
                 groups[server.engine, server.gpu.generation, family, row.left_out].append(row)

@@ -66,6 +66,11 @@ class Constants:
     wide_norm_s: _Delay = 0.0
     host_step_s: _Delay = 0.0
     host_sequence_s: _Delay = 0.0
+    decode_pool: _Factor = 1.0
+    storage_bytes_per_s: Annotated[float, Field(ge=0)] = 0.0
+    """For each GPU. Zero is no limit."""
+    copy_stall: Annotated[float, Field(ge=0, le=10)] = 0.0
+    tier_step: Annotated[float, Field(ge=0, le=10)] = 0.0
 
 
 KERNELS_ALONE = Constants(

@@ -15,7 +15,7 @@ _TABLES = {"ampere": "a100", "ada": "l40s", "blackwell": "b200", "blackwell-rtx"
 
 
 @dataclass(frozen=True)
-class Curve:
+class KernelCurve:
     """A kernel takes `launch_s`, its arithmetic and its reads joined by `overlap`, and `extra` × some side work.
 
     `compute` and `read` are shares of the GPU's nominal rates. docs/step-time.md names each kind's side work.
@@ -28,15 +28,15 @@ class Curve:
     extra: float = 0.0
 
 
-Curves = Mapping[str, Curve]
+Curves = Mapping[str, KernelCurve]
 """By an operator and its variant, such as `gemm fp8`."""
 
 
-class _Nominal(dict[str, Curve]):
+class _Nominal(dict[str, KernelCurve]):
     """Kernels that reach the GPU's nominal rates, but for the scan of a recurrent layer, which reaches a tenth."""
 
-    def __missing__(self, name: str) -> Curve:
-        return Curve(
+    def __missing__(self, name: str) -> KernelCurve:
+        return KernelCurve(
             0.0, 0.1 if name == "scan" else 1.0, math.inf if name.startswith("prefill") else 1.0, 1.0
         )
 
@@ -45,11 +45,11 @@ NOMINAL_CURVES: Curves = _Nominal()
 
 
 @cache
-def _shipped() -> dict[tuple[str, str], dict[str, Curve]]:
-    tables: dict[tuple[str, str], dict[str, Curve]] = {}
+def _shipped() -> dict[tuple[str, str], dict[str, KernelCurve]]:
+    tables: dict[tuple[str, str], dict[str, KernelCurve]] = {}
     with SHIPPED_CURVES.open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
-            curve = Curve(*(float(row[one.name]) for one in fields(Curve)))
+            curve = KernelCurve(*(float(row[one.name]) for one in fields(KernelCurve)))
             tables.setdefault((row["gpu"], row["engine"]), {})[row["kernel"]] = curve
     return tables
 
@@ -67,14 +67,14 @@ def has_table(gpu: Gpu) -> bool:
 def _curves(table: str, engine: str, over_pcie: bool) -> Curves:
     """A kernel that an engine was not timed with is the other engine's, and failing that an H100's or a B200's."""
     tables, other = _shipped(), "vllm" if engine == "sglang" else "sglang"
-    curves: dict[str, Curve] = {}
-    for gpu in ("b200", "h100", table):
+    curves: dict[str, KernelCurve] = {}
+    for gpu in ("h100", "b200", table) if "b" in table else ("b200", "h100", table):
         curves |= tables.get((gpu, other), {}) | tables.get((gpu, engine), {})
     if over_pcie and table != "rtx-pro-6000":
         curves |= {name: one for name, one in tables["l40s", engine].items() if name.startswith("all-reduce")}
     # No table has a dense layer whose weights are widened, but the experts' kernel is of the same family.
     experts, dense = curves["experts widened"], curves["gemm 16bit"]
-    widened = Curve(2 * dense.launch_s, experts.compute, experts.read, experts.overlap, dense.extra)
+    widened = KernelCurve(2 * dense.launch_s, experts.compute, experts.read, experts.overlap, dense.extra)
     return (
         curves
         | dict.fromkeys(("gemm widened", "gemm mxfp4"), widened)

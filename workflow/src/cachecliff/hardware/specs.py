@@ -11,6 +11,8 @@ from cachecliff.presets import find_preset
 from cachecliff.sections import Bandwidth, Bytes, Compute, Count, Price, Seconds, Section, Share
 
 HBM_NAMES = ("hbm", "gpu", "vram")
+STORAGE_WRITE_SHARE = 0.75
+"""One published PCIe 4 drive writes 4.8 to 5.3 GB/s, and reads 6.2 to 6.9 GB/s (natoscott/benchmarks)."""
 Arithmetic = Literal["16bit", "fp8", "fp4"]
 
 
@@ -59,6 +61,8 @@ class Tier(Section):
     capacity_bytes: Bytes = Field(alias="capacity")
     bandwidth_bytes_per_s: Bandwidth = Field(0.0, alias="bandwidth")
     """Nominal, in all."""
+    write_bytes_per_s: Bandwidth | None = Field(None, alias="write_bandwidth")
+    """Left out, memory writes as fast as it reads, and storage at `STORAGE_WRITE_SHARE` of that."""
     latency_s: Seconds = Field(0.0, alias="latency")
     """The device's own. The calibrated cost of starting a load is added."""
     efficiency: Share | None = Field(None, gt=0)

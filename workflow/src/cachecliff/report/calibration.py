@@ -48,6 +48,10 @@ CONSTANTS = {
     "launch_expert_layer_s": "Launching a layer with experts outside a CUDA graph, extra",
     "host_step_s": "Each step that is scheduled synchronously",
     "host_sequence_s": "Each request of such a step",
+    "decode_pool": "A server that only decodes, against one that also prefills",
+    "storage_bytes_per_s": "The most that an engine reads from storage, for each GPU",
+    "copy_stall": "The share of a copy to or from a tier that holds up the step",
+    "tier_step": "What looking after a tier adds to every step",
     "request_overhead_s": "Each request, in the engine",
     "front_end_s": "Each request, in the front end",
     "front_end_token_s": "Each prompt token, in the front end",
@@ -58,6 +62,8 @@ _PLAIN_NUMBERS = ("overlap", "routing_spread", "dispatch_passes", "kernel_launch
 
 
 def constant_in_words(name: str, value: float) -> str:
+    if name.endswith("bytes_per_s"):
+        return f"{value / 1e9:g} GB/s" if value else "no limit"
     if name.endswith("_s"):
         return show_seconds(value) if value else "0"
     return f"{value:.2f}" if name in _PLAIN_NUMBERS else f"{value:.1%}"

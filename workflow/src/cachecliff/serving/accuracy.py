@@ -1,7 +1,7 @@
 """How far real servers have been from the model, and what no measurement covers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cachecliff.hardware.calibration import LENGTH_REACH, LoadError, shipped_calibration
 from cachecliff.hardware.kernels import has_table
@@ -18,6 +18,8 @@ FAMILIES = {
     "hybrid": "hybrid models",
     "sparse": "sparse-attention models",
 }
+_UNTESTED_TIERS = {"storage": "your disk or storage tier", "cxl": "a CXL tier", "lpddr": "an LPDDR tier"}
+"""One NVMe array under SGLang set the rate of storage, and so cannot test it."""
 SERVED_GPUS = ("h100", "h200", "b200", "b300", "gb200", "gb300")
 LONGEST_MEASURED_TOKENS = 36_864
 """Of a prompt in any published run under load."""
@@ -25,9 +27,13 @@ SMALLEST_MEASURED_PARAMS = 6e9
 
 # The range's ends, in multiples of the mean errors on runs that the fit left out. docs/step-time.md has how many
 # such runs they hold.
-DECODE_WIDTH, PREFILL_WIDTH, FRONT_END_WIDTH = 1.6, 0.85, 7.0
-LEAST_ERRORS, MOST_ERRORS = (0.12, 0.045), (0.35, 0.2)
-SLOW_MEMORY = Variation(cache=0.96, reserve=1.65, transfer=1.6)
+DECODE_WIDTH, PREFILL_WIDTH, FRONT_END_WIDTH = 1.8, 1.0, 12.0
+LEAST_ERRORS, MOST_ERRORS = (0.13, 0.05), (0.6, 0.2)
+MOST_PREFILL_ERROR = 0.22
+"""Real prefill is nearer than this. A larger error in TTFT is of delays before and after it."""
+NEW_MODEL_WIDENING = 1.25
+"""Errors are about this much larger with a whole model left out than with a set-up."""
+SLOW_MEMORY = Variation(cache=0.96, reserve=1.65, transfer=1.6, tier_step=4.0)
 UNTESTED_WIDENING = 1.6
 OWN_RUNS_WORTH = 3
 """A calibration's own error outweighs the shipped one once it rests on more runs than this."""
@@ -37,11 +43,15 @@ def _engine(server: Server) -> str:
     return "sglang" if server.engine == "sglang" else "vllm"
 
 
-def _shipped_error(server: Server, family: str, left_out: str) -> LoadError | None:
-    generation = server.gpu.generation if server.gpu.generation in GENERATION_GPUS else "hopper"
-    key = (_engine(server), generation, family, left_out)
-    errors = shipped_calibration().load_errors
-    return next((e for e in errors if (e.engine, e.generation, e.family, e.left_out) == key), None)
+def _nearest_error(server: Server, family: str) -> LoadError | None:
+    """With set-ups left out: on the server's generation and engine, or else on the nearest that has the family."""
+    own = [
+        one for one in shipped_calibration().load_errors if (one.family, one.left_out) == (family, "set-up")
+    ]
+    generation = "blackwell" if server.gpu.generation == "blackwell" else "hopper"
+    return max(
+        own, key=lambda one: (one.engine == _engine(server), one.generation == generation), default=None
+    )
 
 
 def _own_runs(server: Server, prompt_tokens: float) -> LoadError | None:
@@ -50,17 +60,14 @@ def _own_runs(server: Server, prompt_tokens: float) -> LoadError | None:
     return fitted.load_errors[0] if fitted.kernel_curves and fitted.scopes and fitted.load_errors else None
 
 
-def errors_of(server: Server, prompt_tokens: float) -> tuple[float, float]:
-    """Of mean TTFT and TPOT on the nearest runs that a fit left out, with their model if this one is new."""
-    bearing = [_shipped_error(server, family, "set-up") for family in ("", server.family)]
-    if (models := _shipped_error(server, "", "model")) and server.model.name not in models.names:
-        bearing.append(models)
-    if server.dp > 1:
-        bearing.append(_shipped_error(server, "data-parallel", "set-up"))
-    known = [(one.ttft, one.tpot) for one in bearing if one] or [MOST_ERRORS]
+def errors_of(server: Server, prompt_tokens: float, split: bool = False) -> tuple[float, float]:
+    """Of mean TTFT and TPOT, on the nearest runs that a fit left out."""
+    families = [server.family, *["split"] * split, *["data-parallel"] * (server.dp > 1)]
+    known = [(one.ttft, one.tpot) for family in families if (one := _nearest_error(server, family))]
+    seen = any(server.model.name in one.names for one in shipped_calibration().load_errors)
     ttft, tpot = (
-        min(max(least, *each), most)
-        for least, most, *each in zip(LEAST_ERRORS, MOST_ERRORS, *known, strict=True)
+        min(max(each) * (1 if seen else NEW_MODEL_WIDENING), most)
+        for most, *each in zip(MOST_ERRORS, LEAST_ERRORS, *known, strict=True)
     )
     if own := _own_runs(server, prompt_tokens):
         share = own.points / (own.points + OWN_RUNS_WORTH)
@@ -84,7 +91,7 @@ def _untested_steps(server: Server, prompt_tokens: float) -> list[str]:
 
 
 def _untested_tiers(tiers: Sequence[Tier]) -> list[str]:
-    return [f"a {tier.kind} tier" for tier in tiers if tier.kind != "ddr"]
+    return [_UNTESTED_TIERS[tier.kind] for tier in tiers if tier.kind in _UNTESTED_TIERS]
 
 
 def untested_of(server: Server, prompt_tokens: float, tiers: Sequence[Tier] = ()) -> tuple[str, ...]:
@@ -93,16 +100,20 @@ def untested_of(server: Server, prompt_tokens: float, tiers: Sequence[Tier] = ()
 
 
 def slow_end(
-    server: Server | None, prompt_tokens: float, tiers: Sequence[Tier] = (), untested: bool = False
+    server: Server | None,
+    prompt_tokens: float,
+    tiers: Sequence[Tier] = (),
+    untested: bool = False,
+    split: bool = False,
 ) -> Variation:
     """The fast end is its inverse. `untested` says that no measurement covers something else about the steps."""
-    ttft, tpot = errors_of(server, prompt_tokens) if server else LEAST_ERRORS
+    ttft, tpot = errors_of(server, prompt_tokens, split) if server else LEAST_ERRORS
     wider = UNTESTED_WIDENING if untested or not server or _untested_steps(server, prompt_tokens) else 1
     return replace(
         SLOW_MEMORY,
         decode=1 + wider * DECODE_WIDTH * tpot,
-        prefill=1 + wider * PREFILL_WIDTH * ttft,
-        front_end=1 + FRONT_END_WIDTH * ttft,
+        prefill=1 + wider * PREFILL_WIDTH * min(ttft, MOST_PREFILL_ERROR),
+        front_end=1 + (FRONT_END_WIDTH * ttft) ** 1.5,
         transfer=SLOW_MEMORY.transfer ** (UNTESTED_WIDENING if _untested_tiers(tiers) else 1),
     )
 
@@ -111,15 +122,3 @@ def server_ends(server: Server, prompt_tokens: float, tiers: Sequence[Tier] = ()
     """The slow and the fast end of the range, for answers that need no simulation."""
     slow = slow_end(server, prompt_tokens, tiers)
     return replace(server, variation=slow), replace(server, variation=slow.inverse)
-
-
-@dataclass(frozen=True)
-class ExpectedError:
-    ttft: float
-    tpot: float
-    basis: str
-    points: int
-
-
-def error_of(server: Server) -> ExpectedError:
-    return ExpectedError(*errors_of(server, 1000), "the nearest runs that the fit left out", 0)

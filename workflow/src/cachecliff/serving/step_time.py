@@ -164,7 +164,9 @@ def sum_times(work: Work, constants: Constants) -> tuple[OperatorTimes, ...]:
     )
 
 
-def step_time_of(server: "Server", scheduling: str = "async") -> StepTime:
+def step_time_of(
+    server: "Server", scheduling: str = "async", tiered: bool = False, role: str = "both"
+) -> StepTime:
     work, constants = replace(server.work, synchronous=float(scheduling == "sync")), server.constants
     step = StepTime(
         by_tokens=lambda tokens: token_times(work, constants, tokens).total_s,
@@ -173,7 +175,10 @@ def step_time_of(server: "Server", scheduling: str = "async") -> StepTime:
         request_delay_s=max(constants.request_overhead_s, constants.front_end_s),
         prompt_token_delay_s=constants.front_end_token_s,
     )
-    return step if server.variation == Variation() else step.varied(server.variation)
+    by, upkeep = server.variation, 1 + tiered * constants.tier_step * server.variation.tier_step
+    upkeep = 1 / constants.decode_pool if role == "decode" else upkeep
+    by = replace(by, decode=by.decode * upkeep, prefill=by.prefill * upkeep)
+    return step if by == Variation() else step.varied(by)
 
 
 def prefill_sums(work: Work, prompt_tokens: Numbers, cached_tokens: Numbers) -> dict[str, Numbers]:

@@ -1,9 +1,10 @@
 """What moving KV really costs: to and from a tier, and from a prefill pool to a decode pool."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cachecliff.hardware.specs import Tier
+from cachecliff.hardware.specs import STORAGE_WRITE_SHARE, Tier
 
 if TYPE_CHECKING:
     from cachecliff.serving.server import Server
@@ -18,15 +19,16 @@ class Channel:
     delay_s: float
 
 
-def tier_channel(server: "Server", tier: Tier) -> Channel:
-    """Of the whole tier, before ranks or replicas share it."""
-    constants, slower = server.constants, server.variation.transfer
-    share = (tier.efficiency or constants.transfer) / slower
-    return Channel(
-        tier.bandwidth_bytes_per_s * share,
-        tier.bandwidth_bytes_per_s * share,
-        constants.load_latency_s * slower + tier.latency_s,
-    )
+def tier_channel(server: "Server", tier: Tier, replicas: int = 1) -> Channel:
+    """Of the whole tier, which `replicas` share. An engine reads storage no faster than its software allows,
+    unless the tier states its own `efficiency`."""
+    constants, slower, storage = server.constants, server.variation.transfer, tier.kind == "storage"
+    limited = storage and not tier.efficiency and constants.storage_bytes_per_s
+    most = constants.storage_bytes_per_s * server.gpus * replicas if limited else math.inf
+    writes = tier.write_bytes_per_s or tier.bandwidth_bytes_per_s * (STORAGE_WRITE_SHARE if storage else 1)
+    share = tier.efficiency or constants.transfer
+    read, write = (min(rate * share, most) / slower for rate in (tier.bandwidth_bytes_per_s, writes))
+    return Channel(read, write, constants.load_latency_s * slower + tier.latency_s)
 
 
 def host_link_bytes_per_s(server: "Server") -> float:
@@ -36,7 +38,8 @@ def host_link_bytes_per_s(server: "Server") -> float:
 
 def copy_s_per_byte(server: "Server") -> tuple[float, float]:
     """The time that a step loses for each byte that one GPU stores to a tier, and for each that it loads."""
-    return 0.0, 0.0
+    stall_s = server.constants.copy_stall * server.variation.transfer / server.gpu.host_link_bytes_per_s
+    return stall_s, stall_s
 
 
 def pool_channel(server: "Server", nominal_bytes_per_s: float) -> Channel:

@@ -18,6 +18,8 @@ class Variation:
     """On what an engine keeps for activations and CUDA graphs. The range folds it into `cache`."""
     transfer: float = 1.0
     """On the time of moving KV: to and from a tier, and between pools."""
+    tier_step: float = 1.0
+    """On what looking after a tier adds to every step."""
 
     @property
     def inverse(self) -> "Variation":

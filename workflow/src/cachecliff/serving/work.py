@@ -1,7 +1,7 @@
 """What a step asks of one GPU, in the seconds that its kernels take when each runs alone."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cachecliff.hardware.kernels import Curve, Curves
+from cachecliff.hardware.kernels import Curves, KernelCurve
 from cachecliff.models.architecture import Attention, Numbers, Weights
 from cachecliff.serving.storage import copies_of
 
@@ -182,7 +182,7 @@ def _attention(server: "Server", curves: Curves) -> tuple[dict[str, float], floa
     """A step's sums know one limited span, the longest. A shorter one counts as its share of that."""
     groups, gpu, cache = server.model.attention, server.gpu, "fp8" if server.kv_dtype == "fp8" else "16bit"
     clip = max(group.span_tokens for group in groups)
-    seconds: dict[str, float] = Counter()  # type: ignore[assignment]
+    seconds = defaultdict[str, float](float)
     launches_s = 0.0
     for group in sorted(groups, key=lambda group: group.read_bytes_per_token(server.kv_dtype)):
         kernel = _attention_kernel(group)
@@ -219,8 +219,9 @@ def work_of(server: "Server", curves: Curves) -> Work:
     activations = HIDDEN_PASSES_PER_LAYER * model.layers * model.hidden_size + model.mlp_activations / tp
     copies = experts.layers * experts.active * experts.input_size if experts else 0
     scans, scan_flop = (recurrent.layers, recurrent.flop_per_token) if recurrent else (0, 0)
-    state: Curve = curves["state"]
+    state: KernelCurve = curves["state"]
     launches_s = dense_launches_s + expert_launches_s + collective_launches_s + attention_launches_s
+    fields: dict[str, Any] = dense | routed | collectives | attention
     return Work(
         ranks=server.dp,
         layers=model.layers,
@@ -237,5 +238,5 @@ def work_of(server: "Server", curves: Curves) -> Work:
         state_s=server.state_bytes_per_gpu / bandwidth / state.read,
         scan_s=scans * scan_flop / (tp * server.gpu.flop_per_s_16bit * curves["scan"].compute),
         fp8_cache=float(server.kv_dtype == "fp8"),
-        **(dense | routed | collectives | attention),
+        **fields,
     )

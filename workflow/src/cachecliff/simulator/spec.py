@@ -253,7 +253,7 @@ class Deployment:
         step_time = self.step_time
         if step_time is None:
             assert server
-            step_time = step_time_of(server, self.scheduling)
+            step_time = step_time_of(server, self.scheduling, bool(self.tiers), role)
         speculation = speculation_of(server, self.draft_tokens, self.tokens_per_step, self.drafter)
         if speculation and self.step_time:  # Given step times include the drafter's.
             speculation = replace(speculation, one_pass=None)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cachecliff.evidence import Claim, Evidence, Finding, Status
 from cachecliff.files import six_digits
-from cachecliff.report.simulation.study_figures import Agreement, Comparison
+from cachecliff.report.simulation.study_figures import Agreement, SweepPoint
 
 RESULT = "simulation/checks.json"
 TOLERANCE_MS = 0.1
@@ -18,7 +18,7 @@ def _claim(key: str, title: str, unit: str, value: float, evidence: Evidence, no
     return Claim(f"simulation.{key}", title, unit, None, six_digits(value), evidence, status, RESULT, note)
 
 
-def claims(runs: list[Agreement], rows: list[Comparison]) -> Iterator[Claim]:
+def claims(runs: list[Agreement], rows: list[SweepPoint]) -> Iterator[Claim]:
     for run in runs:
         title = f"Requests of {run.name} on which the simulator equals vLLM's scheduler"
         note = f"Hits and preemptions exactly, and times to {TOLERANCE_MS} ms."

@@ -34,7 +34,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SweepPoint:
     """One setting of a sweep. The closed form has no TTFT where it finds the server overloaded."""
 
     sweep: str
@@ -79,7 +79,7 @@ def agreement_figure(runs: list[Agreement]) -> Picture:
         return picture(plot, rows)
 
 
-def comparison_figure(rows: list[Comparison]) -> Picture:
+def comparison_figure(rows: list[SweepPoint]) -> Picture:
     lines = (
         ("Closed form", "closed_form_ttft_s", Evidence.MODELLED),
         ("Simulated mean", "ttft_s", Evidence.MODELLED),

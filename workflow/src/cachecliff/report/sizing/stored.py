@@ -40,6 +40,8 @@ class Capacity:
     shape: str
     reuse_flat_from_gb: float
     ttft_flat_from_gb: float
+    error: float
+    """Of TTFT, with the fitted working set."""
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,9 @@ def _slide_11(slide: MissRate) -> Iterator[Claim]:
 def _shapes(talk: TalkCheck, said: Json) -> Iterator[Claim]:
     shape = talk.slide_12.shape
     yield _against("slide12.shape", "Slide 12: TTFT against capacity", "", "falls, then flat", shape, _FITTED)
+    note = f"{_FITTED} Only its shape was fitted, and the times are this far off."
+    title = "Slide 12: mean error of our closed form"
+    yield _ours("slide12.error", title, "%", 100 * talk.slide_12.error, Evidence.MODELLED, note=note)
     one_threshold = "The slide's reuse and TTFT level off at different sizes. In the model they cannot."
     for slide, key, title, unit, note in (
         (12, "ttft_flat_from_gb", "TTFT is flat from", "GB", _FITTED),
@@ -142,24 +145,38 @@ def _load_claims(servers: ServersCheck) -> Iterator[Claim]:
     yield _ours("load.drift", title, "%", 100 * servers.drift, Evidence.MODELLED, _SERVERS, note)
 
 
+def _coverage_claims(servers: ServersCheck) -> Iterator[Claim]:
+    for one in servers.coverage:
+        note = f"Of {one.count:,} published figures, each predicted by a fit that left out its set-up."
+        if one.runs == "All":
+            title = f"Left-out runs whose mean {one.figure.upper()} is inside the range"
+            yield _ours(
+                f"range.{one.figure}_inside", title, "%", 100 * one.inside, Evidence.MODELLED, _SERVERS, note
+            )
+        elif one.figure == "gain":
+            key, title = (
+                "small" if "under" in one.runs else "large",
+                f"{one.runs} in throughput from a tier: mean miss",
+            )
+            yield _ours(
+                f"gain.{key}_error", title, "points", 100 * one.error, Evidence.MODELLED, _SERVERS, note
+            )
+
+
 def _ladder_claim(ladder: Ladder) -> Claim:
-    tier = "with" if ladder.cpu_tier else "without"
-    key, what = f"{ladder.source}.{ladder.routing}", f"{ladder.routing} routing"
-    if ladder.source == "llmd-tier":
-        key, what = f"{ladder.source}.{ladder.engine.lower()}.{tier}", f"{ladder.engine} {tier} the CPU tier"
     measured, simulated = (
         rate or "never" for rate in (ladder.measured_saturates_at, ladder.simulated_saturates_at)
     )
     return Claim(
-        f"tiers.ladder.{key}",
-        f"The rate at which the {ladder.source} ladder saturates, for {what}",
+        f"tiers.ladder.{ladder.source}.{ladder.arm}",
+        f"The rate at which the {ladder.source} ladder saturates ({ladder.arm})",
         "requests/s" if ladder.measured_saturates_at else "",
         measured,
         simulated,
         Evidence.MODELLED,
         Status.ARITHMETIC_ONLY if ladder.stages_apart <= 1 else Status.DIFFERS,
         _SERVERS,
-        "We count it as a match within one stage. No constant is fitted to the ladders.",
+        "We count it as a match within one stage. The fit left out its set-up.",
         tests_us=True,
     )
 
@@ -170,6 +187,7 @@ def claims(checked: TierValidation, servers: ServersCheck, scenarios: Sequence[S
         *_shapes(checked.talk, checked.reported),
         *_error_claims(checked.calibration),
         *_load_claims(servers),
+        *_coverage_claims(servers),
         *map(_ladder_claim, servers.ladders),
         *(claim for scenario in scenarios for claim in _scenario_claims(scenario)),
     ]
@@ -181,6 +199,7 @@ def findings(
     fitted, slide, hopper = checked.calibration, checked.talk.slide_11, servers.kept[0]
     whole = next(one for one in servers.every_row if one.gpus == hopper.gpus)
     near = sum(ladder.stages_apart <= 1 for ladder in servers.ladders)
+    large, small, tpot, ttft = sorted(_coverage_claims(servers), key=lambda claim: claim.id)
     texts = [
         f"For vLLM under load on H100 and H200 GPUs, the simulator misses the mean time to first token by "
         f"{hopper.ttft:.0%} and the time per output token by {hopper.tpot:.0%}, on set-ups that its fit left out. "
@@ -191,14 +210,18 @@ def findings(
         f"not fitted to by {fitted.check_error:.1%}. Its form was chosen with them in view.",
         f"On the talk's slide 11 the model is off by {slide.error:.1%}, against {slide.micron_error:.1%} for "
         "Micron's own, with no constant fitted to the slide. We chose how to read the slide's batch after seeing "
-        "it, so this is no blind test.",
+        f"it, so this is no blind test. On slide 12 the same closed form is off by {checked.talk.slide_12.error:.0%}.",
+        f"The range of a prediction holds the mean time to first token of {ttft.reproduced:.0f}% of the left-out runs, "
+        f"and their time per token of {tpot.reproduced:.0f}%. The gain in throughput from a tier is missed by "
+        f"{small.reproduced:.0f} points where it is under 50%, and by {large.reproduced:.0f} where it is larger.",
     ]
     backing = (
         tuple(
             f"tiers.load.hopper.{name}_error{rows}" for rows in ("", "_all_rows") for name in ("ttft", "tpot")
         ),
         ("tiers.check_error",),
-        ("tiers.slide11.error", "tiers.slide11.micron_error"),
+        ("tiers.slide11.error", "tiers.slide11.micron_error", "tiers.slide12.error"),
+        (ttft.id, tpot.id, small.id, large.id),
     )
     return [Finding(text, Evidence.MODELLED, ids) for text, ids in zip(texts, backing, strict=True)] + [
         Finding(

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
+from matplotlib.axes import Axes
 
-from cachecliff.calibration.records import Ladder, Prediction, RunPoint
+from cachecliff.calibration.records import Prediction, RunPoint, StageFigure
 from cachecliff.evidence import Evidence
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
+from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, picture, point_style
 from cachecliff.report.sizing.figures import plain_log_axis
 from cachecliff.report.sizing.stored import Bar, Capacity, Concurrency, MissRate
+from cachecliff.serving.engines import TITLES as ENGINE_NAMES
 
 _OURS = point_style(Evidence.MODELLED, PALETTE[0])
 _FORMULA = point_style(Evidence.MODELLED, GREY) | {"linestyle": ":", "markersize": 4}
@@ -24,76 +25,90 @@ _ABOVE: dict[str, Any] = {
 }
 
 
+def _scatter(plot: Axes, rows: Sequence[dict[str, Any]], x: str, y: str, by: str, size: float = 36) -> None:
+    import pandas
+    import seaborn
+
+    frame = pandas.DataFrame(rows)
+    colours = list(PALETTE[: frame[by].nunique()])
+    seaborn.scatterplot(frame, x=x, y=y, hue=by, palette=colours, marker="^", s=size, linewidth=0, ax=plot)
+
+
 def points_figure(fitted: Sequence[Prediction], further: Sequence[Prediction]) -> Picture:
     groups = {
         "set-up left out of the fit": [(row, row.held_out_s) for row in fitted if row.held_out_s],
-        "host loads (fitted)": [(row, row.predicted_s) for row in fitted if row.path != "recompute"],
         "older models (never fitted)": [(row, row.predicted_s) for row in further],
+        "host loads (fitted)": [(row, row.predicted_s) for row in fitted if row.path != "recompute"],
     }
+    rows = [
+        {"group": label, **asdict(row), "error_percent": 100 * (ours / row.measured_s - 1)}
+        for label, pairs in groups.items()
+        for row, ours in pairs
+    ]
     with axes() as (plot,):
         plot.axhspan(-10, 10, color=GREY, alpha=0.12, linewidth=0, label="within 10%")
-        for (label, pairs), colour in zip(groups.items(), (PALETTE[0], PALETTE[2], PALETTE[1]), strict=True):
-            errors = [100 * (ours / row.measured_s - 1) for row, ours in pairs]
-            times_ms = [1e3 * row.measured_s for row, _ in pairs]
-            plot.plot(
-                times_ms, errors, linestyle="none", label=label, **point_style(Evidence.REPORTED, colour)
-            )
+        _scatter(plot, rows, "measured_s", "error_percent", "group")
         plain_log_axis(plot, "x")
-        plot.set(xlabel="Reported TTFT (ms)", ylabel="Error of the prediction (%)")
+        plot.set(xlabel="Reported TTFT (s)", ylabel="Error of the prediction (%)")
         plot.legend(loc="lower right")
-        return picture(
-            plot, [{"group": label, **asdict(row)} for label, pairs in groups.items() for row, _ in pairs]
-        )
+        return picture(plot, rows)
 
 
 def load_figure(points: Sequence[RunPoint]) -> Picture:
-    generations = {"blackwell": ("B200 and B300", PALETTE[1]), "hopper": ("H100 and H200", PALETTE[0])}
     with axes(2, 6.4) as plots:
         for plot, name, band in zip(plots, ("ttft", "tpot"), (20, 10), strict=True):
-            plot.axhspan(-band, band, color=GREY, alpha=0.15, linewidth=0, label=f"within {band}%")
-            for generation, (label, colour) in generations.items():
-                own = [vars(point) for point in points if point.generation == generation]
-                errors = [100 * (row[f"{name}_s"] / row[f"measured_{name}_s"] - 1) for row in own]
-                style: dict[str, Any] = point_style(Evidence.MODELLED, colour) | {
-                    "markersize": 3.5,
-                    "markeredgewidth": 0.7,
+            plot.axhspan(-band, band, color=GREY, alpha=0.15, linewidth=0)
+            rows = [
+                {
+                    "runs": f"{ENGINE_NAMES[row['engine']]}, {row['generation'].capitalize()}",
+                    "ms": 1e3 * row[f"measured_{name}_s"],
+                    "error": min(100 * (row[f"{name}_s"] / row[f"measured_{name}_s"] - 1), 100),
                 }
-                times_ms = [1e3 * row[f"measured_{name}_s"] for row in own]
-                plot.plot(times_ms, np.minimum(errors, 100), linestyle="none", label=label, **style)
+                for row in map(vars, points)
+            ]
+            _scatter(plot, rows, "ms", "error", "runs", 12)
             plain_log_axis(plot, "x")
             plot.set(xlabel=f"Reported mean {name.upper()} (ms)", ylabel="Error (%)", ylim=(-105, 105))
-            plot.legend(**_ABOVE)
+            plot.legend(**_ABOVE | {"ncols": 2})
         return picture(plots[0], [asdict(point) for point in points])
 
 
-def ladders_figure(ladders: Sequence[Ladder]) -> Picture:
-    """One ladder for each of three routers, and the two of vLLM with and without the CPU tier."""
-    routers = {one.routing: one for one in ladders if one.source == "llmd-route73"}
-    tiers = {
-        "with the CPU tier" if one.cpu_tier else "without it": one
-        for one in ladders
-        if (one.source, one.engine) == ("llmd-tier", "vLLM")
-    }
-    routers.pop("least-load", None)  # It lies on top of random routing.
+def ladders_figure(stages: Sequence[StageFigure]) -> Picture:
+    """Two models under vLLM, each with the CPU tier on and off."""
+    tails = [row for row in stages if row.figure == "ttft_p90_s"]
     with axes(2, 7) as plots:
-        for plot, shown in zip(plots, (routers, tiers), strict=True):
-            for (label, ladder), colour in zip(shown.items(), PALETTE, strict=False):
-                rates = [stage.requests_per_s for stage in ladder.stages]
-                plot.plot(
-                    rates, [stage.simulated_p90_s for stage in ladder.stages], color=colour, label=label
+        for plot, source in zip(plots, ("llmd-tier-vllm", "llmd-gpt-oss"), strict=True):
+            for arm, colour in zip(("off", "on"), PALETTE, strict=False):
+                rows = [vars(row) for row in tails if (row.source, row.arm) == (source, arm)]
+                lines = [row | {"tier": f"tier {arm}", "evidence": Evidence.MODELLED} for row in rows]
+                draw_lines(plot, lines, "stage", "predicted", "tier", palette={f"tier {arm}": colour})
+                rates, low, high, real = (
+                    [row[key] for row in rows] for key in ("stage", "low", "high", "measured")
                 )
-                style: dict[str, Any] = _THEIRS | point_style(Evidence.REPORTED, colour) | {"markersize": 5}
-                plot.plot(rates, [stage.measured_p90_s for stage in ladder.stages], **style)
+                plot.fill_between(rates, low, high, color=colour, alpha=0.15, linewidth=0)
+                plot.plot(rates, real, **_THEIRS | point_style(Evidence.REPORTED, colour))
             plain_log_axis(plot, "y")
-            plot.set(xlabel="Requests a second", ylabel="90th percentile of TTFT (s)")
+            plot.set(xlabel=f"Requests a second ({source})", ylabel="90th percentile of TTFT (s)")
             plot.legend(**_ABOVE)
-        names = ("source", "engine", "router", "routing", "cpu_tier")
-        rows = [
-            {name: vars(one)[name] for name in names} | asdict(stage)
-            for one in ladders
-            for stage in one.stages
-        ]
-        return picture(plots[0], rows)
+        return picture(plots[0], [asdict(row) for row in tails])
+
+
+def gains_figure(stages: Sequence[StageFigure]) -> Picture:
+    rows = [
+        {"source": row.source.split("-lustre")[0] + "-lustre" * ("lustre" in row.source), "arm": row.arm}
+        | {name: 100 * vars(row)[name] for name in ("measured", "predicted", "low", "high")}
+        for row in stages
+        if row.figure == "gain"
+    ]
+    with axes(height_in=5) as (plot,):
+        plot.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+        plot.vlines(
+            *([row[name] for row in rows] for name in ("measured", "low", "high")), color=GREY, alpha=0.4
+        )
+        _scatter(plot, rows, "measured", "predicted", "source", 50)
+        plot.set(xlabel="Reported gain in throughput (%)", ylabel="Predicted gain (%)")
+        plot.legend(loc="upper left")
+        return picture(plot, rows)
 
 
 def miss_rate_figure(slide: MissRate) -> Picture:

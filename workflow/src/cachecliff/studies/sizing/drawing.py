@@ -16,13 +16,14 @@ FILES_PER_FIGURE = 3
 
 
 def draw(*, validation: Path, servers: Path, sizings: list[Path], figures: list[Path]) -> None:
-    """`figures` lists the files of the six validation figures, and then of two for each scenario."""
+    """`figures` lists the files of the seven validation figures, and then of two for each scenario."""
     checked = read_as(TierValidation, validation)
     talk, real = checked.talk, read_as(ServersCheck, servers)
     pictures = [
         validation_figures.points_figure(checked.points, checked.further_points),
         validation_figures.load_figure(real.points),
-        validation_figures.ladders_figure(real.ladders),
+        validation_figures.ladders_figure(real.stages),
+        validation_figures.gains_figure(real.stages),
         validation_figures.miss_rate_figure(talk.slide_11),
         validation_figures.capacity_figure(talk.slide_12),
         validation_figures.pressure_figure(talk.slide_13),

@@ -13,7 +13,7 @@ from cachecliff.records import Json, document, encode
 from cachecliff.report.simulation.study import TOLERANCE_MS, claims, findings
 from cachecliff.report.simulation.study_figures import (
     Agreement,
-    Comparison,
+    SweepPoint,
     agreement_figure,
     comparison_figure,
 )
@@ -51,17 +51,17 @@ def agreement(case: Json, folder: Path, log: Path) -> Agreement:
     )
 
 
-def _compared(sweep: str, bar: Bar, scenario: Scenario, requests: int | None = SLIDE_REQUESTS) -> Comparison:
+def _compared(sweep: str, bar: Bar, scenario: Scenario, requests: int | None = SLIDE_REQUESTS) -> SweepPoint:
     assert scenario.workload
     server = scenario.server()
     deployment = Deployment(server, tiers=scenario.tiers, gpu_memory_share=scenario.gpu_memory_share)
     run = simulate(deployment, assumed_workload(scenario.workload, server, requests=requests))
     closed_form = (six_digits(bar.reuse), six_digits(bar.ttft_s) or None)
     simulated = (six_digits(run.hit_rate), six_digits(run.ttft_s.mean))
-    return Comparison(sweep, bar.setting, *closed_form, *simulated, bar.reported_ttft_s)
+    return SweepPoint(sweep, bar.setting, *closed_form, *simulated, bar.reported_ttft_s)
 
 
-def _slides(talk: TalkCheck, platform: Scenario) -> Iterator[Comparison]:
+def _slides(talk: TalkCheck, platform: Scenario) -> Iterator[SweepPoint]:
     """Both models get the working set that the closed form fitted to slide 12."""
     assert platform.workload and platform.workload.batch
     fitted_bytes = talk.slide_12.fitted_working_set_gb * 1e9
@@ -76,7 +76,7 @@ def _slides(talk: TalkCheck, platform: Scenario) -> Iterator[Comparison]:
         yield _compared("slide 13", bar, changed(platform, session, batch=round(bar.setting)))
 
 
-def _rates(chat: Scenario) -> Iterator[Comparison]:
+def _rates(chat: Scenario) -> Iterator[SweepPoint]:
     for rate in RATES_PER_S:
         scenario = changed(chat, {}, requests_per_s=float(rate))
         demand = WorkingSets(scenario, scenario.server())

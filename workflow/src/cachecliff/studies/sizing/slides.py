@@ -142,6 +142,9 @@ def _capacity(scenario: Scenario, slide: _Slide12) -> Capacity:
         shape=shape_of([bar.ttft_s for bar in fitted]),
         reuse_flat_from_gb=_flat_from(slide.capacity_gb, [bar.reuse for bar in fitted]),
         ttft_flat_from_gb=_flat_from(slide.capacity_gb, [bar.ttft_s for bar in fitted]),
+        error=float(
+            np.mean([abs(bar.ttft_s / bar.reported_ttft_s - 1) for bar in fitted if bar.reported_ttft_s])
+        ),
     )
 
 

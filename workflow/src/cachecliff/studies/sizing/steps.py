@@ -17,11 +17,12 @@ from cachecliff.studies.headroom.logs import read_logs
 from cachecliff.studies.sizing import slides as talk
 
 NEVER_VALIDATED = (
-    "storage",
+    "storage (calibrated only)",
     "CXL",
+    "AMD GPUs",
+    "speculative decoding",
     "hybrid and sparse-attention models under vLLM",
     "models under 6B",
-    "loads from host memory (calibrated only)",
 )
 
 
@@ -75,18 +76,11 @@ def validate(
 
 
 def check_servers(
-    *,
-    closed_loops: Path,
-    predictions: Path,
-    folds: Path,
-    ladders: Path,
-    runs: Path,
-    requests: Path,
-    servers: Path,
+    *, closed_loops: Path, split: Path, predictions: Path, folds: Path, stages: Path, servers: Path
 ) -> None:
-    from cachecliff.calibration import check
+    from cachecliff.calibration import validation
 
-    found = check.check_servers(closed_loops, predictions, folds, ladders, runs, requests)
+    found = validation.check_servers(closed_loops, split, predictions, folds, stages)
     servers.write_bytes(rounded_json_bytes(encode(found, every_field=True)))
 
 
