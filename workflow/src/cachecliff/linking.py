@@ -55,6 +55,13 @@ class _Whole(JITCodeLibrary):  # type: ignore[misc]
         passes, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False)
         passes.run(self._final_module, builder)
         self._finalize_final_module()
+        self._exported = exported
+
+    def _get_module_for_linking(self) -> Any:
+        """Nothing links to a program, so its names are enough. The whole would be parsed at every start."""
+        return binding.parse_assembly(
+            "".join(f'define void @"{name}"() {{ ret void }}\n' for name in self._exported)
+        )
 
 
 def _pipeline(library: Any) -> Any:
