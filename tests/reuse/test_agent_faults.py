@@ -52,7 +52,7 @@ def test_a_reported_fault_is_named_and_priced(name):
     assert [(each.kind, each.recoverable_tokens) for each in answer.breaks] == [
         (kind, pytest.approx(price, rel=0.01))
     ]
-    assert advice in answer.advice[0]
+    assert advice in json.loads(json.dumps(answer.as_dict()))["advice"][0]
     assert ("template" in answer.breaks[0].where) == (tokenizer == THINKING)
 
 

@@ -140,7 +140,7 @@ def _replay(
                 while node < len(held):
                     held[node] -= stop - start
                     node += node & -node
-                total, start = total - (stop - start), stop
+                total, start = total - int(stop - start), stop
                 if uses[use, 1] == stop:
                     tops[run], uses[use, 2], free = uses[use, 2], free, use
             if free < 0:

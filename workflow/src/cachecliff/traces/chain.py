@@ -43,7 +43,7 @@ class IdTree:
         """Empty, or from the `arrays` of another."""
         ids, lengths, parents, depths = arrays or [np.empty(0, np.int32)] * 4
         self._older, self._latest = np.empty(0, np.uint64), ids.astype(np.uint64)
-        self._firsts, self._nodes = offsets_of(lengths), len(lengths)
+        self._firsts, self._nodes = offsets_of(lengths.astype(np.int64)), len(lengths)
         self._heads, self._slots = self._latest[self._firsts[:-1]], np.empty(0, np.int32)
         self._parents, self._depths = parents.copy(), depths.copy()
         self._passed = 0
@@ -212,7 +212,6 @@ def chain(
     tips, kept = tips.astype(np.int32), counts if kept is None else kept
     if fills is None and (scopes == scopes[:1]).all() and np.array_equal(kept, counts):
         return _in_runs(*logged.shape, tips, prompts, generated_counts)
-    requests = tips, kept, prompts, counts, scopes
     labels = none if fills is None else fills, none if reply_fills is None else reply_fills
     ends, done, nodes, room = np.empty(len(counts), np.int32), 0, 0, len(logged.shape[0]) + 4096
     keys, parents, depths = np.empty(0, np.uint64), np.empty(0, np.int32), np.empty(0, np.int32)
@@ -221,7 +220,20 @@ def chain(
             _grow(column, room)
         slots = np.full(2 << len(keys).bit_length(), -1, np.int32)
         done, nodes = _scope(
-            *logged.shape, *requests, *labels, ends, keys, parents, depths, slots, done, nodes
+            *logged.shape,
+            tips,
+            kept,
+            prompts,
+            counts,
+            scopes,
+            *labels,
+            ends,
+            keys,
+            parents,
+            depths,
+            slots,
+            done,
+            nodes,
         )
         room *= 2
     return _in_runs(parents[:nodes], depths[:nodes], ends, prompts, generated_counts)

@@ -61,10 +61,11 @@ def convert(
             yield rows, tree.take(rows).expanded(np.zeros_like(counts), counts)
 
     prefixes = np.zeros(min(tree.firsts[-1], MAX_EXPANDED_BLOCKS), np.uint64)
-    columns = [requests.extra(name) for name in ("kept", "fill", "reply_fill")]
-    columns += [requests.counts, requests.generated_counts, requests.scopes]
+    kept, fills, reply_fills = map(requests.extra, ("kept", "fill", "reply_fill"))
     for rows, own in blocks():
-        _digest_prefixes(requests.logged_ids(reading, rows), *(each[rows] for each in columns), own, prefixes)
+        labels = requests.logged_ids(reading, rows), kept[rows], fills[rows], reply_fills[rows]
+        counts = requests.counts[rows], requests.generated_counts[rows]
+        _digest_prefixes(*labels, *counts, requests.scopes[rows], own, prefixes)
     names, name_at = np.unique(requests.conversations, return_inverse=True)
     keyed_names = np.where(names == 0, 0, _keyed(names, secret, b"conversation").view(np.int64))
     arrays = {

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -94,14 +94,9 @@ class _Spooling(Gathered):
         self._spool = spool
 
     def add(self, format: str, part: Requests, name: str) -> None:
-        spool = self._spool
-        ways = {
-            "tokens": spool.put_tokens,
-            "reply": spool.put_tokens,
-            "chat": lambda chat: spool.put_chat(*chat),
-        }
-        for key in filter(part.extras.__contains__, ways):
-            own = (None if each is None else ways[key](each) for each in part.extras[key])
+        for key in filter(part.extras.__contains__, ("tokens", "reply", "chat")):
+            put: Callable[[Any], int] = self._spool.put_chat if key == "chat" else self._spool.put_tokens
+            own = (None if each is None else put(each) for each in part.extras[key])
             part.extras[key] = np.fromiter(own, object, len(part.counts))
         super().add(format, part, name)
 

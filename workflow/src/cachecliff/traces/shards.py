@@ -43,7 +43,7 @@ def write_shard(file: Path, shard: Path, name: str, **options: Any) -> None:
     A file that cannot be read alone gets an empty shard. Merging then reads it, or says what is wrong with it.
     """
     reading = Reading(ReadOptions.of(**options), file_number=label(name) // 4)
-    gathered, header, arrays = Gathered(reading), {}, {}
+    gathered, header, arrays = Gathered(reading), dict[str, Any](), dict[str, Any]()
     with suppress(InputError), open_stream(file) as stream:
         for format, part in gathered.read_stream(stream, name):
             gathered.add(format, part, stream.name)
@@ -80,7 +80,7 @@ def _contents(
     else:
         header["times"] = [time for column in times for time in listed(column)]
     tree = dict(zip(_TREE, reading.logged.arrays(), strict=True))
-    groups = {"column": columns, "extra": requests.extras, "tree": tree}
+    groups: dict[str, dict[str, Any]] = {"column": columns, "extra": requests.extras, "tree": tree}
     return header, {f"{group}.{key}": each for group, own in groups.items() for key, each in own.items()}
 
 
@@ -139,7 +139,8 @@ def _requests(archive: Any, header: dict[str, Any], file: Path, reading: Reading
         tips[rows] = reading.logged.add(logged.ids_of(tips[rows], kept[rows]), kept[rows])
     extras["row"] += reading.rows
     place = numbered(f"{file}, request", range(1, len(tips) + 1))
-    return Requests(place, **{"times": header.get("times")} | groups["column"], extras=extras)
+    groups["column"].setdefault("times", header.get("times"))
+    return Requests(place, **groups["column"], extras=extras)
 
 
 def _absorb(state: dict[str, Any], reading: Reading) -> None:

@@ -67,7 +67,8 @@ class Spool:
     def tokens(self, name: int) -> Tokens:
         return np.frombuffer(bytearray().join(self._pieces(name)), np.uint32)
 
-    def put_chat(self, messages: list[Any], variables: dict[str, Any]) -> int:
+    def put_chat(self, chat: tuple[list[Any], dict[str, Any]]) -> int:
+        messages, variables = chat
         return self._put_pieces(map(pickle.dumps, (variables, *messages)))
 
     def chat(self, name: int) -> tuple[list[Any], dict[str, Any]]:

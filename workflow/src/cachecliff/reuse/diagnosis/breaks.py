@@ -137,11 +137,10 @@ def find_breaks(
         for row in _by_group(priced[number], misses, without(frozenset({number})), codes, trace.block_tokens)
     ]
     # Fixes that save the same tokens would together recover more than was missed.
-    prices = np.array([row[0] for row in rows], np.int64).reshape(-1, 4)
-    for column, missed in enumerate((misses.gpu.sum(), misses.unlimited.sum())):
-        if (claimed := prices[:, column].sum()) > missed:
-            prices[:, column] = prices[:, column] * (missed / claimed)
-    rows = [(tuple(price), *row[1:]) for price, row in zip(prices.tolist(), rows, strict=True)]
+    gpu_share, unlimited_share = (
+        min(missed.sum() / max(sum(row[0][column] for row in rows), 1), 1)
+        for column, missed in enumerate((misses.gpu, misses.unlimited))
+    )
     breaks = []
     for at, (tokens, requests, own, number) in enumerate(
         sorted(rows, key=lambda row: row[0], reverse=True)[:MOST_BREAKS]
@@ -156,7 +155,9 @@ def find_breaks(
             Moment.of(trace, first.request),
             Moment.of(trace, max(edit.request for edit in own if edit.fresh or edit is first)),
             requests,
-            *tokens,
+            int(tokens[0] * gpu_share),
+            int(tokens[1] * unlimited_share),
+            *tokens[2:],
             tuple(sorted(rank[earlier] for earlier in priced[number].earlier if earlier in rank)),
             faults[number].kind is Kind.EDITED_HISTORY and examiner.drops_images(first),
         )

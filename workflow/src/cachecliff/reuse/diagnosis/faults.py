@@ -141,7 +141,7 @@ class Examiner:
 
     def drops_images(self, edit: Edit) -> bool:
         new, old = (np.count_nonzero(tokens >= BEYOND_VOCABULARY) for tokens in self.texts(edit))
-        return self._prompts.tokenizer is not None and new < old
+        return self._prompts.tokenizer is not None and bool(new < old)
 
     def _difference(self, edit: Edit) -> Difference | None:
         if self._fields is None or edit.shape not in (Shape.CLOCK, Shape.ID, Shape.SHORT_TEXT):

@@ -90,7 +90,7 @@ def judge(account: Account, limits: GateLimits, baseline: Baseline | None) -> Ga
     has_fallen = baseline is not None and baseline.hit_rate - account.hit_rate > limits.max_fall + 1e-12
     new = _new_breaks(account, baseline) if baseline else ()
     passed = not (is_low or has_fallen or new)
-    return Gate(passed, limits.min_hit_rate, is_low, baseline and baseline.hit_rate, has_fallen, new)
+    return Gate(passed, limits.min_hit_rate, is_low, baseline.hit_rate if baseline else None, has_fallen, new)
 
 
 def _holds(has_text: bool, has_tokens: bool) -> str:
@@ -111,7 +111,7 @@ def _new_breaks(account: Account, baseline: Baseline) -> tuple[int, ...]:
         )
 
     def by_site(breaks: Iterable[tuple[int, _Site]]) -> dict[object, list[int]]:
-        faults = defaultdict(list)
+        faults: dict[object, list[int]] = defaultdict(list)
         for fault, site in breaks:
             key = site if account.by == baseline.by else site[:3]
             faults[key] += [fault] * (fault not in faults[key])

@@ -58,7 +58,7 @@ def compare_recorded(trace: Trace, recorded: Ints, misses: Misses, stretches: St
     prompts, seen = trace.prompt_tokens[known], recorded[known]
     reachable = prompts - misses.unlimited[known]
     shows_prompts = trace.format not in ("lengths", "turns") and trace.evidence is not Evidence.RECONSTRUCTED
-    totals = (int(each.sum()) for each in (prompts, seen, prompts - misses.gpu[known], reachable))
+    totals = int(prompts.sum()), int(seen.sum()), int(misses.hits[known].sum()), int(reachable.sum())
     found = partial(Recorded, len(prompts), *totals, shows_prompts=shows_prompts)
     if not seen.any() and reachable.any():
         return found(Explanation.NOTHING_CACHED)
