@@ -52,7 +52,7 @@ class Limits:
     longest_tokens: int | None = None
     """The longest request that this pool holds."""
     fitted: tuple[str, ...] = ()
-    """A sentence for each default with which the engine would not start, and the setting that was assumed."""
+    """A sentence for each default that would stop or hobble the engine, with the setting that mends it."""
 
 
 def _step_defaults(engine: str, gpu: "Gpu | None") -> tuple[int, int]:
@@ -247,7 +247,11 @@ def start(
     if engine == "sglang":
         if cache_tokens and (context := context_tokens or (server and server.model.context_tokens)):
             usual = min(max(512 * cache_tokens // context, 2048), usual)
-        if draft_bytes is not None:
+        if draft_bytes is not None and not sequences:
+            fitted.append(
+                f"With speculation SGLang runs only {SGLANG_SPECULATING_REQUESTS} requests on a replica by default. "
+                "Give --max-num-seqs for more."
+            )
             usual = SGLANG_SPECULATING_REQUESTS // (server.dp if server else 1)
         sequences = max(1, min(sequences or usual, (cache_tokens or LONGEST_TOKENS) // 2))
         if server and server.model.recurrent and pool_bytes:
