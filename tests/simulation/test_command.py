@@ -91,3 +91,12 @@ def test_the_page_has_five_charts_and_no_path(cli, tmp_path):
     assert cli("simulate", CHATS, *LLAMA, "--report", tmp_path / "page.html").code == 0
     page = (tmp_path / "page.html").read_text()
     assert page.count("<figure>") == 5 and str(REFERENCES) not in page
+
+
+def test_a_split_fleet_says_where_its_ttft_goes(cli, tmp_path):
+    asked = ("simulate", CHATS, *LLAMA, "--prefill-replicas", 1, "--no-range")
+    slow, quick = (json.loads(cli(*asked, "--kv-link", link, "--json").out) for link in ("1GB/s", "100GB/s"))
+    assert sum(slow["ttft_parts_s"].values()) == pytest.approx(slow["ttft_s"]["mean"])
+    assert slow["ttft_parts_s"]["transfer"] > 2 * quick["ttft_parts_s"]["transfer"]
+    done = cli(*asked, "--report", tmp_path / "page.html", "--per-request", tmp_path / "rows.csv")
+    assert "hbm, decode pool" in done.out and "prefill_replica" in (tmp_path / "rows.csv").read_text()

@@ -34,6 +34,14 @@ Log: TypeAlias = "Paths | Trace"
 ROWS_AT_ONCE = 50_000
 
 
+def _ttft_parts_s(run: Run) -> dict[str, float] | None:
+    if not run.handover:
+        return None
+    moments_s = (run.arrival_s, run.handover.prefilled_s, run.handover.pulled_from_s, run.first_token_s)
+    parts = zip(("prefill", "waiting", "transfer"), np.diff(moments_s, axis=0), strict=True)
+    return {name: Latency.of(seconds).mean for name, seconds in parts}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
     """Latencies, hits and throughput are those of the requests that were served."""
@@ -63,6 +71,8 @@ class Simulation:
     worst_window: Peak
     worst_tpot_window: Window
     load: Given
+    ttft_parts_s: dict[str, float] | None
+    """In a split fleet: the mean time in the prefill pool, waiting for the decode pool, and in the transfer."""
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
     run: Run
@@ -93,6 +103,7 @@ class Simulation:
             peak_of(run, by_ttft),
             by_tpot,
             Given.of(run),
+            _ttft_parts_s(run),
             text.warnings(run),
             text.assumptions(run),
             run,
@@ -135,6 +146,7 @@ class Simulation:
             "request": np.arange(self.requests),
             **{name: getattr(self.run, name) for name in names.split()},
             "row": rows[self.run.workload.rows[self.run.source]],
+            **({"prefill_replica": self.run.handover.prefill_replica} if self.run.handover else {}),
         }
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -87,11 +87,14 @@ def peak_of(run: Run, window: Window) -> Peak:
         return Peak(**vars(window))
     ttft_s, uncached = run.first_token_s - run.arrival_s, np.maximum(run.prompt_tokens - run.cached_tokens, 1)
     slow = inside[ttft_s[inside] >= np.percentile(ttft_s[inside], 95)]
+    waits_s = run.admitted_s - run.arrival_s
+    if run.handover:
+        waits_s = waits_s + run.handover.pulled_from_s - run.handover.prefilled_s
     whole_s = float(run.arrival_s[-1] - run.arrival_s[0])
     share = (window.end_s - window.start_s) / whole_s if window.end_s > window.start_s else 1.0
     return Peak(
         **vars(window),
-        waiting_share=float((run.admitted_s - run.arrival_s)[slow].sum() / ttft_s[slow].sum()),
+        waiting_share=float(waits_s[slow].sum() / ttft_s[slow].sum()),
         slow_prompt_ratio=float(uncached[slow].mean() / uncached[run.served].mean()),
         rate_ratio=window.requests / run.requests / share,
         uncached_ratio=float(uncached[inside].sum() / uncached[run.served].sum()) / share,

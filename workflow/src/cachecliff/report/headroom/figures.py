@@ -118,10 +118,8 @@ def by_trace(bars: Sequence[TraceBar]) -> Picture:
             )
         for patch, bar in zip(panel.patches, cycle(bars)):
             patch.set_hatch("" if bar.evidence == Evidence.MEASURED else "///")
-        for at, row in enumerate(frame.itertuples()):
-            panel.text(
-                row.all + 1.5, at, f"{row.headroom_pp:.1f}", va="center", fontweight="bold", fontsize=10
-            )
+        for at, (end, bar) in enumerate(zip(frame["all"], bars, strict=True)):
+            panel.text(end + 1.5, at, f"{bar.headroom_pp:.1f}", va="center", fontweight="bold", fontsize=10)
         panel.barh(0, 0, color="#b8c2cc", label="GPU hit rate")
         panel.barh(0, 0, color=PALETTE[1], label="Headroom (points)")
         panel.set_yticks(

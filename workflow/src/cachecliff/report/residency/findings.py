@@ -200,7 +200,7 @@ def verdict_claims(verdict: ShownVerdict) -> list[Claim]:
     """What was found on a device that was measured here: each law's outcome, and each judgement."""
     if verdict.evidence != Evidence.MEASURED or verdict.inconclusive:
         return []
-    found = [
+    found: list[tuple[str, str, str, Evidence, bool]] = [
         (
             law.law,
             _LAWS.get(law.law, f"the law {law.law}"),

@@ -90,10 +90,13 @@ def _charts(simulation: "Simulation") -> tuple[list[tuple[Chart, str]], str]:
             1, (each_token, "It rises with the running requests, and with the prefill beside them.")
         )
     if run.layout.gpu_cache_tokens is not None:
-        schedulers = run.deployment.replicas * run.deployment.ranks
+        counts = [pool.replicas * pool.ranks for pool in run.deployment.pools]
         sizes = [
-            depth.capacity_bytes * (1 if depth.shared else schedulers) or 1 for depth in run.layout.depths
+            depth.capacity_bytes * (1 if depth.shared else counts[0]) or 1 for depth in run.layout.depths
         ]
+        sizes[0] = sum(
+            count * one.depths[0].capacity_bytes for count, one in zip(counts, run.layouts, strict=True)
+        )
         names = ["hbm in use", *(f"{name} filled" for name in run.hit_shares)]
         use = {
             name: [one / size for one in held]

@@ -74,6 +74,9 @@ def cache_table(simulation: "Simulation") -> Table:
         [name, size, f"{hits:.1%}", f"{min(busy, 1):.0%}" * (name != "hbm")]
         for (name, hits), size, busy in rows
     ]
+    if (handover := run.handover) and (decoding := run.layouts[-1].gpu_cache_tokens):
+        hits = handover.decode_cached_tokens.sum() / run.prompt_tokens.sum()
+        table.append(["hbm, decode pool", f"{decoding:,} tokens a {each}", f"{hits:.1%}", ""])
     return table if len(sizes) > 1 else [row[:3] for row in table]
 
 
@@ -81,6 +84,16 @@ def throughput(simulation: "Simulation") -> str:
     return (
         f"The run took {show_seconds(simulation.duration_s)} and gave {show_number(simulation.output_tokens_per_s)} "
         f"output tokens a second, with {counted(simulation.preemptions, 'preemption')}."
+    )
+
+
+def handover_in_words(simulation: "Simulation") -> str:
+    if not (parts := simulation.ttft_parts_s):
+        return ""
+    prefill, waiting, transfer = map(_seconds, parts.values())
+    return (
+        f"Of the mean TTFT, {prefill} is in the prefill pool, {waiting} waits for room in the decode pool, and "
+        f"{transfer} is the transfer and the first step."
     )
 
 
@@ -148,6 +161,11 @@ def warnings(run: Run) -> tuple[str, ...]:
             layout.gpu_cache_tokens is None
         ),
     }
+    if (drafting := deployment.pools[-1].speculation) and drafting.source:
+        said[
+            f"A step is taken to give {drafting.tokens_per_step:.3g} tokens, as published for {drafting.source}. Give "
+            "your own rate with --tokens-per-step."
+        ] = True
     in_hbm = layout.depths[0].capacity_bytes / layout.lanes[0].hbm_bytes * layout.lanes[0].tier_bytes
     for depth, busy in list(zip(layout.depths, run.busy_shares, strict=True))[1:]:
         schedulers = deployment.replicas * deployment.ranks if depth.shared else 1
@@ -187,6 +205,10 @@ def assumptions(run: Run) -> tuple[str, ...]:
         "A request always loads what a tier holds, as vLLM does, even if computing it would be faster.": (
             deployment.tiers
         ),
+        "LMCache evicts early, so its tiers hold 64 to 80% of their size.": any(
+            one.lmcache for one in layout.depths
+        ),
+        "The drafter's cost is assumed, not measured.": pool.speculation,
         "A shared tier is reached as fast as its bandwidth and each GPU's host link allow. Give the network's "
         "figure as bandwidth= if that is lower.": any(depth.shared for depth in layout.depths),
     }
@@ -206,6 +228,7 @@ def in_words(simulation: "Simulation", verbose: bool = False) -> str:
                 load_line(run),
                 fleet_in_words(run.deployment),
                 throughput(simulation),
+                handover_in_words(simulation),
                 peak_in_words(simulation),
             ]
         ),
