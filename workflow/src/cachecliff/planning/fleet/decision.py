@@ -25,7 +25,7 @@ GROWTH = (1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 3.0)
 RUNNERS_UP = 2
 COARSE_EFFORT = 0.5
 """The rest of the time goes to the true blocks."""
-SIDE_EFFORT_S = 1.5
+SIDE_EFFORT_S = 1.0
 """For each further question, beyond the kinds of fleet that answered the first."""
 
 
@@ -236,7 +236,7 @@ def _growth(guide: Search, kind: FleetKind, fleet: FleetSpec) -> tuple[float | N
     )
     guess = {kind: space.fleet(kind, 2 * fleet.servers, fleet.tiers)}
     held = users_held(deployment, partial(with_users, workload), space.goal, GROWTH)
-    return max(1.0, held), _side_plan(larger, guess, guide.like(kind), "twice the users")
+    return max(1.0, held), _side_plan(larger, guess, guide.ordered(guide.like(kind))[:3], "twice the users")
 
 
 def _runners_up(search: Search, best: FleetSpec) -> list[FleetSpec]:

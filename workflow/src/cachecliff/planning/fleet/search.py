@@ -16,7 +16,7 @@ from cachecliff.planning.figures import in_parallel
 from cachecliff.planning.fleet.fleets import FleetSpec, ReplicaShape, Trial
 from cachecliff.planning.fleet.space import FleetKind, Space
 
-EFFORT_S = 12.0
+EFFORT_S = 9.0
 """The work that tuning may take, for the fleets with no tier and again for those with one."""
 NOISE_S = 0.4
 """A near miss may be chance, so it rules nothing out until near misses of its kind have taken this much work."""
@@ -156,7 +156,9 @@ class Search:
             bound = best[1].cost_per_hour if best else math.inf
             # Until some fleet gives a bound, each kind would look for its own from far above.
             steps = {kind: fleet for kind in active if (fleet := self._next(kind, bound))}
-            while len(steps) < (self._width if best else 2) and (kind := next(waiting, None)):
+            while len(steps) < (self._width if best and effort_s > HEAVY_S * self._width else 2) and (
+                kind := next(waiting, None)
+            ):
                 if effort_s > 0 or kind in self.trials:
                     steps |= {kind: fleet} if (fleet := self._next(kind, bound)) else {}
             if not (active := list(steps)):

@@ -258,6 +258,10 @@ def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str,
     if decision.plan and run:
         notes |= block_warnings(space.workload.trace, run.deployment.server, run.layout) | {
             f"No measurement covers {listed(decision.untested)}, so the range is wider.": decision.untested,
+            "With one more replica the target is missed, so the plan meets it partly by chance: a few requests set "
+            "the p99. A tighter target gives a sturdier plan.": any(
+                one.role == "one more" and "ttft" in one.misses for one in decision.frontier
+            ),
             "Replies stream at under ten tokens a second. Give --target-tpot to prevent that.": (
                 not space.goal.target_tpot and (decision.plan.latency.worst_tpot_s or 0) > 0.1
             ),
