@@ -105,6 +105,16 @@ def test_gpu_blocks_are_the_engines_whether_or_not_requests_hit(tmp_path):
     assert len(sizes) == 1
 
 
+def test_hits_that_the_times_do_not_bear_out_confirm_and_refute_nothing(tmp_path):
+    answer = checked(tmp_path, written.aiperf(replace(replay(), cached=0 * replay().cached)), LOG)
+    assert (answer["verdict"], answer["doubts"]) == ("inconclusive", ["hits"])
+
+
+def test_stated_clients_stay_a_closed_loop_when_they_are_slow_to_send(tmp_path):
+    late = replace(benchmark(16), start=1.3 * benchmark(16).start)
+    assert checked(tmp_path, written.guidellm(late))["clients"] == 16
+
+
 def test_a_run_of_another_log_confirms_nothing(tmp_path):
     answer = checked(tmp_path, written.vllm(benchmark()), LOG, prefix_caching=False)
     assert (answer["verdict"], answer["doubts"]) == ("inconclusive", ["lengths"])

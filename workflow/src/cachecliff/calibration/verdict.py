@@ -16,7 +16,9 @@ from cachecliff.records import always
 
 Outcome = Literal["agrees", "disagrees", "inconclusive"]
 Position = Literal["inside", "near", "outside", "not judged"]
-Doubt = Literal["failures", "other traffic", "lengths", "few requests", "near"]
+Doubt = Literal["failures", "other traffic", "lengths", "few requests", "hits", "near"]
+OF_THE_PREDICTION = {"hits", "near"}
+"""The other doubts are faults of the run, which may then be made again."""
 PartName = Literal["cache", "prefill", "decode", "queue"]
 PER_REQUEST = ("start_s", "wait_s", "ttft_s", "tpot_s", "prompt_tokens", "cached_tokens")
 # A part is off by this factor in time, or by this share of the prompt tokens in hits.
@@ -33,6 +35,8 @@ class Tolerances:
     chance: tuple[float, float] = always((0.05, 0.5))
     """One that is further out by up to two standard errors, held within these bounds, is near."""
     failures: float = always(0.02)
+    hits: float = always(0.15)
+    """Of the prompt tokens. A hit rate this far off refutes, if the mean TTFT moves with it by as much."""
     length: float = always(0.1)
     """A prompt has another length than the log's if it differs by this, and by more than a chat template adds."""
     template_tokens: int = always(48)
@@ -294,19 +298,24 @@ def compare(
         if (value := benchmark.figures.get(key))
     }
     positions = {one.position for one in metrics.values()}
-    doubts = doubts_of(benchmark, joined, scraped, rule, sealed)
-    unknown_load = {"failures", "other traffic", *["lengths"] * sealed} & set(doubts)
-    doubts += ("near",) if "near" in positions and "outside" not in positions else ()
-    verdict: Outcome = "inconclusive" if doubts or not metrics else "agrees"
-    if (
-        "outside" in positions or forecast.refused > rule.failures * len(benchmark.sent)
-    ) and not unknown_load:
-        verdict = "disagrees"
-
     parts = _cache(benchmark, forecast, scraped) if joined or benchmark.shared_prefixes else []
+    lost_hits = sum(part.predicted - part.measured for part in parts)
     if ttft := metrics.get("ttft_mean_s"):
         parts += _first_token(benchmark.sent, forecast, ttft, scraped)
     if tpot := metrics.get("tpot_mean_s"):
         parts.append(RunPart("decode", tpot.predicted, tpot.measured, tpot.position != "inside"))
     misses = _misses(parts, metrics, forecast) if positions & {"near", "outside"} else ()
+
+    doubts = doubts_of(benchmark, joined, scraped, rule, sealed)
+    unknown_load = {"failures", "other traffic", *["lengths"] * sealed} & set(doubts)
+    refuted = "outside" in positions or forecast.refused > rule.failures * len(benchmark.sent)
+    if abs(lost_hits) > rule.hits and not (doubts or refuted):
+        # A server may report no hits though it has some, so the times must bear the count out.
+        slower = ttft.measured / ttft.predicted if ttft else 1
+        refuted = (slower if lost_hits > 0 else 1 / slower) > 1 + rule.hits
+        doubts += ("hits",)
+        misses = ("cache",) if refuted else misses
+    doubts += ("near",) if "near" in positions and not refuted else ()
+    verdict: Outcome = "inconclusive" if doubts or not metrics else "agrees"
+    verdict = "disagrees" if refuted and not unknown_load else verdict
     return RunCheck(benchmark, forecast, joined, scraped, verdict, metrics, doubts, tuple(parts), misses)

@@ -71,6 +71,13 @@ def _other_lengths(found: RunCheck) -> str:
     )
 
 
+def _other_hits(found: RunCheck) -> str:
+    off = (one for one in found.parts if one.name == "cache" and one.off)
+    return "".join(
+        f"the hit rate was {one.measured:.1%}, against a predicted {one.predicted:.1%}" for one in off
+    )
+
+
 def _doubts(found: RunCheck) -> dict[str, str]:
     served = found.scraped and found.scraped.requests
     said = {
@@ -78,6 +85,7 @@ def _doubts(found: RunCheck) -> dict[str, str]:
         "other traffic": f"the server answered {served or 0:,.0f} requests meanwhile, so it had other traffic",
         "lengths": _other_lengths(found),
         "few requests": f"only {counted(int(found.benchmark.sent.counted.sum()), 'request')} were answered",
+        "hits": _other_hits(found),
         "near": "near" in found.doubts and f"{_furthest(found)}, which chance could explain. Run for longer",
     }
     return {doubt: str(said[doubt]) for doubt in found.doubts}
@@ -100,6 +108,8 @@ def answer_of(found: RunCheck) -> tuple[str, ...]:
     if found.verdict == "inconclusive":
         why = next(iter(_doubts(found).values()), "the result has none of the predicted figures")
         return (f"Inconclusive: {why}.", *(_where(found)[:1] if found.doubts == ("near",) else ()))
+    if "hits" in found.doubts:
+        return (f"The server disagrees with the prediction: {_other_hits(found)}.", *_where(found))
     if not any(one.position == "outside" for one in found.metrics.values()):
         return (
             f"The server disagrees with the prediction: it answered {counted(found.forecast.refused, 'request')} that "
@@ -145,16 +155,11 @@ def findings_of(found: RunCheck) -> tuple[str, ...]:
         *_doubts(found).values(),
         benchmark.failures and failures_in_words(benchmark),
         _other_lengths(found),
+        _other_hits(found),
     ]
     said: dict[str, object] = {
         f"{one[0].upper()}{one[1:]}.": one not in told for one in noticed if isinstance(one, str) and one
     }
-    for one in (
-        one for one in found.parts if one.name == "cache" and one.off and "cache" not in found.misses
-    ):
-        said[
-            f"The hit rate was {one.measured:.1%}, and the prediction is {one.predicted:.1%}. {_WAYS_OUT['cache']}"
-        ] = True
     if joined:
         said[f"The result has {len(benchmark.sent):,} requests and the log {joined.logged_requests:,}."] = (
             len(benchmark.sent) != joined.logged_requests
@@ -257,4 +262,4 @@ def replay_notes(log: Trace, replay: Trace, turns: bool) -> tuple[str, ...]:
         "The log has lengths alone, so the prompts will share nothing.": not replay.block_count,
         "aiperf puts the server's own replies into each later turn, so more may hit than in the log.": turns,
     }
-    return (*that_hold(said), *log.warnings)
+    return (*that_hold(said), *(note for note in log.warnings if "lengths alone" not in note))

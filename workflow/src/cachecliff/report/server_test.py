@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cachecliff.calibration.verdict import RunCheck
+from cachecliff.calibration.verdict import OF_THE_PREDICTION, RunCheck
 from cachecliff.evidence import Claim, Evidence, Finding, Status, Summary
 from cachecliff.hardware.calibration import Calibration
 from cachecliff.report.checking import TITLES, answer_of, findings_of, metrics_table, sent_line, shown
@@ -54,7 +54,7 @@ class SealedServer:
             " ".join(answer_of(found)[:2])
             + " This is exploratory: its load had been seen before this seal." * exploratory
         )
-        if found.verdict == "inconclusive" and found.doubts != ("near",):
+        if found.verdict == "inconclusive" and set(found.doubts) - OF_THE_PREDICTION:
             answer += f" `cachecliff retry server/{self.id}` allows another run."
         notes = (sent_line(found.benchmark, float(np.ptp(sent.start_s))), *self.notes, *findings_of(found))
         table = [["Figure", "Measured", "Predicted", "Range", "Position"], *metrics_table(found)[1:]]

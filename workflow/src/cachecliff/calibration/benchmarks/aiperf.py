@@ -122,7 +122,8 @@ def read_records(records: Sequence[Json], place: str, summary: Any = None) -> Be
         counted=~warms_up & ~np.array([one is True for one in noted("was_cancelled")]),
         session=np.unique(names, return_inverse=True)[1] if any(noted("turn_index")) else None,
     )
-    found = of_requests("aiperf", place, sent, _clients(summary), server=_server(summary))
+    unpaced = at(_profiling(summary), "type") == "concurrency"
+    found = of_requests("aiperf", place, sent, _clients(summary), unpaced, server=_server(summary))
     is_scheduled = any(str(one).startswith("fixed-schedule") for one in noted("x_correlation_id"))
     return replace(found, clients=None) if is_scheduled else found
 

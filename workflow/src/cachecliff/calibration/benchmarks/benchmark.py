@@ -144,12 +144,14 @@ def figures_of(ttft_s: Floats, tpot_s: Floats, output_tokens: Ints, duration_s: 
 
 
 def of_requests(
-    tool: str, place: str, sent: SentRequests, most_clients: int | None = None, **more: Any
+    tool: str, place: str, sent: SentRequests, most_clients: int | None, unpaced: bool, **more: Any
 ) -> Benchmark:
-    """A run whose every request was recorded with its start."""
+    """A run whose every request was recorded with its start. An `unpaced` one states that only its clients limit it."""
     if not (sent.has_starts and sent.has_times):
         raise InputError("some requests have no time of their first token. Run it again with streaming on.")
     clients = closed_loop(sent, most_clients) if sent.counted.any() else None
+    if unpaced and most_clients and len(np.unique(sent.session)) == len(sent):
+        clients = min(most_clients, len(sent))
     return Benchmark(tool, place, sent, sent.figures, clients, failures=int(sent.failed.sum()), **more)
 
 

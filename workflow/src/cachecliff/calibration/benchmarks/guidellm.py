@@ -93,4 +93,6 @@ def read_run(run: Json, place: str) -> Benchmark:
         errors=[error if state == "errored" else "" for error, state in zip(errors, states, strict=True)],
         counted=counted,
     )
-    return of_requests("GuideLLM", place, sent, clients, server=server)
+    waits = at(strategy, "rampup_duration") or any(at(one, "info", "turn_index") for one in requests)
+    unpaced = at(strategy, "type_") in ("concurrent", "synchronous") and not waits
+    return of_requests("GuideLLM", place, sent, clients, unpaced, server=server)

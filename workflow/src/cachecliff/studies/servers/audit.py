@@ -151,7 +151,7 @@ def check_verdicts(check: Check, history: History) -> None:
         with check.reading(place := history.place(taken)):
             # Only an inconclusive run may be repeated, so an unwelcome one must not pass for that.
             if taken.seal and history.stored(taken.measurement)["inconclusive"]:
-                doubts = set(_judged(history, taken.seal, taken.measurement)[1].doubts) - {"near"}
+                doubts = set(_judged(history, taken.seal, taken.measurement)[1].doubts) - {"hits", "near"}
                 check.require(doubts, place, "its export is sound, yet it is called inconclusive")
     entered = ledger.select(history.entries, VerdictEntry, study="server")
     for entry in entered:
