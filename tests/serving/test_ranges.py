@@ -73,7 +73,7 @@ def gain_from_a_tier(users):
 
 def test_a_tier_is_a_loss_where_hbm_holds_everything_and_a_gain_where_it_cannot():
     idle, needed = gain_from_a_tier(10), gain_from_a_tier(100)
-    assert -0.15 < idle.low < idle.value < 0
+    assert -0.2 < idle.low < idle.value < 0 < idle.high
     assert 0.5 < needed.low < needed.value < needed.high
 
 

@@ -20,7 +20,11 @@ STAGE_S, DRAIN_S = 60.0, 2000.0
 """A stage starts on an idle fleet with a warm cache."""
 WARM_UP = (15.0, 50.0)
 """The rate and the seconds with which the routing ladders start."""
-_ROUTERS = {"random": "random", "round-robin": "round-robin", "load-scheduling": "least-load"}
+_ROUTERS = {
+    "random": "random",
+    "round-robin": "round-robin",
+    "load-scheduling": "least-load",
+}
 """Every other ladder was routed by llm-d's scorers."""
 _VLLM = {"gpu_memory_share": 0.9}
 FIGURES = ("ttft_mean_s", "ttft_p90_s", "tpot_mean_s", "tokens_per_s")

@@ -55,8 +55,8 @@ class ClosedLoop:
 
 @cache
 def _server(model: str, gpu: str, dtype: str, tp: int, dp: int, engine: str) -> Server:
-    """The table gives no KV type. The rows' capacities fit FP8 for quantised Llama and on Blackwell."""
-    narrow = dtype in ("fp8", "fp4") and ("Llama" in model or find_gpu(gpu).generation == "blackwell")
+    """The table gives no KV type. The rows' capacities fit FP8 for quantised models on Blackwell, and no others."""
+    narrow = dtype in ("fp8", "fp4") and find_gpu(gpu).generation == "blackwell"
     return build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp, engine=engine)
 
 

@@ -19,6 +19,8 @@ FIGURES: dict[str, Callable[[Run], float]] = {
     "tpot_mean_s": lambda run: run.tpot_s.mean,
     "output_tokens_per_s": lambda run: run.output_tokens_per_s,
 }
+TIER_SCATTER = 1.1
+"""Real gains from a tier lay this much outside what the variations give, for the router and the run's own chance."""
 
 
 class Interval(NamedTuple):
@@ -39,6 +41,12 @@ class Change:
     value: float
     low: float
     high: float
+
+    @classmethod
+    def of(cls, ratios: Sequence[float], of_a_tier: bool) -> "Change":
+        """From after ÷ before, on the predicted server and then on each variation."""
+        (low, high), scatter = Interval.around(ratios), TIER_SCATTER if of_a_tier else 1
+        return cls(ratios[0] - 1, low / scatter - 1, high * scatter - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +146,6 @@ def changes(
     pairs = list(zip((base.run, *base.varied), (option.run, *option.varied), strict=True))
     found = {}
     for key, figure in figures.items():
-        each = [figure(after) / figure(before) - 1 if figure(before) else math.nan for before, after in pairs]
-        found[key] = Change(each[0], *Interval.around(each))
+        ratios = [figure(after) / figure(before) if figure(before) else math.nan for before, after in pairs]
+        found[key] = Change.of(ratios, base.run.deployment.tiers != option.run.deployment.tiers)
     return found

@@ -37,6 +37,7 @@ PRIOR = replace(
     front_end_s=0.01,
     front_end_token_s=2e-6,
     host_step_s=1.5e-3,
+    request_overhead_s=1.5e-3,  # An idle server has no step behind which to hide the host's.
     host_sequence_s=15e-6,
     transfer=0.72,
     load_latency_s=0.008,
@@ -53,7 +54,6 @@ _HOPPER_VLLM = (
     "gemm_16bit",
     "weight_read",
     "widened_gemm",
-    "fp8_kv_read",
     "wide_norm_s",
     "host_step_s",
     "host_sequence_s",

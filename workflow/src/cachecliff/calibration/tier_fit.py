@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import product
 
 from cachecliff.calibration.ladders import Arm
 from cachecliff.calibration.loads import calibration_of, fitted_as
-from cachecliff.calibration.ranges import Interval, simulate_range, variations
+from cachecliff.calibration.ranges import Change, Interval, simulate_range, variations
 from cachecliff.calibration.records import StageFigure
 from cachecliff.hardware.calibration import Constants
 from cachecliff.simulator import Deployment, simulate
@@ -75,6 +75,8 @@ def predicted_stages(arms: Sequence[Arm], constants_of: Callable[[Arm], Constant
                 )
     for base, arm in _pairs(arms):
         for stage, measured in arm.measured.items():
-            gains = [a[stage][RATE] / b[stage][RATE] - 1 for a, b in zip(each[arm], each[base], strict=True)]
+            ratios = [a[stage][RATE] / b[stage][RATE] for a, b in zip(each[arm], each[base], strict=True)]
             real = measured[RATE] / base.measured[stage][RATE] - 1
-            yield StageFigure(arm.source, arm.name, stage, GAIN, real, gains[0], *Interval.around(gains))
+            yield StageFigure(
+                arm.source, arm.name, stage, GAIN, real, *astuple(Change.of(ratios, of_a_tier=True))
+            )

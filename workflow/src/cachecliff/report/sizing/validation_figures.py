@@ -107,7 +107,7 @@ def gains_figure(stages: Sequence[StageFigure]) -> Picture:
         )
         _scatter(plot, rows, "measured", "predicted", "source", 50)
         plot.set(xlabel="Reported gain in throughput (%)", ylabel="Predicted gain (%)")
-        plot.legend(loc="upper left")
+        plot.legend(loc="lower right")
         return picture(plot, rows)
 
 
