@@ -34,7 +34,9 @@ def _pairs(arms: Sequence[Arm]) -> Iterator[tuple[Arm, Arm]]:
 
 def fit_costs(arms: Sequence[Arm], constants_of: Callable[[Arm], Constants]) -> dict[str, Costs]:
     """For each source, the costs that fit the others' gains best. Those for the empty name fit them all."""
-    pairs = [pair for pair in _pairs(arms) if pair[0].source not in ROUTER_BOUND]
+    # Against the source's barest arm: a ratio of two arms that both read storage says little of its rate.
+    barest = {arm.source: arm for arm in arms if not arm.base}
+    pairs = [(barest[arm.source], arm) for arm in arms if arm.base and arm.source not in ROUTER_BOUND]
     rates: dict[tuple[Arm, object], dict[float, dict[str, float]]] = {}
 
     def rate(arm: Arm, costs: Costs, stage: float) -> float:
