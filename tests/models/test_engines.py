@@ -90,6 +90,7 @@ def test_a_hybrids_block_holds_its_state():
 def test_a_shared_prefix_hits_only_once_two_prompts_have_parted_there():
     trace = trace_of([[*range(50), *range(100 * own, 100 * own + 50)] for own in (1, 2, 3, 1)])
     assert hits(trace, model="gpt-oss-120b") == [0, 0, 50, 100]
+    assert hits(trace, model="gpt-oss-120b", engine="ideal") == [0, 50, 50, 100]
 
 
 def test_window_layers_are_padded_by_vllm_and_given_a_share_by_sglang():

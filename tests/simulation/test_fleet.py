@@ -69,18 +69,6 @@ def test_the_time_series_count_a_request_that_runs_alone():
     assert run.samples[1:, 2].mean() == pytest.approx(0.5, abs=0.02) and run.samples[1:, 2].min() > 0.3
 
 
-def test_the_ideal_engine_resumes_window_layers_anywhere():
-    prefixes = (([0] * 4, 3200), ([0, 1, 2, 0], 6400))
-    workload = generated([6409] * 4, 2, concurrency=1, prefixes=prefixes)
-    hits = {
-        engine: simulate(
-            Deployment(build_server("gpt-oss-120b", "h200", engine=engine)), workload
-        ).cached_tokens.tolist()
-        for engine in ("vllm", "ideal")
-    }
-    assert hits == {"vllm": [0, 0, 3200, 6400], "ideal": [0, 3200, 3200, 6400]}
-
-
 def test_a_step_waits_for_the_store_of_a_block_that_it_overwrites():
     deployment = with_tiers(SERVED, 16, 100, keys=",bandwidth=1MB/s,efficiency=100%")
     assert simulate(deployment, spaced(A, B, gap_s=1)).first_token_s[1] == pytest.approx(

@@ -7,6 +7,7 @@ import pytest
 
 from cachecliff.errors import InputError
 from cachecliff.serving.server import build_server
+from cachecliff.serving.step_time import LinearStep
 from cachecliff.simulator import Deployment, generated, simulate, workload_of
 from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.spec import deployment_of
@@ -72,7 +73,7 @@ def test_the_narrower_pool_bounds_the_link():
 
 
 def test_a_split_fleet_keeps_prefills_out_of_the_decodes():
-    together = Deployment(build_server("llama-3.1-8b", "h100"), replicas=2)
+    together = replace(PLAIN, step_time=LinearStep(0.005, 2e-5, 0, 0).step_time(), replicas=2)
     workload = generated([8000] * 200, 200, np.arange(200) * 0.4)
     split = simulate(replace(together, replicas=1, prefill_replicas=1), workload)
     assert split.tpot_s.p99 < simulate(together, workload).tpot_s.p99 and not split.overloaded
