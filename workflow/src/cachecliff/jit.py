@@ -45,7 +45,8 @@ def _teach(package: str) -> None:
 
     from cachecliff.linking import PART
 
-    methods, options = {}, _BARE | {"pipeline_class": PART}
+    methods: dict[str, Callable[..., Any]] = {}
+    options = _BARE | {"pipeline_class": PART}
     for name, module in list(sys.modules.items()):
         for one in vars(module).values() if f"{name}.".startswith(f"{package}.") else ():
             if isfunction(one) and one.__module__ == name:

@@ -15,6 +15,8 @@ from numba.core.compiler import Compiler
 class _Part(JITCodeLibrary):  # type: ignore[misc]
     """A function that only compiled code calls. Its code waits for the program, and is never run alone."""
 
+    _final_module: Any
+
     def _optimize_functions(self, module: Any) -> None:
         """Only put its variables in registers, which shrinks it most for the least time."""
         module.data_layout = self._codegen._data_layout

@@ -7,7 +7,7 @@ its HBM, and the tiers follow. A *lane* is the layers of one kind, whose blocks 
 from dataclasses import dataclass
 from functools import cache
 from math import inf, nan
-from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, Protocol, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, Protocol, TypeVar, cast, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,12 +48,12 @@ class Values(Protocol[_Item]):
 
 
 @cache
-def _blank(kind: type[Record]) -> NDArray[Any]:
+def _blank(kind: type) -> NDArray[Any]:
     """One record with its first values."""
     fields = {}
     for name, hint in get_type_hints(kind, include_extras=True).items():
         if isinstance(hint, type) and issubclass(hint, Record):
-            fields[name] = _blank(hint)
+            fields[name] = _blank(cast(type, hint))
         else:
             dtype = {int: np.int64, float: np.float64, bool: np.bool_, Small: np.int32, Tiny: np.int16}[hint]
             fields[name] = np.array(getattr(kind, name, 0), dtype)
@@ -66,7 +66,7 @@ def _blank(kind: type[Record]) -> NDArray[Any]:
 
 def records(kind: type[Record], count: int, /, **values: Any) -> Any:
     """An array of `kind`. If its first values are all 0, the system backs only the part that is touched."""
-    blank = _blank(kind)
+    blank = _blank(cast(type, kind))
     # The fields of an `np.record` are attributes in plain Python too.
     array = np.zeros(count, np.dtype((np.record, blank.dtype)))
     if any(raw := blank.tobytes()):

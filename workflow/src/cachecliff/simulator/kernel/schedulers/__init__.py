@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cachecliff.simulator.kernel.caches.holds import PagedEngine, PagedRequest
 from cachecliff.simulator.kernel.caches.radix import RadixEngine, RadixRequest
 from cachecliff.simulator.kernel.schedulers import sglang, vllm
 from cachecliff.simulator.kernel.state import Engine, Request, Scheduler, Setup
@@ -17,5 +18,5 @@ class Rules:
     """Gives `Sim.scheduler` and `Sim.memory`."""
 
 
-_VLLM = Rules(vllm.PagedRequest, vllm.PagedEngine, vllm.start)
+_VLLM = Rules(PagedRequest, PagedEngine, vllm.start)
 SCHEDULERS = {"vllm": _VLLM, "ideal": _VLLM, "sglang": Rules(RadixRequest, RadixEngine, sglang.start)}
