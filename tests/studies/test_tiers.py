@@ -165,7 +165,7 @@ def test_a_trace_and_a_scenario_take_every_reading_option(tmp_path):
 
 
 def test_a_folder_of_logs_is_listed_unless_the_study_writes_there(tmp_path, monkeypatch):
-    def stop(run, error):
+    def stop(error):
         raise error
 
     monkeypatch.setattr("cachecliff.runner.launch.stop_planning", stop)
