@@ -168,7 +168,8 @@ class Search:
             trials = in_parallel(partial(self.space.trial, end=self.ends[0]), steps.values())
             for kind, trial in zip(steps, trials, strict=True):
                 self.note(kind, trial)
-                effort_s -= trial.work_s
+                # Giving up with no fleet at all is the worse mistake, so until there is one the effort lasts longer.
+                effort_s -= trial.work_s / (1 if best else 3)
 
     def promise(self, kind: FleetKind) -> float:
         """About what a fleet of this kind would cost that met the target."""

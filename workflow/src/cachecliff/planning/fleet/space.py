@@ -49,8 +49,9 @@ SETUP_S, STEP_S, BLOCK_S = 3e-3, 4e-8, 1.5e-7
 
 
 def routers_to_try(deployment: Deployment) -> tuple[str, ...]:
-    """The default of `simulate` is among them, so that no cheaper fleet is there for the asking."""
-    return tuple(dict.fromkeys((*routers_for(deployment), Deployment.routing)))
+    """The default of `simulate` comes second, so that no cheaper fleet is there for the asking."""
+    first, *others = routers_for(deployment)
+    return tuple(dict.fromkeys((first, Deployment.routing, *others)))
 
 
 @dataclass(frozen=True)
