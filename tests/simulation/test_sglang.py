@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cachecliff import read_trace
+from cachecliff.calibration.loads import calibration_of
 from cachecliff.hardware.specs import Gpu
 from cachecliff.serving.server import build_server
 from cachecliff.serving.step_time import read_step_time
@@ -41,8 +42,12 @@ def test_every_request_of_a_reference_run(case, real_file):
         # The reference's copies take no time.
         gpu = Gpu.parse({"like": "h100", "host_link": "1000000 GB/s"}, "")
         host = tier(f"ddr={case['host_tokens'] * TOKEN_BYTES}B,bandwidth=1000000GB/s,latency=0s")
+        instant = calibration_of(replace(SERVED.server.constants, load_latency_s=0.0))
         deployment = replace(
-            deployment, server=replace(SERVED.server, gpu=gpu), tiers=(host,), placement=case["placement"]
+            deployment,
+            server=replace(SERVED.server, gpu=gpu, calibration=instant),
+            tiers=(host,),
+            placement=case["placement"],
         )
     load = {"requests": case["requests"], "max_tokens": case.get("max_new_tokens", "exact"), "ties": "keep"}
     run = simulate(deployment, workload_of(read_trace(log), **load))
