@@ -208,10 +208,17 @@ class Search:
         self.cross()
 
     def cross(self) -> None:
-        """Whatever helped the best fleet with tiers is tried without them, and the other way round."""
-        for source, among in ((any_kind, has_no_tier), (has_no_tier, any_kind)):
+        """The best router and budget are tried on every shape, with and without tiers, whatever that takes."""
+        for source, among in ((any_kind, has_no_tier), (has_no_tier, any_kind), (any_kind, any_kind)):
             if best := self.cheapest(source):
-                self.settle([kind for kind in self.like(best[0]) if among(kind)], among)
+                tuning = best[0].routing, best[0].budget, None
+                alike = (
+                    kind
+                    for _, kind in self.space.kinds
+                    if (kind.routing, kind.budget, kind.prefill) == tuning
+                )
+                kinds = dict.fromkeys((*self.like(best[0]), *self.ordered(alike)))
+                self.settle([kind for kind in kinds if among(kind)], among)
 
     def like(self, kind: FleetKind) -> list[FleetKind]:
         """The kinds that differ from this one only in their tiers."""

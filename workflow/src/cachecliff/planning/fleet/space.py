@@ -150,7 +150,7 @@ class Space:
         self, shape: ReplicaShape, budget: int | None = None, prefill: ReplicaShape | None = None
     ) -> Deployment | Exclusion:
         """One replica, or why there can be none."""
-        pool = prefill and PrefillPool(prefill.tp, prefill.dp, 1)
+        pool = PrefillPool(prefill.tp, prefill.dp, 1) if prefill else None
         keys = self.keys(FleetSpec(*shape.parts, 1, self.routings[0], budget or 1, pool, (), 0, 0))
         trace, longest = self.workload.trace, int(self._lengths[self._served].max(initial=1))
         try:
