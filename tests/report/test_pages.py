@@ -12,6 +12,7 @@ from playwright.sync_api import sync_playwright
 from cachecliff import InputError
 from cachecliff.files import sha256_file
 from cachecliff.report.figures import axes, picture
+from cachecliff.report.sizing.text import ttft_in_words
 from cachecliff.runner.home import HOME
 from cachecliff.studies.overview import write_report
 from cachecliff.units import count, show_bytes, show_seconds, show_span, size_bytes
@@ -63,7 +64,9 @@ def opened(browser):
         page.all_text = text
         return page
 
-    return open_page
+    yield open_page
+    for context in browser.contexts:
+        context.close()
 
 
 @pytest.fixture
@@ -155,7 +158,7 @@ def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
             "outcome"
         ]
         assert readouts(page)["Hit rate"] == f"{outcome['reuse']:.1%}"
-        assert readouts(page)["p99 TTFT"] == show_seconds(outcome["ttft_p99_s"])
+        assert readouts(page)["p99 TTFT"] == ttft_in_words(outcome["ttft_p99_s"])
         shown = f"{show_bytes(size_bytes(size))} of ddr" if size_bytes(size) else "HBM alone"
         assert page.inner_text("output").startswith(f"Shown: {shown}.")
         rates.add(readouts(page)["Hit rate"])

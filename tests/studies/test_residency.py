@@ -21,6 +21,7 @@ from cachecliff.receipts.ledger import AttemptEntry
 from cachecliff.receipts.seal import amend
 from cachecliff.records import encode
 from cachecliff.report.page import render
+from cachecliff.report.residency.experiments import QUESTIONS
 from cachecliff.runner.home import HOME
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency import campaigns, claims, prediction, steps
@@ -119,6 +120,8 @@ class Study:
             "study_residency.html.j2",
             results={name: read_json(path) for name, path in files.items()},
             digests={name: sha256_file(path) for name, path in files.items()},
+            questions=QUESTIONS,
+            on_gpu=False,
             svg={"residency/anchor-fit": b"", "residency/half-survival": b""},
         ).decode()
 

@@ -29,6 +29,7 @@ HEADLINES = {
     "residency.ratio_verdict": "The published law of L2 eviction, on a GPU that it had not seen",
     "residency.test.cpu-lru.lru": "The law that a CPU's L2 evicts its least recently used line",
     "tiers.load.hopper.tpot_error": "Our model's error in the time for each token, on runs that its fit left out",
+    "tiers.load.hopper.ttft_error": "The same, in the time to the first token",
 }
 _MOST_LEADING = 3
 _OTHER_UNITS = {"GB": (1e-3,), "MB": (1e-3,), "s": (1e3,), "ms": (1e-3,), "tokens": (1e-3, 1e-6), "": (100,)}

@@ -53,24 +53,22 @@ def plain_log_ticks(axis: Axis) -> None:
 
 
 def agreement_figure(runs: list[Agreement]) -> Picture:
+    import pandas
+    import seaborn
+
     rows = []
+    for run in runs:
+        shown = np.argsort(run.vllm_ttft_s, kind="stable")[
+            np.linspace(0, run.requests - 1, MOST_POINTS, dtype=int)
+        ]
+        pairs = zip(run.vllm_ttft_s[shown].round(4), run.ttft_s[shown].round(4), strict=True)
+        rows += [{"run": run.name, "vllm_ttft_s": x, "ttft_s": y} for x, y in pairs]
     with axes() as (plot,):
-        for run, colour in zip(runs, PALETTE, strict=False):
-            shown = np.argsort(run.vllm_ttft_s, kind="stable")[
-                np.linspace(0, run.requests - 1, MOST_POINTS, dtype=int)
-            ]
-            theirs, ours = run.vllm_ttft_s[shown].round(4), run.ttft_s[shown].round(4)
-            plot.loglog(
-                theirs,
-                ours,
-                linestyle="",
-                markersize=4,
-                label=run.name,
-                **point_style(Evidence.MODELLED, colour),
-            )
-            rows += [
-                {"run": run.name, "vllm_ttft_s": x, "ttft_s": y} for x, y in zip(theirs, ours, strict=True)
-            ]
+        frame = pandas.DataFrame(rows)
+        seaborn.scatterplot(
+            frame, x="vllm_ttft_s", y="ttft_s", hue="run", palette="colorblind", marker="^", ax=plot
+        )
+        plot.set(xscale="log", yscale="log")
         plot.axline((1, 1), (10, 10), color=GREY, linewidth=0.8)
         plot.set(xlabel="TTFT under vLLM's scheduler (s)", ylabel="Simulated TTFT (s)")
         plain_log_ticks(plot.xaxis)

@@ -32,12 +32,15 @@ RATES_PER_S = (1, 2, 4, 6, 7, 8, 9)
 
 def agreement(case: Json, folder: Path, log: Path) -> Agreement:
     """One reference run. Its answer has each request's hit, preemptions, first token and finish."""
-    limits = {key: case[key] for key in ("gpu_blocks", "max_num_batched_tokens", "max_num_seqs")}
-    deployment = Deployment(step_time=read_step_time(folder / case["step_time"]), scheduling="sync", **limits)
+    limits = {
+        key: case[key] for key in ("gpu_blocks", "max_num_batched_tokens", "max_num_seqs", "scheduling")
+    }
+    deployment = Deployment(step_time=read_step_time(folder / case["step_time"]), **limits)
     run = simulate(deployment, workload_of(arrange(read_trace(log), requests=case["requests"]), ties="keep"))
-    _, cached, preemptions, first_s, finish_s = np.loadtxt(
-        folder / case["answer"], delimiter=",", skiprows=1
-    ).T
+    theirs = np.genfromtxt(folder / case["answer"], delimiter=",", names=True)
+    cached, preemptions, first_s, finish_s = (
+        theirs[name] for name in ("cached_tokens", "preemptions", "first_token_s", "finish_s")
+    )
     off_ms = 1e3 * np.maximum(abs(run.first_token_s - first_s), abs(run.finish_s - finish_s))
     same = (run.cached_tokens == cached) & (run.preemptions == preemptions) & (off_ms <= TOLERANCE_MS)
     return Agreement(
@@ -96,12 +99,15 @@ def check(
     figures: list[Path],
     summary: Path,
 ) -> None:
-    """`references` starts with the list of cases. Those on the Mooncake trace run only if `logs` has it."""
+    """`references` starts with the list of cases. Those on the Mooncake trace run only if `logs` has it.
+
+    The cases with a tier or drafts need a server as well as step times, and are left to the tests.
+    """
     folder = references[0].parent
     runs = [
         agreement(case, folder, logs[0] if case["log"] == "mooncake" else folder / case["log"])
         for case in read_json(references[0])
-        if logs or case["log"] != "mooncake"
+        if (logs or case["log"] != "mooncake") and not case.keys() & {"cpu_blocks", "draft_tokens"}
     ]
     rows = [
         *_slides(read_as(TierValidation, validation).talk, load_scenario(platform, calibration=calibration)),
