@@ -34,19 +34,3 @@ def shards(entry, options):
         return []
     jobs = study_logs.plan_shards(RUN, study_logs.log_files(entry, source, RUN), options)
     return expand(rules.convert_shard.output, job=jobs)
-
-
-rule convert_shard:
-    input:
-        lambda w: study_logs.files_of_job(RUN, w.job),
-    output:
-        touch(str(RUN.shards / "{job}.done")),
-    log:
-        log_file("shards/{job}"),
-    conda:
-        ANALYSIS_ENV
-    params:
-        call=call("shards:convert", record=False, job=lambda w: w.job),
-        files=named_files,
-    shell:
-        STEP
