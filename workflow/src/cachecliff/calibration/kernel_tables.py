@@ -155,7 +155,8 @@ def _sparse(read: Table, gpu: Gpu) -> Samples:
             }
             for own, other in (("sparse", "indexer"), ("indexer", "sparse")):
                 rest = dict(zip(("other flop", "other bytes"), work[other], strict=True))
-                yield f"{phase} {own} {kind}", _rows(t, gpu, *work[own], **_beside_projections(t), **rest)
+                flop, moved = work[own]
+                yield f"{phase} {own} {kind}", _rows(t, gpu, flop, moved, **_beside_projections(t), **rest)
 
 
 def _linear(read: Table, gpu: Gpu) -> Samples:

@@ -102,9 +102,8 @@ def gains_figure(stages: Sequence[StageFigure]) -> Picture:
     ]
     with axes(height_in=5) as (plot,):
         plot.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-        plot.vlines(
-            *([row[name] for row in rows] for name in ("measured", "low", "high")), color=GREY, alpha=0.4
-        )
+        measured, low, high = ([row[name] for row in rows] for name in ("measured", "low", "high"))
+        plot.vlines(measured, low, high, color=GREY, alpha=0.4)
         _scatter(plot, rows, "measured", "predicted", "source", 50)
         plot.set(xlabel="Reported gain in throughput (%)", ylabel="Predicted gain (%)")
         plot.legend(loc="lower right")
