@@ -31,12 +31,13 @@ def test_the_answer_comes_first_and_fits_a_screen_and_v_adds_the_error(cli, size
 
 def test_the_recommendation_does_not_depend_on_the_sizes_on_offer(size, monkeypatch):
     monkeypatch.setattr("cachecliff.planning.sizing.assumed.WorkloadSizer.workload", None)
-    storage = "--tier=storage=2TB,bandwidth=28GB/s,price=100/TB"
+    fast = "bandwidth=28GB/s,efficiency=80%"
+    storage = f"--tier=storage=2TB,{fast},price=100/TB"
     small, large = (size(CHAT, f"--tier=ddr={ddr},price=4/GB", storage) for ddr in ("256GB", "4TB"))
     assert small["recommended"] == large["recommended"]
     assert small["recommended"]["cost"] < min(way["cost"] for way in small["alternatives"])
     bought = {tier["kind"]: tier["capacity_bytes"] for tier in small["recommended"]["tiers"]}
-    again = (f"--tier=ddr={bought.get('ddr', 0)}B", f"--tier=storage={bought['storage']}B,bandwidth=28GB/s")
+    again = (f"--tier=ddr={bought.get('ddr', 0)}B", f"--tier=storage={bought['storage']}B,{fast}")
     assert size(CHAT, *again)["outcome"]["ttft_s"] <= 0.18
 
 

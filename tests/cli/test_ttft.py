@@ -33,12 +33,19 @@ def test_a_load_from_host_memory_matches_its_published_time(ttft, tier):
 
 
 def test_tiers_rank_by_speed_and_a_slow_one_is_not_used(ttft):
-    tiers = ["hbm", "ddr", "cxl", "nvme", "ssd,bandwidth=7GB/s", "storage,bandwidth=1GB/s"]
+    drives = ["nvme", "ssd,bandwidth=7GB/s", "storage,bandwidth=1GB/s"]
+    tiers = ["hbm", "ddr", "cxl", *(f"{drive},efficiency=80%" for drive in drives)]
     answers = [ttft("--cached-tokens", 20_000, "--tier", tier) for tier in tiers]
     times = [answer["ttft_s"] for answer in answers]
     assert times == sorted(set(times))
     assert [answer["path"] for answer in answers] == ["hbm", *["load"] * 4, "recompute"]
     assert times[-1] == ttft()["ttft_s"]
+
+
+def test_storage_with_no_stated_efficiency_is_read_at_the_engines_pace(ttft):
+    fast = ("--cached-tokens", 20_000, "--tier", "storage,bandwidth=28GB/s")
+    assert ttft(*fast)["path"] == "recompute"
+    assert ttft(*fast[:-1], f"{fast[-1]},efficiency=80%")["path"] == "load"
 
 
 def test_the_weights_type_and_the_kv_type_are_separate(ttft):
@@ -114,7 +121,8 @@ def test_own_points_recalibrate_ttft_and_size(cli, ttft, tmp_path):
     chat = POINTS.with_name("scenarios") / "chat.yaml"
     before, after = (json.loads(cli("size", chat, "--json", *f).out) for f in ((), ("--calibration", saved)))
     assert after["gpu_only"]["unqueued_ttft_s"] > 1.4 * before["gpu_only"]["unqueued_ttft_s"]
-    saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
+    written = json.loads(saved.read_text())
+    saved.write_text(json.dumps(written | {"version": written["version"] + 1}))
     assert "Upgrade" in cli("ttft", *SMALL, "--prompt-tokens", 9, "--calibration", saved).err
 
 
@@ -178,4 +186,8 @@ def test_a_calibration_takes_quoted_thousands_and_says_how_far_it_holds(cli, tmp
     asked = ("ttft", "--model", "llama-3.1-8b", "--gpu", "h100", "--prompt-tokens", 10_000, "--json")
     own = json.loads(cli(*asked, "--calibration", tmp_path / "mine.json").out)
     assert own["ttft_s"] == pytest.approx(0.3, rel=0.01)
-    assert "every GPU and tier" in str(own["validation"]) and "every GPU" not in cli(*asked).out
+    assert own["validation"]["caveats"] == []
+    other = (*asked, "--gpu", "a100")
+    elsewhere = json.loads(cli(*other, "--calibration", tmp_path / "mine.json").out)
+    assert elsewhere["ttft_s"] == json.loads(cli(*other).out)["ttft_s"]
+    assert "Your calibration did not measure this GPU" in elsewhere["validation"]["caveats"][0]

@@ -53,10 +53,12 @@ def _printed(arguments):
 def json_keys(scratch):
     zipfile.ZipFile(HERE / "4685306.zip").extractall(scratch)
     run = ("--dir", scratch, "--name", "published")
+    # Either tier meets the target alone, so that `alternatives` has an entry.
+    tiers = ("--tier=ddr=256GB,price=4/GB", "--tier=storage=2TB,bandwidth=28GB/s,efficiency=80%,price=100/TB")
     commands = {
         "headroom": ("headroom", LOG, "--tier-tokens", 100_000),
         "ttft": ("ttft", *SERVER, "--prompt-tokens", 3000, "--cached-tokens", 2000, "--tier", "ddr"),
-        "size": ("size", SCENARIO),
+        "size": ("size", SCENARIO, *tiers),
         "size of a log": ("size", "--trace", LOG, *SERVER),
         "diagnose": ("diagnose", LOG, "--gpu-tokens", 100_000),
         "simulate": ("simulate", LOG, *SERVER, "--tier", "ddr=64GB"),
