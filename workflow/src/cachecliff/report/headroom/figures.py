@@ -109,9 +109,9 @@ def by_trace(bars: Sequence[TraceBar]) -> Picture:
     import seaborn
 
     with axes(height_in=1.3 + 0.52 * len(bars)) as (panel,):
-        frame = (
-            pandas.DataFrame(map(vars, bars)).eval("gpu = 100 * gpu_hit_rate").eval("all = gpu + headroom_pp")
-        )
+        frame = pandas.DataFrame(map(vars, bars))
+        frame["gpu"] = 100 * frame["gpu_hit_rate"]
+        frame["all"] = frame["gpu"] + frame["headroom_pp"]
         for column, colour in (("all", PALETTE[1]), ("gpu", "#b8c2cc")):
             seaborn.barplot(
                 frame.reset_index(), x=column, y="index", orient="y", color=colour, saturation=1, ax=panel
