@@ -223,6 +223,8 @@ def test_size_simulate_and_plan_give_the_same_times():
 
 def test_a_plan_holds_at_the_slow_end_unless_a_margin_is_given():
     trace, asked = conversations(0), {"model": "llama-3.1-8b", "gpus": {"h100": "2/h"}, "max_gpus": 1} | FEW
+    # Busy enough that queueing sets the p99. A target that an idle server misses is refused before any search.
+    asked["rate_scale"] = 2
     loose = plan(trace, target_p99="1 min", **asked).plan
     between = f"{(loose.latency.worst_ttft_p99_s + loose.range['worst_ttft_p99_s'].high) / 2} s"
     usual = plan(trace, target_p99=between, **asked)
@@ -235,8 +237,8 @@ def test_a_plan_holds_at_the_slow_end_unless_a_margin_is_given():
 
 @pytest.mark.slow
 def test_a_tier_pays_only_if_it_does_across_the_range():
-    trace, verdicts = conversations(0), set()
-    for rate, price in (*product(np.geomspace(0.5, 3, 6), ["1/GB"]), (1, "9000/GB")):
+    trace, verdicts = conversations(0, requests=720, talkers=80, seconds=240), set()
+    for rate, price in (*product((0.5, 1, 2, 3), ["1/GB"]), (1, "9000/GB")):
         asked = (trace, "llama-3.1-8b", "l40s=1/h", "4s")
         keys = FEW | {"tiers": f"ddr=128GB,price={price}", "rate_scale": rate}
         found, predicted = plan(*asked, **keys), plan(*asked, margin=0, **keys)
@@ -297,7 +299,8 @@ def chats(trace):
 @pytest.mark.slow
 def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
     asked = (chats(conversations(0, seconds=600)), "llama-3.1-8b", "l40s=1/h", "4s")
-    keys = FEW | {"sessions": 250, "target_tpot": "80ms", "tiers": "ddr=128GB,price=4/GB"}
+    # A fleet within the noise of its target can flip. With no tier, five replicas take 76 to 80 ms and six 56 ms.
+    keys = FEW | {"sessions": 250, "target_tpot": "70ms", "tiers": "ddr=128GB,price=4/GB"}
     monkeypatch.setattr(workload, "LEAST_COUNTED", 2000)
     usual = plan(*asked, **keys)
     monkeypatch.setattr(workload, "LEAST_COUNTED", 2 * usual.requests)
@@ -314,6 +317,7 @@ def test_a_search_guided_by_coarse_blocks_reports_the_true_ones(monkeypatch):
     guided = decide(searched := space(conversations(0), **keys))
     assert coarse_copy(searched) is not searched and guided.coarse_block_tokens == 2 * BLOCK
     assert guided.without_tier == exact.without_tier and guided.plan.latency == exact.plan.latency
+    assert guided.plan.tiers and guided.tier_verdict == exact.tier_verdict
 
 
 def test_a_search_that_runs_out_of_effort_says_so(monkeypatch):

@@ -146,6 +146,10 @@ def _refined(space: Space, guide: Search) -> Search:
             search.settle([kind], among)
             if search.cheapest(among):
                 break
+    # The guide tried tiers only below the cost of its own best. If the true blocks cost more, a tier may yet pay.
+    best = search.cheapest()
+    if bare and not tiered and (not best or best[1].cost_per_hour > hints[bare[0]].cost_per_hour):
+        search.settle([kind for kind in guide.like(best[0] if best else bare[0]) if kind.tiers], any_kind)
     return search
 
 
