@@ -26,7 +26,8 @@ def read_log(log: Log, keys: Keys, *records: type, lengths_only: bool = True) ->
         key: value for key, value in keys.items() if key in READING and value is not None
     }
     if not isinstance(log, Trace):
-        return read_trace(log, **(reading | {"lengths_only": lengths_only}))
+        reading["lengths_only"] = lengths_only
+        return read_trace(log, **reading)
     for key in sorted(reading.keys() - {"progress"}):
         raise InputError(
             f"`{key}` says how to read a log, and this one has been read. Give it to read_trace."
