@@ -100,3 +100,12 @@ def test_a_split_fleet_says_where_its_ttft_goes(cli, tmp_path):
     assert slow["ttft_parts_s"]["transfer"] > 2 * quick["ttft_parts_s"]["transfer"]
     done = cli(*asked, "--report", tmp_path / "page.html", "--per-request", tmp_path / "rows.csv")
     assert "hbm, decode pool" in done.out and "prefill_replica" in (tmp_path / "rows.csv").read_text()
+
+
+def test_the_answer_says_when_a_drive_is_read_slower_than_stated(cli):
+    for tier, said in (
+        ("nvme=1TB,bandwidth=28GB/s", True),
+        ("nvme=1TB,bandwidth=28GB/s,efficiency=80%", False),
+    ):
+        answer = json.loads(cli("simulate", CHATS, *LLAMA, "--tier", tier, "--no-range", "--json").out)
+        assert any("efficiency=" in warning for warning in answer["warnings"]) is said

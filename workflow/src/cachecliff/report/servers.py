@@ -1,9 +1,13 @@
 """What a reader must know of a model on its GPUs: the types used, what the engine stores, and what may mislead."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from cachecliff.hardware.specs import Tier
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.server import Server
+from cachecliff.units import show_bytes
 from cachecliff.wording import that_hold
 
 ENGINE_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "ideal": "An ideal engine"}
@@ -76,6 +80,21 @@ def _limits_of_reuse(server: Server, prompts: Numbers) -> tuple[str, ...]:
         ),
     }
     return that_hold(notes)
+
+
+def storage_warnings(server: Server | None, tiers: Sequence[Tier]) -> dict[str, object]:
+    """A drive's stated bandwidth is not what it is taken to deliver, so the answer says so."""
+    if not server:
+        return {}
+    most = server.constants.storage_bytes_per_s
+    return {
+        f"Storage is read at no more than {show_bytes(most)}/s for each GPU, as measured engines read it. If yours "
+        "does better, give the tier its efficiency=.": any(
+            0 < most * server.gpus < tier.bandwidth_bytes_per_s * server.constants.transfer
+            for tier in tiers
+            if tier.kind == "storage" and not tier.efficiency
+        )
+    }
 
 
 def caveats_of(server: Server, prompt_tokens: Numbers | None = None) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from cachecliff.planning.fleet.fleets import Exclusion, FleetSpec
 from cachecliff.planning.fleet.space import Space
 from cachecliff.planning.goal import Goal
 from cachecliff.report.load import block_warnings, load_assumptions, load_warnings
-from cachecliff.report.servers import caveats_of
+from cachecliff.report.servers import caveats_of, storage_warnings
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.simulator import Run
 from cachecliff.units import show_bytes, show_number, show_seconds
@@ -268,6 +268,7 @@ def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str,
             "No reply in the log has a second token, so there is no TPOT and decoding takes no "
             "time. Give a typical length with --output-tokens N.": decision.plan.latency.tpot_s is None,
         }
+        notes |= storage_warnings(run.deployment.server, [offer.tier for offer in space.tiers.values()])
     return that_hold(notes)
 
 

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from cachecliff.report.load import block_warnings, load_assumptions, load_line, load_warnings, window_in_words
-from cachecliff.report.servers import ENGINE_NAMES, caveats_of
+from cachecliff.report.servers import ENGINE_NAMES, caveats_of, storage_warnings
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.simulator import Deployment, Run
 from cachecliff.simulator.layout import DepthLayout
@@ -177,7 +177,7 @@ def warnings(run: Run) -> tuple[str, ...]:
             f"The {depth.name} tier is smaller than the HBM above it ({show_bytes(in_hbm * schedulers)} of KV) and "
             "holds a copy of that, so it adds little. Make it larger, or use --placement add."
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
-    return that_hold(said | load_warnings(workload))
+    return that_hold(said | storage_warnings(server, deployment.tiers) | load_warnings(workload))
 
 
 def assumptions(run: Run) -> tuple[str, ...]:

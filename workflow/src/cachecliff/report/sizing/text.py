@@ -13,6 +13,7 @@ from cachecliff.planning.sizing.choice import WORTHWHILE_GAIN
 from cachecliff.planning.sizing.options import Outcome, ReusePoint, Sized, TierOption, TierTarget
 from cachecliff.planning.sizing.sizer import Sizer
 from cachecliff.report.load import load_assumptions, load_warnings
+from cachecliff.report.servers import storage_warnings
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.settings import as_flags
 from cachecliff.simulator import starts_together
@@ -241,7 +242,7 @@ def warnings_of(sized: Sized, sizer: Sizer) -> tuple[str, ...]:
         "This workload is too large to simulate, so only the closed form says whether the target is met. It "
         "leaves out what decoding does to the queue.": sized.target.timed and not sizer.workload,
     }
-    return that_hold(_log_warnings(sized, sizer) | notes)
+    return that_hold(_log_warnings(sized, sizer) | notes | storage_warnings(sizer.server, tiers))
 
 
 def assumptions_of(sizer: Sizer) -> tuple[str, ...]:
