@@ -1,7 +1,9 @@
 import pytest
 
 from cachecliff.evidence import Claim, Evidence, Finding, Status
+from cachecliff.files import read_json
 from cachecliff.report.claims import linked
+from cachecliff.runner.home import HOME
 
 
 def claim(name="a", published=1.0, ours=2.0, evidence="measured", status="differs", **keys):
@@ -32,3 +34,15 @@ def test_only_the_values_of_a_findings_own_claims_are_linked_and_its_text_stays_
         '&lt;i&gt;<a href="#a">1,234.6</a>, not <a href="#a">100</a> on H100 or <code>x&lt;y</code>: '
         '<a href="#b">7</a>. Then 0.5.'
     )
+
+
+def test_each_verdict_on_the_published_cpu_is_a_measured_claim():
+    results = HOME / "results" / "published"
+    claims = {one["id"]: one for one in read_json(results / "claims.json")}
+    for test in ("cpu", "cpu-lru", "cpu-writes"):
+        verdict = read_json(results / "residency" / "tests" / test / "verdict.json")
+        outcomes = verdict["outcomes"] | verdict.get("judgements", {})
+        found = {key: claims[f"residency.test.{test}.{key}"] for key in outcomes}
+        assert found and {key: (one["reproduced"], one["evidence"]) for key, one in found.items()} == {
+            key: (outcome, "measured") for key, outcome in outcomes.items()
+        }

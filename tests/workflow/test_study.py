@@ -48,7 +48,11 @@ def test_a_fresh_run_agrees_with_the_published_one(study):
 def test_with_every_source_it_makes_the_published_claims_and_files(study, every_source, with_plans):
     def made(run):
         names = {path.relative_to(run.results).as_posix() for path in run.results.rglob("*")}
-        statuses = {(claim["source"], key, claim["status"]) for key, claim in claims_of(run).items()}
+        # A test of this machine's own cache has claims only if its measurement was conclusive.
+        claims = {
+            key: claim for key, claim in claims_of(run).items() if not key.startswith("residency.test.")
+        }
+        statuses = {(claim["source"], key, claim["status"]) for key, claim in claims.items()}
         return {
             one
             for one in statuses | {(name,) for name in names}
