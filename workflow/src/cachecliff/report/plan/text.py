@@ -268,7 +268,9 @@ def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str,
             "No reply in the log has a second token, so there is no TPOT and decoding takes no "
             "time. Give a typical length with --output-tokens N.": decision.plan.latency.tpot_s is None,
         }
-        notes |= storage_warnings(run.deployment.server, [offer.tier for offer in space.tiers.values()])
+        notes |= storage_warnings(
+            run.deployment.server, [offer.tier for offer in space.market.tier_offers.values()]
+        )
     return that_hold(notes)
 
 
