@@ -6,7 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from cachecliff import InputError
-from cachecliff.runner.sources import Pin, UnavailableError, supply
+from cachecliff.runner.home import HOME
+from cachecliff.runner.sources import EXAMPLE_LOG, Pin, UnavailableError, supply
 
 DATA = b"a pinned trace\n"
 
@@ -68,3 +69,20 @@ def test_fetch_saves_a_checked_copy_and_replaces_no_other_file(cli, real_file, t
     done = cli("fetch", "mooncake", "-o", tmp_path)
     assert (done.code, "wrong hash" in done.err, copy.read_text()) == (2, True, "mine")
     assert "Did you mean 'weka'" in cli("fetch", "wekka", "-o", tmp_path).err
+
+
+def test_fetch_saves_the_example_and_a_published_run_that_verifies(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "resources").mkdir()
+    assert cli("fetch", "example", "published").code == 0
+    assert (tmp_path / "traces/example/chat.jsonl").read_bytes() == (HOME / EXAMPLE_LOG).read_bytes()
+    assert cli("verify").code == 0
+
+    claims, report = (tmp_path / "results/published" / name for name in ("claims.json", "report.html"))
+    written = claims.stat().st_ino
+    assert (cli("fetch", "published").code, claims.stat().st_ino) == (0, written)
+    claims.unlink()
+    report.write_text("mine")
+    done = cli("fetch", "published")
+    assert (done.code, report.read_text(), claims.exists()) == (2, "mine", False)
+    assert "report.html: exists" in done.err

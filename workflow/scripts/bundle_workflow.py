@@ -14,9 +14,9 @@ BUNDLED = (
     "workflow/rules",
     "workflow/schemas",
     "workflow/scripts/step.py",
-    # What a run needs to compare itself with the published one.
-    "results/published/claims.json",
-    "receipts/published/manifest.json",
+    # For `fetch published`, and for a run to compare itself with.
+    "results/published",
+    "receipts/published",
 )
 
 

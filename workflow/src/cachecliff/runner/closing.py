@@ -91,9 +91,7 @@ def compare(run: StudyRun, published: StudyRun) -> RunComparison:
             found.files_set_apart += 1
         elif digest == other_digest:
             found.identical_files += 1
-        elif mark == "tolerance" and (
-            not (published.results / name).exists() or (numbers := numbers_in(run.results / name)) is None
-        ):
+        elif mark == "tolerance" and (numbers := numbers_in(run.results / name)) is None:
             found.files_set_apart += 1
         elif mark == "tolerance" and close(numbers, numbers_in(published.results / name)):
             found.close_files += 1

@@ -1,4 +1,4 @@
-"""Find a pinned public trace: in the user's cache, then in a mirror folder, then at its URL."""
+"""Find a pinned public trace: in the user's cache, then in a mirror folder, then at its URL. Also `fetch`."""
 
 import os
 import shutil
@@ -12,9 +12,12 @@ from platformdirs import user_cache_path
 from cachecliff.documents import read_yaml
 from cachecliff.errors import CachecliffError, InputError, unknown_name
 from cachecliff.files import replacing, sha256_file, write_whole
+from cachecliff.receipts.layout import PUBLISHED, StudyRun
+from cachecliff.receipts.manifest import read_manifest
 from cachecliff.runner.home import HOME
 
 DOWNLOAD_TIMEOUT_S = 10
+EXAMPLE, EXAMPLE_LOG = "example", "resources/examples/chat.jsonl"
 
 
 class UnavailableError(CachecliffError):
@@ -116,11 +119,14 @@ def supply(
         return []
 
 
-def save_source(name: str, folder: Path) -> Path:
-    """Copy a shipped source into `folder / name`. A file there with other bytes is never replaced."""
+def save_log(name: str, folder: Path) -> Path:
+    """Copy the example or a public log into `folder / name`. A file there with other bytes is never replaced."""
+    if name == EXAMPLE:
+        _copy_shipped({folder / name / Path(EXAMPLE_LOG).name: HOME / EXAMPLE_LOG})
+        return folder / name
     pins = read_pins(HOME / "resources" / "sources.yaml")
     if name not in pins:
-        raise unknown_name("log", name, pins)
+        raise unknown_name("log", name, [*pins, EXAMPLE, PUBLISHED])
     for pin in pins[name]:
         if (copy := folder / name / pin.cached.name).exists():
             _check(copy, pin, copy)
@@ -130,3 +136,28 @@ def save_source(name: str, folder: Path) -> Path:
         except UnavailableError as error:
             raise UnavailableError(f"{error}. {how_to_supply(name, pins[name])}") from error
     return folder / name
+
+
+def save_published(folder: Path) -> StudyRun:
+    """Copy the published run into a folder, as a clone has it."""
+    run = StudyRun(HOME, PUBLISHED)
+    files = [path for part in (run.results, run.receipts) for path in part.rglob("*") if path.is_file()]
+    if (folder / "resources").is_dir():
+        # `verify` then looks there for what the run read.
+        read = (file for step in read_manifest(run).steps for file in step.inputs)
+        files += [HOME / file.name for file in read if file.origin == "project"]
+    _copy_shipped({folder / path.relative_to(HOME): path for path in files})
+    return StudyRun(folder, PUBLISHED)
+
+
+def _copy_shipped(originals: dict[Path, Path]) -> None:
+    """`originals` has the file for each copy. Nothing is written if another file is in the place of any."""
+    for copy, original in originals.items():
+        if os.path.lexists(copy) and copy.read_bytes() != original.read_bytes():
+            raise InputError(
+                f"{copy}: exists, and is not the file that comes with this cachecliff. "
+                "Move it, or name another folder with -o."
+            )
+    for copy, original in originals.items():
+        if not copy.exists():
+            write_whole(copy, original.read_bytes())

@@ -12,11 +12,11 @@ from cachecliff.files import write_whole
 from cachecliff.planning.fleet.question import Question
 from cachecliff.records import Json
 from cachecliff.runner.home import HOME
+from cachecliff.runner.sources import EXAMPLE_LOG
 from cachecliff.settings import Keys
 from cachecliff.traces.files.streams import STANDARD_INPUT, list_files
 from cachecliff.traces.options import ReadOptions
 
-EXAMPLE_LOG = "resources/examples/chat.jsonl"
 _EXAMPLE_PLAN = {
     "model": "llama-3.1-8b",
     "gpus": ["h100=2.50/h"],
