@@ -8,7 +8,6 @@ report: "workflow/report/workflow.rst"
 
 include: "workflow/rules/common.smk"
 include: "workflow/rules/sources.smk"
-include: "workflow/rules/shards.smk"
 
 
 if "residency" in config:

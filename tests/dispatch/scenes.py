@@ -33,7 +33,8 @@ PATIENCE_S = 180
 _DISPATCH = """
 import json, os, signal, sys
 from pathlib import Path
-from cachecliff.runner.dispatch import local, measure_once, slurm
+from cachecliff.runner.dispatch import local, slurm
+from cachecliff.runner.dispatch.once import measure_once
 from cachecliff.errors import CachecliffError
 from cachecliff.receipts.ledger import Request
 from cachecliff.receipts.layout import StudyRun

@@ -11,8 +11,9 @@ from cachecliff.errors import CachecliffError
 from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.ledger import Request
-from cachecliff.runner.dispatch import local, measure_once
+from cachecliff.runner.dispatch import local
 from cachecliff.runner.dispatch.job import CLAIM, MEASUREMENT
+from cachecliff.runner.dispatch.once import measure_once
 from dispatch.scenes import SMALL_CPU, history, sealed, submitted, training, wait_until
 
 ONCE = ["started", "submitted", "measured"]

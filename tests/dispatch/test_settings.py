@@ -3,8 +3,9 @@
 import pytest
 
 from cachecliff.errors import InputError
-from cachecliff.runner.dispatch import measure_once, probe, slurm
+from cachecliff.runner.dispatch import probe, slurm
 from cachecliff.runner.dispatch.job import Job
+from cachecliff.runner.dispatch.once import measure_once
 from cachecliff.studies.config import load_config
 from cachecliff.studies.residency.design import Design
 from dispatch.scenes import history, one_gpu_test, sealed

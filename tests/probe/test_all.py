@@ -11,7 +11,7 @@ import pytest
 
 import cachecliff
 from cachecliff import InputError
-from cachecliff.files import sha256_file
+from cachecliff.files import json_bytes, sha256_file
 from cachecliff.probe.batch import read_folder
 from cachecliff.probe.measurement import read_measurement
 
@@ -40,6 +40,8 @@ def seals(tmp_path):
         (folder / "seal.json").write_text(json.dumps(seal))
         (folder / "prediction.json").write_text(json.dumps(seal, indent=1))
         (folder / "verdict.json").write_text("[cut off")
+    of_server = seal | {"test": "server/rented", "protocol": {"kind": "server", "load": "ab" * 32}}
+    (tmp_path / "seals/of-a-server.json").write_bytes(json_bytes(of_server))
     return tmp_path / "seals"
 
 

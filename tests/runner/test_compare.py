@@ -18,17 +18,17 @@ from cachecliff.records import encode
 from cachecliff.runner.closing import compare
 
 
-def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.json",)):
+def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.json",), file="x.json"):
     run = StudyRun(root, name)
     run.results.mkdir(parents=True)
     run.receipts.mkdir(parents=True)
     data = json.dumps({"x": [value]}).encode()
-    (run.results / "x.json").write_bytes(data)
-    claim = Claim("x", "X", "", 1.0, claimed, Evidence.MEASURED, Status(status), "x.json")
+    (run.results / file).write_bytes(data)
+    claim = Claim("x", "X", "", 1.0, claimed, Evidence.MEASURED, Status(status), file)
     (run.results / "claims.json").write_bytes(json_bytes([claim]))
     digest = sha256_bytes(data)
     inputs = [StepInput("a", name, digest, "result") for name in gathers]
-    step = StepRecord("f", {}, digest, False, (), inputs, [StepOutput("x", "x.json", digest, mark)])
+    step = StepRecord("f", {}, digest, False, (), inputs, [StepOutput("x", file, digest, mark)])
     where = Environment(time="", code_sha256=digest, packages={})
     manifest = Manifest.of(Predicate(name, digest, where, LedgerHead(0, None), (), [step]))
     run.manifest.write_bytes(json_bytes(encode(manifest)))
@@ -45,9 +45,11 @@ def made(root, name, mark, value, claimed=1.0, status="reproduced", gathers=("a.
         ("machine", 9.0, True),
     ],
 )
-def test_files_compare_by_their_mark(tmp_path, mark, value, agrees):
-    found = compare(made(tmp_path, "local", mark, value), made(tmp_path, "published", mark, 1.0))
-    assert found.disagreements == ([] if agrees else ["file x.json"])
+@pytest.mark.parametrize("file", ["x.json", "load.jsonl"])
+def test_files_compare_by_their_mark(tmp_path, mark, value, agrees, file):
+    ours = made(tmp_path, "local", mark, value, file=file)
+    found = compare(ours, made(tmp_path, "published", mark, 1.0, file=file))
+    assert found.disagreements == ([] if agrees else [f"file {file}"])
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,8 @@ def test_no_result_or_receipt_holds_a_path_as_typed(tmp_path, monkeypatch):
         ("tokenizer", "Qwen/Qwen3-8B", "Qwen/Qwen3-8B"),
         ("gpus", "/home/me/card.yaml=2.50/h", ".../card.yaml=2.50/h"),
         ("title", "/v1/chat", "/v1/chat"),
+        ("setup", "export https_proxy=http://me:p@ss@proxy:80", "export https_proxy=http://...@proxy:80"),
+        ("start", "login --password abc -H 'A: Bearer abc'", "login --password ... -H 'A: Bearer ...'"),
         ("setup", "source /home/me/env.sh 2>/dev/null", "source .../env.sh 2>/dev/null"),
         (
             "setup",

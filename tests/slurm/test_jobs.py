@@ -13,8 +13,9 @@ import pytest
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.layout import StudyRun
-from cachecliff.runner.dispatch import measure_once, once
+from cachecliff.runner.dispatch import once
 from cachecliff.runner.dispatch.job import CLAIM, EXECUTOR_VARIABLE, MEASUREMENT
+from cachecliff.runner.dispatch.once import measure_once
 from dispatch.scenes import (
     SMALL_CPU,
     SMALL_GPU,

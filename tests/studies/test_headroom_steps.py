@@ -8,8 +8,7 @@ from cachecliff.files import read_json
 from cachecliff.report.page import render
 from cachecliff.runner.sources import read_pins
 from cachecliff.studies.config import load_config
-from cachecliff.studies.headroom.claims import summarise
-from cachecliff.studies.headroom.steps import draw, replay_trace
+from cachecliff.studies.headroom.steps import draw, replay_trace, summarise
 from traces.logs import CHAT, ROOT, write
 
 PUBLICATION, PINS = ROOT / "resources/reported/headroom.yaml", ROOT / "resources/sources.yaml"

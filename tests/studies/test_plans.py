@@ -4,7 +4,9 @@ import pytest
 import yaml
 
 from cachecliff import plan
+from cachecliff.files import write_whole
 from cachecliff.runner.home import HOME
+from cachecliff.studies.inputs import described_files
 from small_configs import only
 
 LOG = "resources/examples/chat.jsonl"
@@ -47,3 +49,11 @@ def test_an_incomplete_plan_is_refused_before_any_job(cli, tmp_path, entry, caus
     (config := tmp_path / "plans.yaml").write_text(yaml.safe_dump({"tiers": {"plans": {"mine": entry}}}))
     done = cli("run", "--dir", tmp_path, "--config", config)
     assert done.code == 2 and cause in done.err
+
+
+def test_every_file_that_the_settings_name_is_an_input(tmp_path):
+    names = ["big/config.json", "big/hf_quant_config.json", "small/config.json", "card.yaml"]
+    for name in names:
+        write_whole(tmp_path / name, b"{}")
+    keys = {"model": "big/config.json", "drafter": "small", "gpus": {"card.yaml": "2/h", "h100": "3/h"}}
+    assert described_files(keys, tmp_path) == [str(tmp_path / name) for name in names]

@@ -12,7 +12,7 @@ from cachecliff.hardware.calibration import read_calibration, shipped_calibratio
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import decode
 from cachecliff.studies.config import load_config
-from cachecliff.studies.headroom.logs import log_files
+from cachecliff.studies.inputs import log_files
 from cachecliff.studies.sizing import claims as tiers_claims
 from cachecliff.studies.sizing import drawing as tiers_drawing
 from cachecliff.studies.sizing import steps as tiers

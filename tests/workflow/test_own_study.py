@@ -11,7 +11,7 @@ import cachecliff
 from cachecliff.files import read_json
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.runner.home import HOME
-from cachecliff.studies.headroom import logs as study_logs
+from cachecliff.studies import inputs
 from small_configs import split_log
 
 pytestmark = pytest.mark.slow
@@ -63,12 +63,12 @@ def test_a_rerun_converts_only_the_new_file_and_gives_the_whole_logs_counts(cli,
 
 def test_many_small_files_share_a_job_and_only_a_changed_one_is_read_again(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(study_logs, "FEW_FILES", 2)
+    monkeypatch.setattr(inputs, "FEW_FILES", 2)
     run, files = StudyRun(tmp_path, "local"), split_log(tmp_path / "traffic", 4)
 
     def converted():
-        (job,) = study_logs.plan_shards(run, list(map(str, files)), {})
-        study_logs.convert_shards(run=run, job=job)
+        (job,) = inputs.plan_shards(run, list(map(str, files)), {})
+        inputs.convert_shards(run=run, job=job)
         return capsys.readouterr().out.split()[1::2]
 
     assert converted() == [file.name for file in files]

@@ -2,7 +2,6 @@
 # Makes each trace's counts, curve and controls in a job of its own, then the figures and the claims.
 
 from cachecliff.studies.headroom.config import read_keys
-from cachecliff.studies.headroom.logs import log_files
 
 TRACES = config["headroom"]["traces"]
 HEADROOM_PUBLICATION = resource("resources/reported/headroom.yaml")

@@ -1,11 +1,10 @@
 # Needs the plans in the config, and their logs.
 # Makes a search for each family of fleets, then each plan with its figure, and the claims.
 
-from cachecliff.studies.headroom.logs import log_files
-from cachecliff.studies.plans import config as plan_config
+from cachecliff.studies.plans.config import families
 
 PLANS = config["tiers"]["plans"]
-FAMILIES = {name: plan_config.families(entry["with"]) for name, entry in PLANS.items()}
+FAMILIES = {name: families(entry["with"]) for name, entry in PLANS.items()}
 
 
 wildcard_constraints:
@@ -15,7 +14,7 @@ wildcard_constraints:
 rule search_family:
     input:
         lambda w: shards(PLANS[w.plan], PLANS[w.plan]["read"] | {"lengths_only": True}),
-        files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
+        files=lambda w: described_files(PLANS[w.plan]["with"]),
         logs=lambda w: log_files(PLANS[w.plan], source, RUN),
     output:
         family=result("plans/{plan}/families/{family}.json"),
@@ -39,7 +38,7 @@ rule search_family:
 rule decide_plan:
     input:
         lambda w: shards(PLANS[w.plan], PLANS[w.plan]["read"] | {"lengths_only": True}),
-        files=lambda w: plan_config.named_files(PLANS[w.plan]["with"]),
+        files=lambda w: described_files(PLANS[w.plan]["with"]),
         logs=lambda w: log_files(PLANS[w.plan], source, RUN),
         families=lambda w: expand(rules.search_family.output, plan=w.plan, family=FAMILIES[w.plan]),
     output:
@@ -81,5 +80,5 @@ rule plans_summary:
 
 SUMMARIES += rules.plans_summary.output
 RESULTS += [*expand(rules.decide_plan.output, plan=PLANS), *rules.plans_summary.output]
-for name, families in FAMILIES.items():
-    RESULTS += expand(rules.search_family.output, plan=name, family=families)
+for name in PLANS:
+    RESULTS += expand(rules.search_family.output, plan=name, family=FAMILIES[name])

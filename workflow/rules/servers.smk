@@ -1,8 +1,7 @@
 # Needs the server tests in the config, their logs, and aiperf.
 # Makes, for each test: loads → training runs → prediction → seal → held-out run → verdict. Then the claims.
 
-from cachecliff.studies.headroom.logs import log_files
-from cachecliff.studies.servers.config import HELD_OUT, described_files, job_of, loads_of, subject_of
+from cachecliff.studies.servers.config import HELD_OUT, job_of, loads_of, subject_of
 
 SERVERS = config["servers"]
 AIPERF_ENV = str(HOME / "envs" / "aiperf.yaml")
@@ -22,7 +21,7 @@ wildcard_constraints:
 rule write_load:
     input:
         lambda w: shards(SERVERS[w.server], SERVERS[w.server]["read"] | {"lengths_only": True}),
-        files=lambda w: described_files(SERVERS[w.server]),
+        files=lambda w: described_files(SERVERS[w.server]["with"]),
         logs=lambda w: log_files(SERVERS[w.server], source, RUN),
     output:
         load=SERVER_LOAD,

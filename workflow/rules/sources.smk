@@ -6,7 +6,7 @@ from functools import cache
 
 from cachecliff.errors import unknown_name
 from cachecliff.runner import sources
-from cachecliff.studies.headroom import logs as study_logs
+from cachecliff.studies.inputs import described_files, files_of_job, log_files, plan_shards, scenario_files
 
 
 @cache
@@ -32,5 +32,21 @@ def shards(entry, options):
     """
     if "logs" not in entry or not workflow.is_main_process:
         return []
-    jobs = study_logs.plan_shards(RUN, study_logs.log_files(entry, source, RUN), options)
+    jobs = plan_shards(RUN, log_files(entry, source, RUN), options)
     return expand(rules.convert_shard.output, job=jobs)
+
+
+rule convert_shard:
+    input:
+        lambda w: files_of_job(RUN, w.job),
+    output:
+        touch(str(RUN.shards / "{job}.done")),
+    log:
+        log_file("shards/{job}"),
+    conda:
+        ANALYSIS_ENV
+    params:
+        call=call("shards:convert", record=False, job=lambda w: w.job),
+        files=named_files,
+    shell:
+        STEP

@@ -1,9 +1,6 @@
 # Needs published times, the talk's figures and the scenarios in the config.
 # Makes the calibration, its checks against real servers, a sizing for each scenario, their figures and the claims.
 
-from cachecliff.studies.headroom.logs import log_files
-from cachecliff.studies.sizing.inputs import scenario_files
-
 SCENARIOS = config["tiers"]["scenarios"]
 TIER_FIGURES = ["ttft-error", "load-error", "ladders", "gains", "slide-11", "slide-12", "slide-13"] + [
     f"scenarios/{name}-{kind}" for name in SCENARIOS for kind in ("reuse", "map")

@@ -13,7 +13,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, NewType, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from cachecliff.errors import CachecliffError
+from cachecliff.errors import CachecliffError, InputError
 
 Json = dict[str, Any]
 Digest = NewType("Digest", str)
@@ -84,6 +84,14 @@ def current(value: Any, kind: str, file: object, upgrades: tuple[Callable[[Json]
 def decode(record: type[T], value: Any, file: object) -> T:
     """Check JSON against a record's annotations. An error names the file and the place in it."""
     return cast(T, _decode(record, value, file, ""))
+
+
+def decode_input(record: type[T], value: Any, file: object) -> T:
+    """As `decode`, for a file that a user or a job handed in."""
+    try:
+        return decode(record, value, file)
+    except RecordError as error:
+        raise InputError(str(error)) from None
 
 
 _hints = cache(get_type_hints)

@@ -27,14 +27,18 @@ def sign(
     from cachecliff.receipts.layout import StudyRun, default_run
     from cachecliff.receipts.manifest import MANIFEST
     from cachecliff.receipts.verify import verified
+    from cachecliff.runner.launch import folder_lock
     from cachecliff.runner.receipt import finish_swap
     from cachecliff.studies.audit import CHECKS
 
     if folder.is_file():
         raise InputError(f"{folder} is not a folder. Sign the run in its study's folder, then bundle it.")
-    finish_swap(StudyRun(folder, name or default_run(folder)))
+    if (run := StudyRun(folder, name or default_run(folder))).incoming_receipts.exists():
+        # A kill came during the run's last step, unless that step is still at work.
+        with folder_lock(folder):
+            finish_swap(run)
     with verified(folder, name, CHECKS) as history:
-        files, run = history.files, StudyRun(folder, history.files.run)
+        files = history.files
         if history.entries != history.covered:
             raise CachecliffError(f"{run.ledger} has grown past the manifest. Finish a run, then sign.")
         fingerprint = signature.sign(run, files.read(files.receipt(MANIFEST)), key.expanduser())

@@ -17,7 +17,7 @@ from cachecliff.files import json_bytes, write_whole
 from cachecliff.probe.kinds import EXPERIMENTS, Sealed, read_seal
 from cachecliff.probe.protocol import KINDS, MAX_FILE_BYTES, Protocol, read_document
 from cachecliff.probe.run import back_end
-from cachecliff.records import Digest, Document, RecordError, decode, encode
+from cachecliff.records import Digest, Document, decode_input, encode
 
 FAILED = "failed"
 
@@ -63,10 +63,7 @@ def read_folder(folder: Path) -> Folder:
                 raise InputError(
                     f"{first} and {path} are two measurements under one seal. Keep the first made."
                 )
-    try:
-        failed = [decode(Failure, read_document(path)[0], path) for path in json_files(folder / FAILED)]
-    except RecordError as error:
-        raise InputError(str(error)) from None
+    failed = [decode_input(Failure, read_document(path)[0], path) for path in json_files(folder / FAILED)]
     return Folder(
         {seal: path for seal, (path, _) in measured.items()},
         tuple(sorted(failed, key=lambda one: one.started)),
@@ -125,15 +122,17 @@ def _find_seals(source: Path) -> list[Sealed]:
     if not source.is_dir():
         return [read_seal(source)]
     paths = (path for path in json_files(source, "**/*.json") if path.name != "prediction.json")
-    seals = [read_seal(path) for path in paths if _says_it_is_a_seal(path)]
+    seals = [read_seal(path) for path in paths if _is_probe_seal(path)]
     if not seals:
         raise InputError(f"{source} holds no seal. Name a run's results, such as results/published.")
     return list({seal.digest: seal for seal in seals}.values())
 
 
-def _says_it_is_a_seal(path: Path) -> bool:
+def _is_probe_seal(path: Path) -> bool:
+    """By its text, so that a damaged seal is an error and a damaged stranger is not. A server test has a seal too."""
     with path.open("rb") as file:
-        return bool(re.search(rb'"format":\s*"cachecliff\.seal"', file.read(MAX_FILE_BYTES)))
+        text = file.read(MAX_FILE_BYTES)
+    return bool(re.search(rb'"format":\s*"cachecliff\.seal"', text)) and b'"kind": "server"' not in text
 
 
 def _identify(protocol: Protocol) -> tuple[str, int | None]:

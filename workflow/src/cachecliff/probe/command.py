@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from cachecliff.errors import InputError, unknown_name
+from cachecliff.errors import InputError, naming, unknown_name
 from cachecliff.files import MEASUREMENT, claim_output
 from cachecliff.probe.advice import summary
 from cachecliff.probe.kinds import parse_protocol, read_seal
@@ -120,10 +120,8 @@ def _choose_protocol(
     elif protocol is not None:
         given, _ = read_document(protocol)
     if seal is None:
-        try:
+        with naming(protocol):
             chosen = parse_protocol({"device": device} | given if isinstance(given, dict) else given)
-        except InputError as error:
-            raise InputError(f"{protocol}: {error}") from None
         # A protocol that fixes its grid, as a study's does, is run as it is written.
         if chosen.device == "cpu" and (free := {key for key in ("levels", "repeats") if not given.get(key)}):
             chosen = replace(chosen, timing=given.get("timing") or LINES)

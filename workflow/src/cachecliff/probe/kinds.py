@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cachecliff.errors import InputError, unknown_name
+from cachecliff.errors import InputError, naming, unknown_name
 from cachecliff.files import sha256_bytes
 from cachecliff.probe.experiments import byte_true, pollution, set_conflict, step_times, survival
 from cachecliff.probe.protocol import KEYS, Protocol, read_document
@@ -72,7 +72,7 @@ class Sealed:
 
 def read_seal(path: Path, expected_sha256: str | None = None) -> Sealed:
     seal, digest = read_document(path)
-    try:
+    with naming(path):
         if expected_sha256 is not None and digest != expected_sha256.lower():
             raise InputError(
                 f"its SHA-256 is {digest}, not {expected_sha256}. Copy the seal from the ledger again."
@@ -82,5 +82,3 @@ def read_seal(path: Path, expected_sha256: str | None = None) -> Sealed:
         if seal.get("version") not in range(1, SEAL_VERSION + 1):
             raise InputError(f"seal version {seal.get('version')!r:.20} needs a newer cachecliff.")
         return Sealed(str(seal.get("test", path.stem)), parse_protocol(seal.get("protocol")), digest, path)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

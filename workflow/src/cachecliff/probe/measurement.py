@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, naming
 from cachecliff.evidence import Evidence
 from cachecliff.files import write_whole
 from cachecliff.probe.curves import StoredCurve, SurvivalCurve, check_summary, damaged, derive, load, store
@@ -15,7 +15,7 @@ from cachecliff.probe.experiments.step_times import StepTimes
 from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.protocol import UNPROTECTED, Protocol, read_document
 from cachecliff.probe.sweeps import Readings, plan
-from cachecliff.records import Digest, Document, Json, RecordError, always, decode, encode
+from cachecliff.records import Digest, Document, Json, always, decode_input, encode
 
 Sidecar = dict[str, Any]
 """What a back end says of its device. Only `name`, `l2_bytes` and `test_driver` bear on a result."""
@@ -116,15 +116,11 @@ def read_measurement(path: Path) -> Measurement:
 
 def parse_measurement(document: Any, file: object = "the measurement") -> Measurement:
     """Check a measurement's JSON, and derive its curves and outcomes again from the raw readings."""
-    try:
-        stored = decode(Stored, document, file)
+    stored = decode_input(Stored, document, file)
+    with naming(file):
         measurement = _derive(replace(stored, protocol=parse_protocol(document["protocol"])))
         if stored.judgements and stored.judgements != measurement.judgements:
             raise damaged("judgements", "are not those that the readings give")
-    except RecordError as error:
-        raise InputError(str(error)) from None
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
     return measurement
 
 
@@ -132,10 +128,7 @@ def read_step_times(path: Path) -> tuple[StepTimes, Evidence]:
     """The step times in a measurement, or in a file that holds them alone."""
     document, _ = read_document(path)
     if isinstance(document, dict) and "format" not in document:
-        try:
-            return decode(StepTimes, document, path), Evidence.MEASURED
-        except RecordError as error:
-            raise InputError(str(error)) from None
+        return decode_input(StepTimes, document, path), Evidence.MEASURED
     measurement = parse_measurement(document, path)
     if measurement.step_times is None:
         raise InputError(f"{path}: this {measurement.protocol.kind} measurement holds no step times.")

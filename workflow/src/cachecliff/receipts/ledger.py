@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeVar
 
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, sha256_bytes, write_whole
-from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.manifest import read_manifest
 from cachecliff.records import Digest, Document, Json, RecordError, always, current, decode, encode
@@ -231,6 +230,4 @@ class Request:
 
 def decisions(entries: list[Entry]) -> int:
     """How many amendments and retries a person has entered. Each is a reason to look at the ledger again."""
-    return len(ledger.select(entries, AmendmentEntry)) + len(
-        ledger.select(entries, AttemptEntry, state="retry")
-    )
+    return len(select(entries, AmendmentEntry)) + len(select(entries, AttemptEntry, state="retry"))

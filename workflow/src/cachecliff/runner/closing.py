@@ -1,6 +1,7 @@
 """The few lines that end a run, and its comparison with the published one, claim by claim and file by file."""
 
 import csv
+import json
 import math
 import re
 import textwrap
@@ -18,6 +19,8 @@ from cachecliff.report.claims import tally
 from cachecliff.runner.home import HOME
 
 RELATIVE_TOLERANCE = 1e-4
+PICTURES = (".svg", ".png", ".html")
+"""These only show the numbers of other results."""
 
 
 def close(ours: Any, theirs: Any) -> bool:
@@ -40,10 +43,13 @@ def _cell(text: str) -> float | str:
 
 
 def numbers_in(path: Path) -> Any:
-    """The contents of a JSON or CSV result. None for a picture or a page, which only show those."""
+    """The contents of a result that is no picture: CSV, JSON or lines of JSON."""
+    if path.suffix == ".json":
+        return read_json(path)
+    lines = path.read_text(encoding="utf-8").splitlines()
     if path.suffix == ".csv":
-        return [list(map(_cell, row)) for row in csv.reader(path.read_text(encoding="utf-8").splitlines())]
-    return read_json(path) if path.suffix == ".json" else None
+        return [list(map(_cell, row)) for row in csv.reader(lines)]
+    return list(map(json.loads, lines))
 
 
 @dataclass
@@ -91,9 +97,9 @@ def compare(run: StudyRun, published: StudyRun) -> RunComparison:
             found.files_set_apart += 1
         elif digest == other_digest:
             found.identical_files += 1
-        elif mark == "tolerance" and (numbers := numbers_in(run.results / name)) is None:
+        elif mark == "tolerance" and name.endswith(PICTURES):
             found.files_set_apart += 1
-        elif mark == "tolerance" and close(numbers, numbers_in(published.results / name)):
+        elif mark == "tolerance" and close(*(numbers_in(one.results / name) for one in (run, published))):
             found.close_files += 1
         else:
             found.disagreements.append(f"file {name}")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from cachecliff.errors import CachecliffError, InputError
+from cachecliff.errors import CachecliffError, naming
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Json
@@ -92,10 +92,8 @@ def _check_measurements(run: StudyRun, live: Live, conda: bool) -> None:
     for subject, (settings, wanted) in live.items():
         if subject not in last or last[subject].state == "retry":
             job = Job.from_config(settings)
-            try:
+            with naming(f"cannot measure {subject!r}"):
                 checks.require_ready(run.root, job, wanted, in_job_environment=not conda)
-            except InputError as error:
-                raise InputError(f"cannot measure {subject!r}: {error}") from None
 
 
 def on_success(run: StudyRun) -> None:

@@ -9,12 +9,17 @@ from typing import Any
 
 OUTSIDE = ".../"
 """Stands for the folder of a file that is not in the study's."""
+FILE_KEYS = ("model", "gpu", "prefill_gpu", "calibration", "step_time", "drafter")
+"""The settings of a server that may name a file."""
 _PATH_START = r"(?:~[\w.-]*|\.\.)?/"
 # These hold what users call things, which may begin with a slash.
 _NO_PATHS = ("columns", "title")
 _IN_SHELL = re.compile(rf"""(?<![\w/.}})])(?!/dev/){_PATH_START}(?!/)[^\s:;,"'`)]+""")
+# A variable or an option that is named like a secret, a header's token, or the login in an address.
 _SECRET = re.compile(
-    r"""(\w*(?:KEY|TOKEN|SECRET|PASSW)\w*=|-(?:key|token)\s+)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE
+    r"""((?:KEY|TOKEN|SECRET|PASSW)\w*=|-(?:key|token|secret|password)\s+)(?:"[^"]*"|'[^']*'|\S+)"""
+    r"""|(Bearer\s+)[^\s"']+|(://)[^\s/]+(?=@)""",
+    re.IGNORECASE,
 )
 
 
@@ -40,7 +45,7 @@ def without_places(value: Any, root: Path, key: str = "") -> Any:
     if isinstance(value, list):
         return [without_places(child, root, key) for child in value]
     if isinstance(value, str) and key in ("setup", "start"):
-        return _IN_SHELL.sub(lambda found: _shown(found[0], root), _SECRET.sub(r"\1...", value))
+        return _IN_SHELL.sub(lambda found: _shown(found[0], root), _SECRET.sub(r"\1\2\3...", value))
     if isinstance(value, str) and (path := _path_in(value)):
         return _shown(path, root) + value.removeprefix(path)
     return value

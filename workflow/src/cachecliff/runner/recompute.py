@@ -19,15 +19,12 @@ from cachecliff.process import tuned_python
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.history import History
 from cachecliff.receipts.manifest import StepInput, StepOutput, StepRecord
-from cachecliff.runner.closing import RELATIVE_TOLERANCE, close, numbers_in
+from cachecliff.runner.closing import PICTURES, RELATIVE_TOLERANCE, close, numbers_in
 from cachecliff.runner.home import HOME, PACKAGE, code_digest
-from cachecliff.runner.places import OUTSIDE
+from cachecliff.runner.places import FILE_KEYS, OUTSIDE
 from cachecliff.runner.sources import Pin, mirror_folders
 from cachecliff.runner.step_ids import STEPS
 from cachecliff.wording import counted
-
-# The keys of a scenario that may name a file.
-_FILE_KEYS = ("model", "gpu", "calibration", "step_time")
 
 
 class _CannotRerun(Exception):
@@ -63,7 +60,7 @@ def _require_self_contained(value: Any, inputs: set[str], key: str = "") -> None
     """A parameter that names a file outside the study cannot be followed here. Other text is only text."""
     if key == "tokenizer" and value:
         raise _CannotRerun(f"it needs the tokenizer {value!r:.80}, which receipts do not hold")
-    if isinstance(value, str) and (key in _FILE_KEYS or PurePosixPath(value).name in inputs):
+    if isinstance(value, str) and (key in FILE_KEYS or PurePosixPath(value).name in inputs):
         if value.startswith(("/", "~", OUTSIDE)) or ".." in value.split("/"):
             raise _CannotRerun(f"its parameter {key} points outside the study, to {value:.80}")
     elif isinstance(value, dict) and key != "columns":
@@ -165,7 +162,7 @@ def _compare(check: Check, history: History, step: StepRecord, folder: Path) -> 
         return
     moved = [out for out in step.outputs if sha256_file(folder / "output" / out.name) != out.sha256]
     yield from ["identical"] * (len(step.outputs) - len(moved))
-    tables = [output for output in moved if output.name.endswith((".json", ".csv"))]
+    tables = [output for output in moved if not output.name.endswith(PICTURES)]
     for output in moved:
         shown = history.files.result(output.name)
         if output in tables and _within_tolerance(history, output, folder):
@@ -181,12 +178,11 @@ def _compare(check: Check, history: History, step: StepRecord, folder: Path) -> 
 def _check_steps(
     check: Check, history: History, scratch: Path, checked_otherwise: Callable[[str], bool]
 ) -> None:
-    traces, known = _Traces(history.files.root), STEPS
-    planned = []
+    traces, planned = _Traces(history.files.root), []
     for index, step in enumerate(history.manifest.steps):
         shown = history.files.result(step.outputs[0].name)
         with check.reading(shown):
-            if step.function not in known:
+            if step.function not in STEPS:
                 raise CachecliffError(
                     f"{shown}: refused, because {step.function!r} is no step of the workflow."
                 )

@@ -21,11 +21,11 @@ STEPS = {
     "residency:draw_experiment": "studies.residency.steps:draw_experiment",
     "residency_claims:summarise": "studies.residency.claims:summarise",
     # Request logs
-    "shards:convert": "studies.headroom.logs:convert_shards",
+    "shards:convert": "studies.inputs:convert_shards",
     # Offload headroom
     "headroom:replay_trace": "studies.headroom.steps:replay_trace",
     "headroom:draw": "studies.headroom.steps:draw",
-    "headroom_claims:summarise": "studies.headroom.claims:summarise",
+    "headroom_claims:summarise": "studies.headroom.steps:summarise",
     # Tiered memory
     "tiers:validate": "studies.sizing.steps:validate",
     "tiers:check_servers": "studies.sizing.steps:check_servers",

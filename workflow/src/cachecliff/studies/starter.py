@@ -12,6 +12,7 @@ from cachecliff.files import write_whole
 from cachecliff.planning.fleet.question import Question
 from cachecliff.records import Json
 from cachecliff.runner.home import HOME
+from cachecliff.runner.places import FILE_KEYS
 from cachecliff.runner.sources import EXAMPLE_LOG
 from cachecliff.settings import Keys
 from cachecliff.traces.files.streams import STANDARD_INPUT, list_files
@@ -62,9 +63,7 @@ def _config(folder: Path, logs: Sequence[Path], keys: Keys, reading: Keys) -> Js
         return {"headroom": {"traces": {"mine": entry | read}}}
     asked: Json = dict(keys) or _EXAMPLE_PLAN.copy()
     Question.of(dict.fromkeys(("model", "gpus", "target_p99")) | asked)
-    asked |= {
-        key: _from_study(asked[key], folder) for key in asked.keys() & {"model", "calibration", "drafter"}
-    }
+    asked |= {key: _from_study(asked[key], folder) for key in asked.keys() & set(FILE_KEYS)}
     offers = (offer.rpartition("=") for offer in asked["gpus"])
     asked["gpus"] = [f"{_from_study(name.strip(), folder)}={price}" for name, _, price in offers]
     entry |= ({"read": read} if read else {}) | ({} if keys else {"assumed_prices": True})

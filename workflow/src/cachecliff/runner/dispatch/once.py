@@ -11,7 +11,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from cachecliff.errors import CachecliffError, InputError, unknown_name
+from cachecliff.errors import CachecliffError, InputError, naming, unknown_name
 from cachecliff.files import json_bytes, read_json, write_whole
 from cachecliff.receipts import ledger, seal, store
 from cachecliff.receipts.layout import StudyRun
@@ -88,10 +88,8 @@ def _start(
     run: StudyRun, request: Request, job: Job, number: int, inputs: Mapping[str, Path]
 ) -> AttemptEntry:
     device = instrument_of(request.protocol).device(request.protocol)
-    try:
+    with naming(f"cannot measure {request.subject!r}"):
         require_ready(run.root, job, request.protocol)
-    except InputError as error:
-        raise InputError(f"cannot measure {request.subject!r}: {error}") from None
     name = f"cachecliff-{request.subject.replace('/', '-')}-{request.digest[:8]}-{secrets.token_hex(4)}"
     attempt = Attempt(run, name, job.executor)
     write_whole(attempt.folder / PROTOCOL, json_bytes(request.protocol))

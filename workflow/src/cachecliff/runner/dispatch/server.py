@@ -26,7 +26,7 @@ from cachecliff.calibration.verdict import Joined, Tolerances, doubts_of, join
 from cachecliff.errors import CachecliffError, InputError
 from cachecliff.files import json_bytes, read_as, read_json, sha256_bytes, sha256_file, write_whole
 from cachecliff.receipts.checks import printable
-from cachecliff.records import Digest, Document, Json, decode, encode
+from cachecliff.records import Digest, Document, Json, decode, decode_input, encode
 from cachecliff.runner.dispatch.job import JOB, MEASUREMENT, PROTOCOL, Instrument, Job, Taken
 
 LOAD, EXPORT = "load.jsonl", "export.jsonl"
@@ -197,9 +197,8 @@ def _await_server(server: Connection, starting: "subprocess.Popen[bytes] | None"
             )
         model = server.served_model or names[0]
         # The first request also pays for what a server sets up lazily.
-        if (answer := server.ask("/v1/completions", {"model": model, "prompt": "Hello", "max_tokens": 4}))[
-            0
-        ] == 200:
+        answer = server.ask("/v1/completions", {"model": model, "prompt": "Hello", "max_tokens": 4})
+        if answer[0] == 200:
             return model
     way_out = (
         "Check `key_variable`" if answer[0] in (401, 403) else "Check `endpoint`, and that the server is up"
@@ -228,15 +227,8 @@ def _replay(server: Connection, model: str, folder: Path, rows: list[Json]) -> s
     write_whole(folder / "aiperf.yaml", json_bytes({"benchmark": settings}))
     command = ["aiperf", "profile", "--config", "aiperf.yaml", f"--model={model}", f"--url={server.url}"]
     command += [f"--tokenizer={tokenizer}", *aiperf.replay_arguments(LOAD, rows[0].get("block_size"))]
-    command += [
-        "--random-seed",
-        str(secrets.randbelow(2**31)),
-        "--ui-type",
-        "none",
-        "--artifact-dir",
-        "aiperf",
-    ]
-    command += ["--request-timeout-seconds", f"{server.request_timeout_s:g}"]
+    command += [f"--random-seed={secrets.randbelow(2**31)}", "--ui-type=none", "--artifact-dir=aiperf"]
+    command += [f"--request-timeout-seconds={server.request_timeout_s:g}"]
     limit_s = rows[-1]["timestamp"] / 1e3 + server.request_timeout_s + _CLIENT_START_S
     with _running(
         f"cd {shlex.quote(str(folder))}\n{shlex.join(command)}", os.environ | environment, log
@@ -262,12 +254,9 @@ def _replay(server: Connection, model: str, folder: Path, rows: list[Json]) -> s
 def _require_answers(benchmark: Benchmark, requests: int) -> None:
     lost = requests - int(benchmark.sent.counted.sum())
     if lost > Tolerances().failures * requests:
-        status, text = re.fullmatch(r"(?:([45]\d\d) )?(.*)", benchmark.sent.usual_error).groups()  # type: ignore[union-attr]
-        why = (
-            f"The server {_what_it_did(int(status or 0), text)}"
-            if benchmark.failures
-            else "aiperf stopped early"
-        )
+        error = benchmark.sent.usual_error
+        answer = (int(error[:3]), error[4:]) if re.match(r"[45]\d\d ", error) else (0, error)
+        why = f"The server {_what_it_did(*answer)}" if benchmark.failures else "aiperf stopped early"
         raise CachecliffError(f"{lost:,} of {requests:,} requests failed. {why}")
 
 
@@ -307,10 +296,7 @@ def _measure(folder: Path, seal: Path | None, seal_sha256: str | None) -> None:
 
 
 def _read(path: Path) -> Taken:
-    try:
-        found = read_as(ServerMeasurement, path)
-    except CachecliffError as error:
-        raise InputError(str(error)) from None
+    found = decode_input(ServerMeasurement, read_json(path), path)
     if not (export := path.with_name(EXPORT)).exists() or sha256_file(export) != found.export:
         raise InputError(f"{EXPORT} is not the file that the measurement names.")
     return Taken(found.protocol, found.seal, found.evidence, (export,))

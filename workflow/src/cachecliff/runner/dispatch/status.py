@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from cachecliff.errors import InputError
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.receipts.ledger import MeasurementEntry, News, SealEntry
@@ -42,8 +41,7 @@ class RunStatus(Document):
 
 def read_status(run: StudyRun) -> list[SubjectStatus]:
     """A row for each subject, and one more for a job that is left from before an amendment."""
-    if not run.ledger.is_dir():
-        raise InputError(f"{run.ledger}: run {run.name!r} has not started. Check --dir and --name.")
+    ledger.require(run)
     entries = ledger.read(run)
     seals = {entry.subject: entry.seal for entry in ledger.select(entries, SealEntry)}
     attempts = list(ledger.latest_news(entries).values())

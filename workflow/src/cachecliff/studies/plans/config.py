@@ -1,4 +1,4 @@
-"""An entry of `tiers.plans` in the config, and the jobs and files that it calls for. The rules import this."""
+"""An entry of `tiers.plans` in the config, and the jobs that it calls for. The rules import this."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,7 @@ from cachecliff.records import Json
 from cachecliff.runner.config import about
 from cachecliff.sections import Section
 from cachecliff.studies.headroom.config import ReadKeys
+from cachecliff.studies.inputs import gpu_name
 
 
 class PlanEntry(Section):
@@ -34,26 +35,12 @@ class PlanEntry(Section):
         return self
 
 
-def _gpu_name(offer: object) -> str:
-    return str(offer).rpartition("=")[0].strip()
-
-
 def families(keys: Json) -> dict[str, Json]:
     """The keys of each job, by its id: one GPU type and, where the plan lists them, one tp."""
     found = {}
     for index, offer in enumerate(listed(keys["gpus"])):
-        name = re.sub(r"[^\w-]", "-", Path(_gpu_name(offer)).stem, flags=re.ASCII)
+        name = re.sub(r"[^\w-]", "-", Path(gpu_name(offer)).stem, flags=re.ASCII)
         for tp in listed(keys.get("tp")) or [None]:
             suffix = "" if tp is None else re.sub(r"\W", "-", f"-tp{tp}", flags=re.ASCII)
             found[f"{index + 1}-{name}{suffix}"] = keys | {"gpus": [offer], "tp": tp}
     return found
-
-
-def named_files(keys: Json) -> list[str]:
-    """The model, GPU and calibration files that a plan reads, so that the receipt holds them too."""
-    names = [keys.get("model"), keys.get("calibration"), *map(_gpu_name, listed(keys["gpus"]))]
-    paths = [Path(str(name)) for name in names if name]
-    files = [
-        file for path in paths for file in (sorted(path.glob("*config.json")) if path.is_dir() else [path])
-    ]
-    return [str(file) for file in files if file.is_file()]

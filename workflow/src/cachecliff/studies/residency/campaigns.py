@@ -24,7 +24,7 @@ from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, Request, 
 from cachecliff.receipts.seal import enter_verdict, load, register, require, require_free
 from cachecliff.receipts.timestamp import stamp
 from cachecliff.records import Digest, Json, decode, encode
-from cachecliff.runner.dispatch import measure_once
+from cachecliff.runner.dispatch.once import measure_once
 
 
 def _refuse_synthetic(run: StudyRun, data: bytes, place: object) -> None:

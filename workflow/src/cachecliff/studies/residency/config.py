@@ -1,4 +1,4 @@
-"""The `residency` section of the config. `design.Plan.check` holds the ids to each other."""
+"""The `residency` section of the config. `design.Design.check` holds the ids to each other."""
 
 from typing import Annotated, Any, Literal
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from cachecliff.cliff.anchors import ANCHORS
 from cachecliff.cliff.laws import LAWS
-from cachecliff.errors import InputError, unknown_name
+from cachecliff.errors import InputError, naming, unknown_name
 from cachecliff.probe.kinds import parse_protocol
 from cachecliff.records import Json
 from cachecliff.studies.residency.config import CampaignEntry, DeviceEntry, ResidencyConfig, SealedTest
@@ -118,11 +118,9 @@ class Design:
         return [other for other in earlier if figures and self.reported(self.held_out(other))]
 
     def protocol(self, campaign: str) -> Json:
-        try:
+        place = "campaigns." if campaign in self.config.campaigns else "devices, experiment "
+        with naming(f"residency.{place}{campaign}"):
             return parse_protocol(self.campaigns[campaign].protocol).to_json()
-        except InputError as error:
-            place = "campaigns." if campaign in self.config.campaigns else "devices, experiment "
-            raise InputError(f"residency.{place}{campaign}: {error}") from None
 
     def imported(self, campaign: str) -> list[str]:
         return [name] if (name := self.campaigns[campaign].measurement) else []
@@ -168,10 +166,8 @@ class Design:
         for campaign in self.campaigns:
             self._check_campaign(campaign)
         for test in self.tests:
-            try:
+            with naming(f"residency.tests.{test}"):
                 self._check_test(test)
-            except InputError as error:
-                raise InputError(f"residency.tests.{test}: {error}") from None
         if (test := self.config.replay) not in self.attempted or not self.reported(self.held_out(test)):
             raise InputError(f"residency.replay: {test!r} must be a test whose campaign has `reported`.")
 

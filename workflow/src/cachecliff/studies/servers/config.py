@@ -1,6 +1,5 @@
 """An entry of `servers` in the config, and the jobs that it calls for. The rules import this."""
 
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -21,7 +20,6 @@ _ADDRESS = matching(
 _VARIABLE = matching(
     r"[A-Z_][A-Z0-9_]{0,63}", "must be the name of a variable in capitals, and never the key itself."
 )
-_FILE_KEYS = ("model", "gpu", "prefill_gpu", "calibration", "step_time")
 Seconds = Annotated[float, Field(gt=0), parsed_by(settings.seconds)]
 
 
@@ -93,15 +91,6 @@ def subject_of(test: str, load: str = HELD_OUT) -> str:
 
 def loads_of(entry: Json) -> dict[str, Json]:
     return {**entry["training"], HELD_OUT: entry["held_out"]}
-
-
-def described_files(entry: Json) -> list[str]:
-    """Those that `with` names, so that the seal and the receipts hold them too."""
-    paths = [Path(str(entry["with"][key])) for key in _FILE_KEYS if key in entry["with"]]
-    files = (
-        file for path in paths for file in (sorted(path.glob("*config.json")) if path.is_dir() else [path])
-    )
-    return [str(file) for file in files if file.is_file()]
 
 
 def job_of(entry: Json, cluster: Json | None) -> Json:

@@ -11,8 +11,7 @@ from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, Request
 from cachecliff.receipts.seal import enter_verdict, is_bound, register, require, require_free
 from cachecliff.receipts.timestamp import stamp
 from cachecliff.records import Json, decode, encode
-from cachecliff.runner.dispatch import measure_once
-from cachecliff.runner.dispatch.once import UNDER_WAY, follow, request_lock
+from cachecliff.runner.dispatch.once import UNDER_WAY, follow, measure_once, request_lock
 from cachecliff.runner.dispatch.server import LOAD, ServerMeasurement, load_rows
 from cachecliff.studies.servers.sealed import ServerSeal, judged, verdict_of
 

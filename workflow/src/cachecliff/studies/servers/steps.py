@@ -1,8 +1,6 @@
 """The steps that need no server: write each load, calibrate and predict, and sum up."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from cachecliff.calibration.replay import Portion, excerpt_of, mooncake_lines
 from cachecliff.calibration.results import add_benchmark
 from cachecliff.calibration.sent import forecast_of
 from cachecliff.calibration.verdict import PER_REQUEST, Tolerances
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, naming
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.files import read_as, read_json, rounded_json_bytes, sha256_file
 from cachecliff.hardware.calibration import Calibration, shipped_calibration
@@ -27,25 +25,17 @@ from cachecliff.report import server_test
 from cachecliff.runner.dispatch.server import ServerMeasurement, read_export
 from cachecliff.simulator import Deployment, Load, Workload, simulate, workload_of
 from cachecliff.simulator.spec import deployment_of
-from cachecliff.studies.headroom.logs import read_logs
+from cachecliff.studies.inputs import read_logs
 from cachecliff.studies.servers.measuring import protocol_of
 from cachecliff.studies.servers.sealed import ServerSeal, ServerVerdict, judged
 from cachecliff.traces import Trace, read_trace
-
-
-@contextmanager
-def _about(test: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{test}: {error}") from None
 
 
 def write_load(
     *, test: str, keys: Json, read: Json, excerpt: Json, files: list[Path], logs: list[Path], load: Path
 ) -> None:
     """What can be wrong with a load shows here, before a server is paid for."""
-    with _about(test):
+    with naming(test):
         log, rule = read_logs(logs, read | {"lengths_only": True}), Tolerances()
         if log.times_ns is None:
             raise InputError("the log has no times, and a server test replays it on its own clock.")
@@ -99,7 +89,7 @@ def predict(
     prediction: Path,
 ) -> None:
     """A run that shared its server calibrates nothing. `calibration` gets the constants that were used."""
-    with _about(test):
+    with naming(test):
         runs = [
             (replace(read_export(export.read_text()), place=name), _read_load(path))
             for name, export, path, taken in zip(names, exports, training_loads, measurements, strict=True)

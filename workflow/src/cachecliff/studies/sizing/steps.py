@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cachecliff.api.sizing import size
 from cachecliff.documents import read_yaml
-from cachecliff.errors import InputError
+from cachecliff.errors import naming
 from cachecliff.files import json_bytes, read_as, rounded_json_bytes, sha256_file
 from cachecliff.hardware.calibration import shipped_calibration
 from cachecliff.records import Json, encode
@@ -13,7 +13,7 @@ from cachecliff.report.calibration import CONSTANTS, constant_in_words
 from cachecliff.report.sizing import text as tiers_text
 from cachecliff.report.sizing.stored import ErrorAtLength, SizedScenario, TierValidation
 from cachecliff.simulator.scenario import load_scenario
-from cachecliff.studies.headroom.logs import read_logs
+from cachecliff.studies.inputs import read_logs
 from cachecliff.studies.sizing import slides as talk
 
 NEVER_VALIDATED = (
@@ -100,14 +100,12 @@ def size_scenario(
     if source and not logs:
         sizing.write_bytes(json_bytes(encode(SizedScenario(name, source, None))))
         return
-    try:
+    with naming(f"tiers.scenarios.{name}"):
         path = files[0] if has_file else None
         own = read_yaml(path) if path else {}
         defaults = {"name": name, "calibration": calibration}
         scenario = load_scenario(path, **{k: v for k, v in defaults.items() if k not in own} | keys)
         found = size(scenario, read_logs(logs, read) if logs else None)
-    except InputError as error:
-        raise InputError(f"tiers.scenarios.{name}: {error}") from None
     words = {
         "tiers": tiers_text.tier_table(found, found.shown),
         "outcomes": tiers_text.outcome_table(found),

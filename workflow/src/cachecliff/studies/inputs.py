@@ -1,4 +1,4 @@
-"""The request logs of a trace, a scenario or a plan in the config. The rules import this, so it loads little.
+"""The request logs and the other files that an entry of the config names. The rules import this, so it loads little.
 
 A log of many files is converted ahead, by jobs that each take a few files and leave a shard for each. A shard is a
 cache and no evidence. It is named for all that it depends on, and a file that has none is simply read.
@@ -7,15 +7,20 @@ cache and no evidence. It is named for all that it depends on, and a file that h
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, read_json, replacing, sha256_bytes, write_whole
+from cachecliff.models.precision import SIDECAR
+from cachecliff.planning.fleet.question import listed
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Json
 from cachecliff.runner.home import code_digest, find_file
+from cachecliff.runner.places import FILE_KEYS
 from cachecliff.runner.step import RUN_NAME, file_version, log_digest
 
 if TYPE_CHECKING:
@@ -24,6 +29,35 @@ if TYPE_CHECKING:
 # Each file of a log is a job of its own. Past this many, files share a job until it has JOB_BYTES to read.
 FEW_FILES = 32
 JOB_BYTES = 64 * 2**20
+
+
+def gpu_name(offer: object) -> str:
+    return str(offer).rpartition("=")[0].strip()
+
+
+def described_files(keys: Json, folder: Path = Path()) -> list[str]:
+    """The files that a server's settings name, so that the receipts hold them and a change to one reruns its steps."""
+    offers = (gpu_name(offer) for offer in listed(keys.get("gpus")) or ())
+    files = []
+    for name in (*map(keys.get, FILE_KEYS), *offers):
+        if not isinstance(name, str):
+            continue
+        if (path := folder / name).is_dir():
+            files += sorted(path.glob("*config.json"))
+        else:
+            files += [path, path.parent / (path.name.removesuffix("config.json") + SIDECAR)]
+    return [str(file) for file in files if file.is_file()]
+
+
+def scenario_files(entry: Json, resource: Callable[[str], str]) -> list[str]:
+    """The scenario's own file, if it has one, and then those that it names. `resource` is the rules' look-up."""
+    named = described_files(entry["with"])
+    if "file" not in entry:
+        return named
+    path = Path(resource(entry["file"]))
+    with suppress(InputError):  # The step reads the file again, and reports it.
+        named += described_files(read_yaml(path), path.parent)
+    return [str(path), *named]
 
 
 def log_files(entry: Json, source: Callable[[str], list[str]], run: StudyRun) -> list[str]:
