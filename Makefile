@@ -34,7 +34,7 @@ test: setup
 soak: setup .venv/engines/.installed
 	CI=true CACHECLIFF_ENGINES=$(CURDIR)/.venv/engines $(PYTEST) --soak -m soak
 
-lint: setup
+lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -23,6 +23,20 @@ settings.load_profile("seeded")
 SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "tiny", "real_file"}
 # The other tests that take over 0.7 s. `make slow-list` measures them.
 SLOW_LIST = Path(__file__).with_name("slow.txt")
+# A worker takes a whole file. The long ones go first, so that none is left with one at the end. The first makes
+# the `study`, and the last three wait until it is made.
+FIRST = (
+    *(
+        "workflow/test_study",
+        "workflow/test_conda",
+        "slurm/test_jobs",
+        "test_wheel",
+        "workflow/",
+        "servers/test_study",
+    ),
+    *("receipts/test_interruption", "slurm/test_restarts", "servers/test_jobs", "release/"),
+    *("receipts/test_recompute", "slurm/test_study", "report/"),
+)
 
 
 def pytest_addoption(parser):
@@ -38,11 +52,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("slow")
         if "soak" in item.fixturenames:
             item.add_marker("soak")
-    # Whole files, those that start Snakemake or Slurm first, so that no worker is left with one at the end.
-    longest = ("workflow/test_study", "slurm/", "test_wheel", "receipts/test_interruption", "workflow/")
-    items.sort(
-        key=lambda item: [name not in item.path.as_posix().rpartition("tests/")[2] for name in longest]
-    )
+    items.sort(key=lambda item: [not item.nodeid.startswith(f"tests/{name}") for name in FIRST])
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -113,29 +123,18 @@ def study(tmp_path_factory, with_plans):
     """
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    root, printed = shared / "the study", shared / "study.out"
+    root, printed, config = shared / "the study", shared / "study.out", shared / "offline.yaml"
     with FileLock(shared / "study.lock"):
         if not printed.exists():
-            (shared / "offline.yaml").write_text(
-                "download: false\n" + ("" if with_plans else "tiers: {plans: null}\n")
-            )
+            config.write_text("download: false\n" + ("" if with_plans else "tiers: {plans: null}\n"))
             # Compiled here, or else two of the study's steps would each compile the simulator.
             cachecliff.simulate(
                 cachecliff.read_trace(HOME / "resources/examples/chat.jsonl"),
                 model="llama-3.1-8b",
                 gpu="h100",
             )
-            command = [
-                sys.executable,
-                "-m",
-                "cachecliff",
-                "run",
-                "--dir",
-                root,
-                "--config",
-                shared / "offline.yaml",
-            ]
+            command = [sys.executable, "-m", "cachecliff", "run", "--dir", root, "--config", config]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             assert done.returncode == 0, done.stderr
             printed.write_text(done.stdout)
-    return SimpleNamespace(root=root, out=printed.read_text(), config=shared / "offline.yaml")
+    return SimpleNamespace(root=root, out=printed.read_text(), config=config)

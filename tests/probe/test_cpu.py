@@ -88,14 +88,14 @@ class CachedMemory:
 
 def run_on(memory, system, monkeypatch):
     system(dict.fromkeys(os.sched_getaffinity(0), "64K"))
-    trial = kernels.run_trial.py_func
+    trial = kernels.run_trial.plain
 
     def run_trial(settings, words, *rest):
         memory.words = words
         return trial(settings, memory, *rest)
 
     monkeypatch.setattr(kernels, "run_trial", run_trial)
-    monkeypatch.setattr(kernels, "_read", kernels._read.py_func)
+    monkeypatch.setattr(kernels, "_read", kernels._read.plain)
     monkeypatch.setattr(kernels, "_now_ns", memory.clock)
 
 
@@ -127,7 +127,7 @@ def test_the_same_trials_find_the_cliff_of_a_simulated_cache(system, monkeypatch
 def test_the_compiled_trial_touches_what_its_source_does(writes):
     stamp, results = 2**40, []
     settings = kernels.CpuTrial(8, 0, 512, kernels.WRITE_BLOB, 512, 512, 1024, 256, writes, 0, 1)
-    for run in (kernels.run_trial, kernels.run_trial.py_func):
+    for run in (kernels.run_trial, kernels.run_trial.plain):
         memory, scratch = np.full(2048, 7), np.zeros(3, np.int64)
         run(
             settings,

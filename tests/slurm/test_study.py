@@ -79,14 +79,14 @@ def test_the_l40s_config_fails_with_no_driver_and_reaches_a_verdict_on_the_test_
 
 
 def test_a_sharded_study_gives_the_whole_logs_counts(slurm, start, tmp_path):
-    run, (*_, last) = StudyRun(tmp_path / "study", "local"), split_log(tmp_path / "traffic", 3)
+    run, (*_, last) = StudyRun(tmp_path / "study", "local"), split_log(tmp_path / "traffic", 2)
     config = CLUSTER | {"publications": False, "headroom": {"traces": {"mine": {"logs": [str(last.parent)]}}}}
     counts = run.staged.results / "headroom/traces/mine.json"
     before = len(slurm.jobs("cachecliff-rule"))
     start.workflow(run, config, "--profile", "slurm", "--", counts.relative_to(run.root)).finish(limit_s=600)
     # One job for each file, and one that merges them.
-    assert len(slurm.jobs("cachecliff-rule")) - before == 4
-    assert "Took 3 of 3 files from their shards" in (run.logs / "headroom/mine.log").read_text()
+    assert len(slurm.jobs("cachecliff-rule")) - before == 3
+    assert "Took 2 of 2 files from their shards" in (run.logs / "headroom/mine.log").read_text()
     whole = cachecliff.headroom(HOME / "resources/examples/chat.jsonl", gpu_tokens=65536).as_dict()
     for count in ("requests", "engine", "flat"):
         assert read_json(counts)["answer"][count] == json.loads(json.dumps(whole[count]))

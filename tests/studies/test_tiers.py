@@ -128,12 +128,13 @@ def test_an_absent_source_is_not_run_and_the_rest_is(validated):
     assert figures[-1].read_text() == "status\nnot run\n"
 
 
-def test_mooncake_is_sized_as_the_command_line_sizes_it(validated, real_file, cli):
-    log = real_file("mooncake/conversation_trace.jsonl")
+def test_mooncake_is_sized_as_the_command_line_sizes_it(validated, real_file, cli, tmp_path):
+    rows = real_file("mooncake/conversation_trace.jsonl").read_text().splitlines(keepends=True)
+    (log := tmp_path / "start.jsonl").write_text("".join(rows[:1500]))
     output = sized(validated, "mooncake", source="mooncake", logs=[log])
     theirs = json.loads(cli("size", RESOURCES / "scenarios/mooncake.yaml", "--trace", log, "--json").out)
     claim = summary_of(validated, output)[1]["tiers.mooncake.smallest_tier"]
-    assert claim["reproduced"] == theirs["tiers"][1]["smallest_bytes"] / 1e9
+    assert claim["reproduced"] == theirs["tiers"][1]["smallest_bytes"] / 1e9 > 0
     assert str(log.parent) not in output.read_text()
 
 

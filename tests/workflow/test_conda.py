@@ -11,7 +11,9 @@ from cachecliff.runner.home import HOME
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("conda"), reason="needs conda on PATH, and installs packages")
-def test_the_small_study_runs_in_its_conda_environment(cli, tmp_path):
+def test_the_small_study_runs_in_its_conda_environment(cli, tmp_path, monkeypatch):
+    # Compiling every library takes longer than all the rest, and the steps import few of their modules.
+    monkeypatch.setenv("PIP_COMPILE", "0")
     shutil.copytree(HOME / ".test" / "config", tmp_path / "config")
     command = [sys.executable, "-m", "snakemake", "--directory", tmp_path, "--cores", "2", "--sdm", "conda"]
     done = subprocess.run(command, cwd=HOME, capture_output=True, text=True, check=False)

@@ -14,8 +14,11 @@ from cachecliff.evidence import Evidence, Status
 from cachecliff.files import read_json
 from cachecliff.receipts import ledger
 from cachecliff.receipts.layout import StudyRun
+from cachecliff.receipts.manifest import read_manifest
 from cachecliff.runner.closing import compare
 from cachecliff.runner.home import HOME
+from cachecliff.studies.audit import is_ledger_copy
+from cachecliff.studies.residency import recheck
 from small_configs import only
 
 PUBLISHED = StudyRun(HOME, "published")
@@ -133,8 +136,19 @@ def test_one_changed_byte_fails_both_checks_of_the_published_run(cli, tmp_path):
     assert exits() == (1, 1)
 
 
-@pytest.mark.soak
-def test_an_auditor_can_recompute_the_published_run(cli, every_source):
+def test_an_auditor_can_recompute_the_published_run(cli, every_source, study, soak, monkeypatch):
+    """Without --soak, a step is left out if the fresh run made the very same bytes from the same inputs.
+
+    That run has recomputed it already, and tests/receipts/test_recompute.py reruns every step of that run.
+    """
+
+    def work_of(step):
+        files = [(file.argument, file.name, file.sha256) for file in (*step.inputs, *step.outputs)]
+        return step.function, step.parameters, files
+
+    fresh = [] if soak else list(map(work_of, read_manifest(StudyRun(study.root, "local")).steps))
+    same = {name for name, step in read_manifest(PUBLISHED).makers.items() if work_of(step) in fresh}
+    monkeypatch.setattr(recheck, "is_ledger_copy", lambda name: name in same or is_ledger_copy(name))
     done = cli("verify", "--dir", HOME, "--name", "published", "--recompute")
     assert done.code == 0, done.out
     assert re.search(r"[1-9]\d* steps rerun", done.out)

@@ -15,8 +15,6 @@ from typing import TYPE_CHECKING
 from cachecliff.documents import read_yaml
 from cachecliff.errors import InputError
 from cachecliff.files import json_bytes, read_json, replacing, sha256_bytes, write_whole
-from cachecliff.models.precision import SIDECAR
-from cachecliff.planning.fleet.question import listed
 from cachecliff.receipts.layout import StudyRun
 from cachecliff.records import Json
 from cachecliff.runner.home import code_digest, find_file
@@ -37,6 +35,9 @@ def gpu_name(offer: object) -> str:
 
 def described_files(keys: Json, folder: Path = Path()) -> list[str]:
     """The files that a server's settings name, so that the receipts hold them and a change to one reruns its steps."""
+    from cachecliff.models.precision import SIDECAR
+    from cachecliff.planning.fleet.question import listed
+
     offers = (gpu_name(offer) for offer in listed(keys.get("gpus")) or ())
     files = []
     for name in (*map(keys.get, FILE_KEYS), *offers):

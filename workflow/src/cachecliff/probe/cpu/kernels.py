@@ -4,15 +4,15 @@ Everything works on one array of 64-bit words. Positions and sizes are in words.
 """
 
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.jit import compiled
+
 Words = NDArray[np.int64]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 WRITE_BLOB, READ_BLOB, WRITE_SAMPLE = range(3)
 
@@ -34,18 +34,14 @@ class CpuTrial(NamedTuple):
     passes: int
 
 
-def _compiled(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(function))
-
-
-@_compiled
+@compiled
 def _now_ns(scratch: Words) -> int:
     # The call may read `scratch`, so the compiler finishes whatever is stored there before it.
     _clock_gettime(_CLOCK, scratch.ctypes)
     return int(scratch[0] * 1_000_000_000 + scratch[1])
 
 
-@_compiled
+@compiled
 def _read(memory: Words, start: int, size: int, line: int) -> int:
     total = 0
     for at in range(start, start + size, line):
@@ -53,7 +49,7 @@ def _read(memory: Words, start: int, size: int, line: int) -> int:
     return total
 
 
-@_compiled
+@compiled
 def run_trial(
     trial: CpuTrial, memory: Words, hops: Words, stamp: int, scratch: Words, each_ns: Words
 ) -> tuple[int, int]:
