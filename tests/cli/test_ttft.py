@@ -86,7 +86,7 @@ def test_own_model_and_gpu_files(ttft, tmp_path):
         (("--dtype", "int3"), "unknown dtype"),
         (("--tp", 3), "Use a tp of 1, 2, 4, 8, 16, 32"),
         (("--tp", 0), "must be from 1"),
-        (("--prompt-tokens", -5), "Give 1 to"),
+        (("--prompt-tokens", -5), "--prompt-tokens, from 1 to"),
         (("--cached-tokens", 101, "--tier", "ddr"), "Give 0 to the prompt's 100"),
         (("--cached-tokens", 5), "needs --tier"),
         (("--cached-tokens", 5, "--tier", "nvem"), "Did you mean 'nvme'?"),

@@ -8,6 +8,7 @@ gives `--replicas N`, `replicas=` and `replicas:`, with one parser, one default,
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -116,7 +117,8 @@ def setting(default: _Value, parse: Callable[[Any], Any], help: str, **more: Any
     return field(default=default, metadata=metadata)
 
 
-def settings_of(*records: Any) -> dict[str, Setting]:
+@cache
+def settings_of(*records: Any) -> Mapping[str, Setting]:
     """By key, in the order of their declarations."""
     found = {}
     for one in (one for record in records for one in fields(record) if "setting" in one.metadata):

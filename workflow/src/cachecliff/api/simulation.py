@@ -4,33 +4,32 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from cachecliff import settings
+from cachecliff.api.logs import Log, read_log, without_reading
 from cachecliff.calibration.ranges import Interval, Ranged, simulate_range, untested
 from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
+from cachecliff.records import document
 from cachecliff.report.simulation import text
+from cachecliff.sections import Section
 from cachecliff.settings import Keys
 from cachecliff.simulator import Deployment, Latency, Load, Run, Workload, workload_of
-from cachecliff.simulator.assumed import assumed_workload
 from cachecliff.simulator.layout import layout_of
-from cachecliff.simulator.scenario import Scenario, load_scenario
 from cachecliff.simulator.spec import SERVERS, deployment_of
 from cachecliff.simulator.windows import Given, Peak, Window, peak_of, worst_windows
-from cachecliff.traces import Trace, read_trace
 from cachecliff.traces.options import ReadOptions
-from cachecliff.traces.read import Paths, Progress, as_paths
+from cachecliff.traces.read import as_paths
 
 if TYPE_CHECKING:
     import pandas
 
+    from cachecliff.simulator.scenario import Scenario
+
 __all__ = ["Simulation", "simulate"]
-Log: TypeAlias = "Paths | Trace"
-
-
 ROWS_AT_ONCE = 50_000
 
 
@@ -117,9 +116,8 @@ class Simulation:
         run, deployment, pool = self.run, self.run.deployment, self.run.deployment.pools[-1]
         fleet = "engine replicas prefill_replicas gpus routing placement ttl_s scheduling draft_tokens"
         load = "users rate_scale concurrency sessions repeat ties"
+        workload = run.workload
         answer = {
-            "format": "cachecliff.simulation",
-            "version": 1,
             **{name: value for name, value in vars(self).items() if name != "run"},
             "server": deployment.server and deployment.server.title,
             "scheduler": "sglang" if deployment.engine == "sglang" else "vllm",
@@ -129,12 +127,12 @@ class Simulation:
             "max_num_batched_tokens": pool.max_num_batched_tokens,
             "max_num_seqs": pool.max_num_seqs,
             **{name: getattr(deployment, name) for name in fleet.split()},
-            **{name: getattr(run.workload.load, name) for name in load.split()},
-            "warmup": self.load.left_out.get("warm-up request", 0),
-            "sources": run.workload.trace.sources,
+            **{name: getattr(workload.load, name) for name in load.split()},
+            "warmup": workload.counted.start if workload.counted else workload.warmup,
+            "sources": workload.trace.sources,
         }
-        plain: dict[str, Any] = json.loads(json.dumps(answer, default=asdict), parse_constant=lambda _: None)
-        return plain
+        plain = json.loads(json.dumps(answer, default=asdict), parse_constant=lambda _: None)
+        return document("simulation", **plain)
 
     def _columns(self) -> dict[str, Any]:
         names = (
@@ -170,10 +168,10 @@ class Simulation:
             yield "".join(row % values for values in zip(*part, strict=True)).replace("nan", "")
 
 
-def scenario_and_log(source: "Log | Scenario", log: "Log | None") -> "tuple[Scenario | None, Log | None]":
-    """Among paths, a YAML file is the scenario."""
-    if isinstance(source, Scenario):
-        return source, log
+def _scenario_and_log(source: Any, log: "Log | None") -> "tuple[Scenario | None, Log | None]":
+    """Among paths, a YAML file is the scenario. Its code is imported only then, since start-up is most of a run."""
+    if isinstance(source, Section):
+        return cast("Scenario", source), log
     paths = as_paths(source) if isinstance(source, str | os.PathLike | list | tuple) else []
     scenarios = [path for path in paths if path.suffix.lower() in (".yaml", ".yml")]
     logs = [path for path in paths if path not in scenarios]
@@ -181,15 +179,27 @@ def scenario_and_log(source: "Log | Scenario", log: "Log | None") -> "tuple[Scen
         raise InputError("give one scenario at a time.")
     if log is not None and (logs or not scenarios):
         raise InputError("simulate takes a log, a scenario, or a scenario and then a log.")
-    return (load_scenario(scenarios[0]), logs or log) if scenarios else (None, source)
+    if not scenarios:
+        return None, source
+    from cachecliff.simulator.scenario import load_scenario
+
+    return load_scenario(scenarios[0]), logs or log
 
 
-def _assumed(scenario: Scenario, deployment: Deployment, keys: Keys) -> Workload:
+def refuse_keys_of_a_log(keys: Keys, *records: type) -> None:
+    """For a scenario that is answered with no log, which would otherwise pass them over."""
+    for key in sorted(settings.given(keys, *records)):
+        flag = settings.settings_of(*records)[key].flag
+        raise InputError(f"{flag} is for a log. A scenario's `workload` sets its own load.")
+
+
+def _assumed(scenario: "Scenario", deployment: Deployment, keys: Keys) -> Workload:
+    from cachecliff.simulator.assumed import assumed_workload
+
     if not (scenario.workload and deployment.server):
         raise InputError("the scenario has no `workload`. Add one, or give a request log as well.")
-    for key in settings.given(keys, Load).keys() - {"requests", "rate_scale", "window", "max_tokens"}:
-        flag = settings.settings_of(Load)[key].flag
-        raise InputError(f"{flag} is for a log. A scenario's `workload` sets its own load.")
+    usable = ("requests", "rate_scale", "window", "max_tokens")
+    refuse_keys_of_a_log({**keys, **dict.fromkeys(usable)}, Load, ReadOptions)
     assumed, load = scenario.workload, settings.build(Load, keys)
     if assumed.requests_per_s:
         assumed = assumed.model_copy(update={"requests_per_s": assumed.requests_per_s * load.rate_scale})
@@ -200,35 +210,24 @@ def _assumed(scenario: Scenario, deployment: Deployment, keys: Keys) -> Workload
 
 
 def simulate(
-    source: "Log | Scenario",
-    trace: "Log | None" = None,
-    *,
-    range: bool = True,
-    progress: Progress | None = None,
-    **keys: Any,
+    source: "Log | Scenario", trace: "Log | None" = None, *, range: bool = True, **keys: Any
 ) -> Simulation:
     """Run a log, a scenario's workload, or a log on a scenario's servers, step by step.
 
     Each keyword is the flag of its name, and replaces the scenario's key. A tier is written as its flag is:
     `simulate(log, model="llama-3.1-70b", gpu="h100", tp=4, replicas=8, tiers=["ddr=512GB"])`.
     """
-    reading = {key: keys.pop(key) for key in ReadOptions.__dataclass_fields__.keys() & keys.keys()}
-    settings.refuse_unknown(keys, *SERVERS, Load)
-    scenario, log = scenario_and_log(source, trace)
+    settings.refuse_unknown(without_reading(keys), *SERVERS, Load)
+    scenario, log = _scenario_and_log(source, trace)
     if scenario:
-        keys = scenario.keys | settings.given(keys, *SERVERS, Load)
+        keys = scenario.keys | {key: value for key, value in keys.items() if value is not None}
     deployment, load = deployment_of(keys), settings.build(Load, keys)
     layout_of(deployment, None)  # Refuses a model that does not fit before a long log is read.
     if log is None:
         assert scenario
         workload = _assumed(scenario, deployment, keys)
     else:
-        read = (
-            log
-            if isinstance(log, Trace)
-            else read_trace(log, progress=progress, lengths_only=True, **reading)
-        )
-        workload = workload_of(read, load)
+        workload = workload_of(read_log(log, keys), load)
     answer = Simulation.of(simulate_range(deployment, workload, None if range else ()))
     if scenario and scenario.gpu_cache_bytes is not None:
         note = (

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cachecliff import settings
-from cachecliff.api.logs import Log, read_log
+from cachecliff.api.logs import Log, read_log, without_reading
+from cachecliff.api.simulation import refuse_keys_of_a_log
 from cachecliff.closed_form.retrieval import effective_tier
 from cachecliff.closed_form.working_sets import WorkingSets
 from cachecliff.errors import InputError
@@ -24,6 +25,7 @@ from cachecliff.report.load import load_line
 from cachecliff.report.sizing import text
 from cachecliff.report.sizing.timing import Validation, validation_of
 from cachecliff.reuse import arrange
+from cachecliff.reuse.controls import Replay
 from cachecliff.simulator import Load
 from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.scenario import Scenario
@@ -96,35 +98,29 @@ class Sizing(Sized):
         return f"<Sizing of {self.name} for {self.server}\n {self.recommendation}>"
 
 
-def size(
-    scenario: Scenario,
-    trace: "Log | None" = None,
-    *,
-    interleave: int | None = None,
-    regroup: int | None = None,
-    **keys: Any,
-) -> Sizing:
+def size(scenario: Scenario, trace: "Log | None" = None, **keys: Any) -> Sizing:
     """Size a scenario's tiers. A log takes the place of its workload, and is answered by simulation.
 
-    The keywords are the flags that read a log and set its load, such as `sessions=64`.
+    The keywords are the flags that read a log, arrange it and set its load, such as `sessions=64`.
     """
-    filled, load_keys = with_default_tiers(scenario), settings.given(keys, Load)
+    arranging = {key: keys.pop(key, None) for key in ("interleave", "regroup")}
+    settings.refuse_unknown(without_reading(keys), Load)
+    filled = with_default_tiers(scenario)
     deployment = deployment_of(filled.keys)
     layout_of(deployment, None)  # Refuses a model that does not fit before a long log is read.
     sizer: Sizer
     if trace is None:
-        for key in sorted(settings.given(keys, Load, ReadOptions)):
-            raise InputError(
-                f"--{key.replace('_', '-')} is for a log. A scenario's `workload` sets its own load."
-            )
+        refuse_keys_of_a_log(keys | arranging, Load, ReadOptions, Replay)
         sizer, log = WorkloadSizer(filled, deployment), ["LOG"]
         prompts: Any = sizer.sets.workload.prompt_tokens
     else:
-        load = settings.build(Load, keys)
-        read = read_log(trace, keys, Load, lengths_only=False)
-        arranged = arrange(read, order="time", interleave=interleave, requests=load.requests, regroup=regroup)
+        load, replay = settings.build(Load, keys), settings.build(Replay, arranging)
+        read = read_log(trace, keys, lengths_only=False)
+        arranged = arrange(
+            read, order="time", interleave=replay.interleave, requests=load.requests, regroup=replay.regroup
+        )
         sizer, prompts = LogSizer(filled, deployment, arranged, load), arranged.prompt_tokens.astype(float)
-        log = [*log_arguments(read), *settings.as_flags(load_keys, Load)]
+        log = [*log_arguments(read), *settings.as_flags(keys, Load)]
     sized = size_tiers(sizer, default_tiers=not scenario.tiers)
     sized = replace(sized, log=sized.log and replace(sized.log, band=text.band_in_words(sized.reuse_curve)))
     needs_gpus = not sized.recommended and (sized.target.timed or not sized.unlimited.sustainable)

@@ -5,7 +5,7 @@ from typing import Any
 
 from cachecliff import settings
 from cachecliff.calibration.ranges import Interval
-from cachecliff.closed_form.request import RequestTimes, first_token
+from cachecliff.closed_form.request import Prompt, RequestTimes, first_token
 from cachecliff.hardware.specs import Tier, tier_fields
 from cachecliff.report.sizing.timing import Validation, validation_of
 from cachecliff.serving.accuracy import server_ends, untested_of
@@ -24,24 +24,15 @@ class FirstToken(RequestTimes):
     validation: Validation
 
 
-def predict_ttft(
-    model: str,
-    gpu: str,
-    prompt_tokens: int | str,
-    *,
-    cached_tokens: int | str = 0,
-    tier: str | None = None,
-    **keys: Any,
-) -> FirstToken:
-    """Predict one request whose first `cached_tokens` are in `tier`. See `cachecliff ttft --help`."""
-    settings.refuse_unknown(keys, Machine)
-    server = settings.build(Machine, {"model": model, "gpu": gpu, **keys}).server()
-    prompt, cached = settings.count(prompt_tokens), settings.count(cached_tokens)
-    times = first_token(server, prompt, cached, tier)
-    tiers = (
-        [Tier.parse({"capacity": 0} | tier_fields(tier), "--tier")] if tier and times.tier != "hbm" else []
-    )
-    each = [times, *(first_token(end, prompt, cached, tier) for end in server_ends(server, prompt, tiers))]
+def predict_ttft(model: str, gpu: str, prompt_tokens: int | str, **keys: Any) -> FirstToken:
+    """Predict one request. The keywords are the flags of `cachecliff ttft`, such as `cached_tokens` and `tier`."""
+    settings.refuse_unknown(keys, Machine, Prompt)
+    keys |= {"model": model, "gpu": gpu, "prompt_tokens": prompt_tokens}
+    server, asked = settings.build(Machine, keys).server(), settings.build(Prompt, keys)
+    times, prompt, tiers = first_token(server, asked), asked.prompt_tokens, []
+    if asked.tier and times.tier != "hbm":
+        tiers.append(Tier.parse({"capacity": 0} | tier_fields(asked.tier), "--tier"))
+    each = [times, *(first_token(end, asked) for end in server_ends(server, prompt, tiers))]
     ranges = {
         key: Interval.around([getattr(one, key) for one in each]) for key in ("ttft_s", "decode_step_s")
     }

@@ -86,5 +86,7 @@ def main() -> None:
     tune()
     try:
         _parser()(prog_name="cachecliff")
+    except MemoryError:
+        sys.exit(print_failure(CachecliffError("out of memory. Use a part of the log, or larger blocks.")))
     except (CachecliffError, OSError) as error:
         sys.exit(print_failure(error))

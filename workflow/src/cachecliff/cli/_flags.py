@@ -9,8 +9,6 @@ import typer
 
 from cachecliff.settings import Setting, settings_of, switch
 
-Json = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
-
 
 class Flags:
     """Marks a command's parameter: `keys: Annotated[Keys, Flags(Load)]` gets those flags that were given, as typed.

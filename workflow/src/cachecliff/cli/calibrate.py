@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from cachecliff.api import calibration
-from cachecliff.cli._flags import Flags, Json
+from cachecliff.cli._answers import Json, also_print
+from cachecliff.cli._flags import Flags
 from cachecliff.cli._run_options import Force
 from cachecliff.files import CALIBRATION, claim_output
 from cachecliff.report.calibration import calibration_warnings, gains_in_words
@@ -38,7 +39,7 @@ def calibrate(
     from_scratch: Annotated[
         bool, typer.Option("--from-scratch", help="Start from neutral constants instead of the shipped ones.")
     ] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every constant.")] = False,
+    verbose: Annotated[bool, also_print("every constant")] = False,
     json: Json = False,
     force: Force = False,
 ) -> None:

@@ -1,14 +1,13 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cachecliff.api import checking
-from cachecliff.cli import _log_options as log
-from cachecliff.cli._flags import Flags, Json
+from cachecliff.cli._answers import Json, also_print, page_with, print_answer, progress_bar
+from cachecliff.cli._flags import Flags
 from cachecliff.cli._run_options import Force
-from cachecliff.files import PAGE, claim_output, json_bytes
+from cachecliff.files import PAGE, claim_output
 from cachecliff.report.check_page import check_page
 from cachecliff.settings import Keys
 from cachecliff.simulator.spec import SERVERS, Load
@@ -32,12 +31,10 @@ def check(
         tuple[Path, Path] | None,
         typer.Option(metavar="BEFORE AFTER", help="The server's /metrics, saved before and after the run."),
     ] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="F.html", help="Write a page with predicted against measured.")
-    ] = None,
+    report: Annotated[Path | None, page_with("predicted against measured")] = None,
     force: Force = False,
     json: Json = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every run in full.")] = False,
+    verbose: Annotated[bool, also_print("every run in full")] = False,
 ) -> None:
     """Set a benchmark of your server beside the prediction for the load that it sent.
 
@@ -47,10 +44,9 @@ def check(
     cachecliff check run1 --log replay.jsonl --model llama-3.1-70b --gpu h100 --tp 4
     """
     page = claim_output(report, PAGE, [*results, *(replayed or ()), *(metrics or ()), *keys.values()], force)
-    with log.progress() as progress:
-        answer = checking.check(results, replayed or None, metrics=metrics, progress=progress, **keys)
+    with progress_bar() as bar:
+        answer = checking.check(results, replayed or None, metrics=metrics, progress=bar.reading, **keys)
     if page:
         page.write(check_page(answer))
-        print(f"Wrote {report}", file=sys.stderr)
-    print(json_bytes(answer.as_dict()).decode() if json else answer.in_words(verbose), end="")
+    print_answer(answer.as_dict() if json else answer.in_words(verbose), page)
     raise typer.Exit(int(answer.verdict == "disagrees"))

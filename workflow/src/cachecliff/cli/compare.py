@@ -1,17 +1,15 @@
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cachecliff.api import comparison
-from cachecliff.cli import _log_options as log
-from cachecliff.cli._flags import Flags, Json, keys_in
-from cachecliff.cli._progress import counting
+from cachecliff.cli._answers import Json, Logs, also_print, page_with, print_answer, progress_bar
+from cachecliff.cli._flags import Flags, keys_in
 from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
-from cachecliff.files import PAGE, claim_output, json_bytes
+from cachecliff.files import PAGE, claim_output
 from cachecliff.planning.goal import Goal
 from cachecliff.report.comparison.text import comparison_in_words
 from cachecliff.settings import Keys, as_flags
@@ -30,7 +28,7 @@ def _changed(flags: str) -> Keys:
 
 
 def compare(
-    logs: log.Logs,
+    logs: Logs,
     keys: Annotated[Keys, Flags(*SERVERS, Load, Goal, ReadOptions)],
     vs: Annotated[
         list[str] | None,
@@ -40,12 +38,8 @@ def compare(
             "needs no new GPU]",
         ),
     ] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="F.html", help="Write a page with each option.")
-    ] = None,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Also the best option's settings, and the assumptions.")
-    ] = False,
+    report: Annotated[Path | None, page_with("each option")] = None,
+    verbose: Annotated[bool, also_print("the best option's settings, and the assumptions")] = False,
     json: Json = False,
     force: Force = False,
 ) -> None:
@@ -56,20 +50,18 @@ def compare(
       --routing round-robin --users 12 --target-p99 2s --target-tpot 50ms
     """
     others = [_changed(flags) for flags in vs or ()]
-    page = claim_output(
-        report, PAGE, [*logs, *(value for one in (keys, *others) for value in one.values())], force
-    )
-    with counting() as (progress, tell):
+    named = [value for one in (keys, *others) for value in one.values()]
+    page = claim_output(report, PAGE, [*logs, *named], force)
+    with progress_bar() as bar:
         found = comparison.compare(
             logs,
             vs=others,
-            progress=progress,
-            on_run=lambda one: tell(" ".join(as_flags(one, *SERVERS))),
+            progress=bar.reading,
+            on_run=lambda one: bar.simulated(" ".join(as_flags(one, *SERVERS))),
             **keys,
         )
     if page:
         from cachecliff.report.comparison.page import comparison_page
 
         page.write(comparison_page(found))
-        print(f"Wrote {report}", file=sys.stderr)
-    print(json_bytes(found.as_dict()).decode() if json else comparison_in_words(found, verbose), end="")
+    print_answer(found.as_dict() if json else comparison_in_words(found, verbose), page)

@@ -5,7 +5,7 @@ import typer
 
 from cachecliff.api import conversion
 from cachecliff.calibration.replay import Pacing, Portion
-from cachecliff.cli import _log_options as log
+from cachecliff.cli._answers import Logs, progress_bar
 from cachecliff.cli._flags import Flags
 from cachecliff.cli._run_options import Force
 from cachecliff.files import CONVERTED_TRACE, claim_output
@@ -15,7 +15,7 @@ from cachecliff.units import show_span
 
 
 def convert(
-    logs: log.Logs,
+    logs: Logs,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The trace to write.")],
     keys: Annotated[Keys, Flags(Portion, Pacing, ReadOptions)],
     to: Annotated[str, typer.Option(metavar="cctrace|mooncake", help="What to write.")] = "cctrace",
@@ -42,8 +42,8 @@ def convert(
     if key_file:
         claim_output(output, CONVERTED_TRACE, [key_file], force)
         key = key_file.read_bytes().rstrip(b"\r\n")
-    with log.progress() as progress:
-        done = conversion.convert(logs, output, to=to, key=key, progress=progress, force=force, **keys)
+    with progress_bar() as bar:
+        done = conversion.convert(logs, output, to=to, key=key, progress=bar.reading, force=force, **keys)
     replay = done if isinstance(done, conversion.Replayable) else None
     over = f" over {show_span(replay.span_s)}" if replay and replay.span_s else ""
     print(

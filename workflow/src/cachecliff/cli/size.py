@@ -1,16 +1,16 @@
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cachecliff.api import sizing
-from cachecliff.cli import _log_options as log
-from cachecliff.cli._flags import Flags, Json
+from cachecliff.cli._answers import Json, also_print, page_with, print_answer, progress_bar
+from cachecliff.cli._flags import Flags
 from cachecliff.cli._run_options import Force
 from cachecliff.errors import InputError
-from cachecliff.files import PAGE, claim_output, json_bytes
+from cachecliff.files import PAGE, claim_output
 from cachecliff.report.sizing.text import sizing_in_words
+from cachecliff.reuse.controls import Replay
 from cachecliff.settings import Keys
 from cachecliff.simulator.scenario import load_scenario
 from cachecliff.simulator.spec import SERVERS, Load
@@ -53,15 +53,10 @@ def size(
         str | None, typer.Option(metavar="TIME", help="For a log: the 99th percentile.")
     ] = None,
     load: Annotated[Keys, Flags(Load)],
-    interleave: log.Interleave = None,
-    regroup: log.Regroup = None,
+    replay: Annotated[Keys, Flags(Replay, only=("interleave", "regroup"))],
     reading: Annotated[Keys, Flags(ReadOptions)],
-    report: Annotated[
-        Path | None, typer.Option(metavar="F.html", help="Write a page with the figures and sliders.")
-    ] = None,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Also each tier, and the assumptions.")
-    ] = False,
+    report: Annotated[Path | None, page_with("the figures and sliders")] = None,
+    verbose: Annotated[bool, also_print("each tier, and the assumptions")] = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -76,15 +71,12 @@ def size(
         raise InputError("--trace needs --model and --gpu, or a scenario that names them.")
     target = _given(reuse=target_reuse, ttft=target_ttft, ttft_p99=target_p99) or None
     scenario = load_scenario(path, **servers, **_given(gpu_cache=gpu_cache, target=target))
-    page = claim_output(
-        report, PAGE, [path, *logs, *scenario.keys.values(), servers.get("gpu"), *reading.values()], force
-    )
-    with log.progress() as progress:
-        keys = {"interleave": interleave, "regroup": regroup, "progress": progress, **load, **reading}
-        found = sizing.size(scenario, logs or None, **keys)
+    inputs = [path, *logs, *scenario.keys.values(), servers.get("gpu"), *reading.values()]
+    page = claim_output(report, PAGE, inputs, force)
+    with progress_bar() as bar:
+        found = sizing.size(scenario, logs or None, progress=bar.reading, **load, **replay, **reading)
     if page:
         from cachecliff.report.sizing.page import sizing_page
 
         page.write(sizing_page(found))
-        print(f"Wrote {report}", file=sys.stderr)
-    print(json_bytes(found.as_dict()).decode() if json else sizing_in_words(found, verbose), end="")
+    print_answer(found.as_dict() if json else sizing_in_words(found, verbose), page)

@@ -8,7 +8,34 @@ from cachecliff.evidence import Evidence
 from cachecliff.hardware.specs import HBM_NAMES, Tier, tier_fields
 from cachecliff.serving.server import MAX_TOKENS, Server
 from cachecliff.serving.step_time import step_time_of
+from cachecliff.settings import count, setting
 from cachecliff.units import show_bytes
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Its first `cached_tokens` are in `tier`."""
+
+    prompt_tokens: int = setting(0, count, "The length of the prompt.")
+    cached_tokens: int = setting(0, count, "How much of the prompt is cached.")
+    tier: str | None = setting(
+        None,
+        str,
+        "Where it is cached: hbm, ddr, lpddr, cxl or storage. Add your own figures like "
+        "nvme,bandwidth=7GB/s,latency=1ms.",
+    )
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.prompt_tokens <= MAX_TOKENS:
+            raise InputError(f"give the prompt's length with --prompt-tokens, from 1 to {MAX_TOKENS:,}.")
+        if not 0 <= self.cached_tokens <= self.prompt_tokens:
+            raise InputError(
+                f"--cached-tokens is {self.cached_tokens:,}. Give 0 to the prompt's {self.prompt_tokens:,}."
+            )
+        if self.cached_tokens and not self.tier:
+            raise InputError(
+                "--cached-tokens needs --tier, to say where they are: hbm, ddr, lpddr, cxl or storage."
+            )
 
 
 @dataclass(frozen=True)
@@ -41,16 +68,8 @@ class RequestTimes:
     evidence: Evidence
 
 
-def first_token(server: Server, prompt_tokens: int, cached_tokens: int, tier: str | None) -> RequestTimes:
-    """The first `cached_tokens` of the prompt are in `tier`."""
-    if not 1 <= prompt_tokens <= MAX_TOKENS:
-        raise InputError(f"--prompt-tokens is {prompt_tokens:,}. Give 1 to {MAX_TOKENS:,}.")
-    if not 0 <= cached_tokens <= prompt_tokens:
-        raise InputError(f"--cached-tokens is {cached_tokens:,}. Give 0 to the prompt's {prompt_tokens:,}.")
-    if cached_tokens and not tier:
-        raise InputError(
-            "--cached-tokens needs --tier, to say where they are: hbm, ddr, lpddr, cxl or storage."
-        )
+def first_token(server: Server, asked: Prompt) -> RequestTimes:
+    prompt_tokens, cached_tokens, tier = asked.prompt_tokens, asked.cached_tokens, asked.tier
     prompt, cached = float(prompt_tokens), float(min(cached_tokens, prompt_tokens - 1))
     server.kv_room_bytes(prompt)
     nothing, prefix = (Prefix.of(server, prompt, tokens) for tokens in (0.0, cached))
