@@ -109,6 +109,7 @@ def test_a_bad_scenario(cli, tmp_path, old, new, cause):
         ((CHAT.with_name("mooncake.yaml"),), "--trace"),
         ((CHAT, "--tier", "ddr=512"), "error: tiers[0].capacity: '512' has no unit"),
         ((CHAT, "--tier", "ddr=1TB,capacity=2TB"), "given twice"),
+        ((CHAT, "--interleave", 4), "--interleave is for a log"),
         ((CHAT, "--placement", "move"), "'copy' or 'add'"),
         (("--trace", LOG, *SERVER, "--replicas", 10**6), "replicas"),
     ],

@@ -85,6 +85,37 @@ def test_a_slow_tier_does_not_hide_that_a_fast_one_meets_the_target():
     assert not found.given.meets and found.recommended.tiers[0].kind == "ddr"
 
 
+@pytest.mark.parametrize("target", [None, {"reuse": "50%"}])
+def test_reuse_is_not_bought_from_a_cheap_tier_that_slows_every_request(target):
+    tiers = ["ddr=1TB,price=4/GB", "nvme=1TB,bandwidth=1GB/s,price=1/TB"]
+    found = size(scenario(tiers=tiers, target=target), returning())
+    assert found.recommended.tiers and found.recommended.outcome.ttft_s < 1.05 * found.gpu_only.ttft_s
+
+
+def test_no_sliver_of_a_tier_is_advised():
+    """Here any memory at all above the drive would do, since it keeps the drive's writes from holding steps up."""
+    tiers = ["ddr=1GB,price=4/GB", "nvme=1TB,bandwidth=1GB/s,price=1/TB"]
+    found = size(scenario(tiers=tiers, target={"reuse": "50%", "ttft": "1 min"}), returning())
+    sizes = [tier.capacity_bytes for way in (found.recommended, *found.alternatives) for tier in way.tiers]
+    assert min(sizes) >= 32e9
+
+
+@pytest.mark.parametrize("keys", [{"time_unit": "ms"}, {"sessions": 4}])
+@pytest.mark.parametrize("answer", [simulate, size])
+def test_a_keyword_for_a_log_is_refused_without_one(answer, keys):
+    workload = {"prompt_tokens": 100, "output_tokens": 1, "batch": 1}
+    with pytest.raises(InputError, match="is for a log"):
+        answer(scenario(workload=workload), **keys)
+
+
+@pytest.mark.parametrize("answer", [simulate, size])
+def test_a_keyword_that_would_be_passed_over_is_refused(answer):
+    with pytest.raises(InputError, match="this one has been read"):
+        answer(scenario(), returning(), time_unit="ms")
+    with pytest.raises(InputError, match="Did you mean 'sessions'"):
+        answer(scenario(workload={"prompt_tokens": 100, "output_tokens": 1, "batch": 1}), sesions=4)
+
+
 def test_the_sentences_are_about_the_recommended_sizes():
     found = size(scenario(tiers=["ddr=16TB"]), returning())
     bought = found.recommended.tiers[0].capacity_bytes

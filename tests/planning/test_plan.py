@@ -8,9 +8,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cachecliff import InputError, load_scenario, plan, read_trace, simulate, size
+from cachecliff import InputError, Plan, load_scenario, plan, read_trace, simulate, size
 from cachecliff.calibration.ranges import variations, varied
-from cachecliff.planning.fleet.decision import coarse_copy, decide
+from cachecliff.planning.fleet.decision import coarse_copy
 from cachecliff.planning.fleet.question import Question, gpu_offer, tier_offer
 from cachecliff.planning.fleet.space import Space
 from cachecliff.runner.home import HOME
@@ -112,7 +112,7 @@ def test_the_plan_and_the_best_with_no_tier_are_those_of_an_exhaustive_search(se
             holds(run(one, workload)) for one in (*(varied(deployment, by) for by in ends), deployment)
         )
 
-    decision = decide(searched)
+    decision = Plan.of(searched)
     assert decision.plan.cost_per_hour == pytest.approx(
         next(c for c, keys in fleets if meets(keys)), abs=1e-4
     )
@@ -141,6 +141,8 @@ def test_a_gpus_price_is_a_rent_or_a_purchase(text, per_hour):
         ("ddr=1TB,price=8.76/GB", 1, (False,)),
         ("ddr=1TB,price=0.001/GB/h,shared", 1, (True,)),
         ("nvme=8TB, price=730/TB/month", 1, (False, True)),
+        ("ddr=1TB,price=$0.001 per GB per hour", 1, (False,)),
+        ("ddr=1TB,price=8.76k/TB", 1, (False,)),
         ("nvme=8TB,local,price=8,760/TB", 1, (False,)),
     ],
 )
@@ -298,23 +300,25 @@ def chats(trace):
 
 @pytest.mark.slow
 def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
-    asked = (chats(conversations(0, seconds=600)), "llama-3.1-8b", "l40s=1/h", "4s")
-    # A fleet within the noise of its target can flip. With no tier, five replicas take 76 to 80 ms and six 56 ms.
-    keys = FEW | {"sessions": 250, "target_tpot": "70ms", "tiers": "ddr=128GB,price=4/GB"}
-    monkeypatch.setattr(workload, "LEAST_COUNTED", 2000)
-    usual = plan(*asked, **keys)
-    monkeypatch.setattr(workload, "LEAST_COUNTED", 2 * usual.requests)
-    longer = plan(*asked, **keys)
-    assert longer.requests == 2 * usual.requests and usual.plan.replicas > 1
-    assert (longer.plan.flags, longer.without_tier.flags) == (usual.plan.flags, usual.without_tier.flags)
+    """Not even for a target between the two figures that one fleet gives in the usual time and in twice that."""
+    monkeypatch.setattr(workload, "LEAST_COUNTED", 1200)
+    trace, repeats = chats(conversations(0, seconds=600)), (5, 10)
+    keys = {"model": "llama-3.1-8b", "sessions": 100, "kv_dtype": "fp8", "max_num_batched_tokens": 2048}
+    tpots_s = [simulate(trace, gpu="l40s", replicas=2, repeat=n, **keys).tpot_s.mean for n in repeats]
+    assert tpots_s[0] != tpots_s[1]
+    keys |= FEW | {"target_p99": "1 min", "target_tpot": f"{np.mean(tpots_s)} s", "margin": 0, "effort": 0.05}
+    usual, longer = (plan(trace, gpus="l40s=1/h", repeat=n, **keys) for n in repeats)
+    assert usual.plan == longer.plan and usual.plan.replicas in (2, 3) and usual.requests > 1200
+    assert usual.plan.simulate[-2:] == ["--repeat", str(usual.requests // trace.requests)]
+    assert f"{usual.requests:,} requests" in usual.load_line
 
 
 @pytest.mark.slow
 def test_a_search_guided_by_coarse_blocks_reports_the_true_ones(monkeypatch):
     keys = FEW | {"tiers": "ddr=128GB,price=4/GB", "rate_scale": 3}
-    exact = decide(space(conversations(0), **keys))
+    exact = Plan.of(space(conversations(0), **keys))
     monkeypatch.setattr("cachecliff.planning.fleet.decision.coarse_block_tokens", lambda *_: 2 * BLOCK)
-    guided = decide(searched := space(conversations(0), **keys))
+    guided = Plan.of(searched := space(conversations(0), **keys))
     assert coarse_copy(searched) is not searched and guided.coarse_block_tokens == 2 * BLOCK
     assert guided.without_tier == exact.without_tier and guided.plan.latency == exact.plan.latency
     assert guided.plan.tiers and guided.tier_verdict == exact.tier_verdict
@@ -422,6 +426,21 @@ def test_a_split_that_the_engines_buffers_leave_no_room_in_is_passed_over():
         routing="kv-aware",
     )
     assert found.plan.tp == 2 and any("on 1 × h100" in note for note in found.notes)
+
+
+def test_a_tier_with_which_the_engine_would_not_start_is_passed_over():
+    """With storage, vLLM leaves LMCache a share of the memory, which these weights need."""
+    keys = FEW | {"tp": 2, "max_model_len": 40_000, "rate_scale": 0.01}
+    with pytest.raises(InputError, match=r"would not start|does not fit"):
+        simulate(LOG, model="llama-3.1-70b", gpu="h100", tp=2, max_model_len=40_000, tiers="nvme=1TB")
+    trace = conversations(0, requests=20)
+    found = plan(trace, "llama-3.1-70b", "h100=2/h", "1 min", tiers="nvme=1TB,price=1/TB", **keys)
+    assert found.plan.gpus == 2 and not found.plan.tiers
+
+
+def test_a_block_size_is_read_as_any_count_is():
+    found = plan(conversations(0, requests=20), "llama-3.1-8b", "h100=2/h", "5s", block_size="1,024", **FEW)
+    assert "--block-size 1024" in " ".join(found.settings)
 
 
 def test_room_to_grow_is_not_claimed_from_clients_that_were_rounded_away():

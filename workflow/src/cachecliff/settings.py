@@ -117,9 +117,13 @@ def setting(default: _Value, parse: Callable[[Any], Any], help: str, **more: Any
     return field(default=default, metadata=metadata)
 
 
-@cache
 def settings_of(*records: Any) -> Mapping[str, Setting]:
     """By key, in the order of their declarations."""
+    return _declared_in(records)
+
+
+@cache
+def _declared_in(records: tuple[Any, ...]) -> Mapping[str, Setting]:
     found = {}
     for one in (one for record in records for one in fields(record) if "setting" in one.metadata):
         declared: Setting = one.metadata["setting"]

@@ -20,6 +20,8 @@ _PREFIXES = {"": 1.0} | {
 }
 _BYTES = {prefix + "b": scale for prefix, scale in _PREFIXES.items()} | {"byte": 1.0, "bytes": 1.0}
 _COUNTS = {"": 1, "k": 1e3, "m": 1e6}
+_THOUSANDS = {"": 1, "k": 1e3}
+_CURRENCY = "([$€£¥]|[A-Z]{3}|usd|eur|gbp|dollars?|euros?)$"
 _COUNT_EXAMPLE, _SIZE_EXAMPLE = "30000 or 30K", "'512 GB' or '512 GiB'"
 _SECONDS = {
     name: scale
@@ -131,14 +133,16 @@ def money(value: object) -> float:
     """In whichever currency the user thinks in."""
     example = "2.50 or $28,000"
     number, unit = _split(str(value).strip("$€£¥ "), example)
-    return number * _scale(value, unit, {"": 1, "k": 1e3}, example)
+    return number * _scale(value, unit, _THOUSANDS, example)
 
 
 def price_per_byte(value: object) -> float:
     """In whichever currency the user thinks in."""
     example = "'4/GB' or '$80/TB'"
     number, unit = _split(str(value).lstrip("$€£¥ "), example)
-    return number / _scale(value, unit.partition("/")[2], _BYTES, example)
+    currency, _, size = unit.partition("/")
+    per_byte = number / _scale(value, size, _BYTES, example)
+    return per_byte * _scale(value, re.sub(_CURRENCY, "", currency), _THOUSANDS, example)
 
 
 def count(value: object) -> int:

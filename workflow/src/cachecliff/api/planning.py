@@ -40,7 +40,8 @@ class Plan(Decision):
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, decision: Decision, space: Space) -> "Plan":
+    def of(cls, space: Space, coarse: Space | None = None) -> "Plan":
+        decision, space = decide(space, coarse)
         shown = decision.plan or next(iter(decision.frontier), None)
         run = space.run_of(shown) if shown else None
         return cls(
@@ -106,4 +107,4 @@ def plan(
     question = Question.of({"model": model, "gpus": gpus, "target_p99": target_p99} | without_reading(keys))
     trace = read_log(log, keys)
     space = Space(replace(question, log=log_arguments(trace)), workload_of(trace, question.load), on_trial)
-    return Plan.of(decide(space), space)
+    return Plan.of(space)

@@ -36,20 +36,16 @@ Choices = dict[object, dict[str, Any]]
 """The settings that each choice changes."""
 
 
-def _tiers(keys: Keys, now: Deployment, scale: Callable[[str], float]) -> list[str]:
-    """Each replica's own tiers, resized by their kind."""
-    typed = [
-        tier_fields(one) if isinstance(one, str) else dict(one) for one in listed(keys.get("tiers") or [])
-    ]
-    return [
-        ",".join(
-            [
-                f"{tier.kind}={typed_bytes(round(tier.capacity_bytes * (1 if tier.shared else scale(tier.kind))))}"
-            ]
-            + [f"{key}={value}" for key, value in fields.items() if key not in ("kind", "capacity")]
-        )
-        for tier, fields in zip(now.tiers, typed, strict=True)
-    ]
+def _tiers(keys: Keys, now: Deployment, factor: float = 1, kinds: Sequence[str] = ()) -> list[str]:
+    """As typed, with each replica's own tiers resized: all of them, or those of these kinds."""
+    resized = []
+    for tier, typed in zip(now.tiers, listed(keys.get("tiers") or []), strict=True):
+        fields = tier_fields(typed) if isinstance(typed, str) else dict(typed)
+        stays = tier.shared or (kinds and tier.kind not in kinds)
+        size = typed_bytes(round(tier.capacity_bytes * (1 if stays else factor)))
+        figures = (f"{key}={value}" for key, value in fields.items() if key not in ("kind", "capacity"))
+        resized.append(",".join([f"{tier.kind}={size}", *figures]))
+    return resized
 
 
 def _routers(keys: Keys, now: Deployment) -> Choices:
@@ -63,19 +59,17 @@ def _splits(keys: Keys, now: Deployment) -> Choices:
         return {}
     gpus, found = server.gpus * now.replicas, Choices()
     for tp, dp in product(SPLITS, SPLITS if server.model.experts else (1,)):
-        if (
-            (tp, dp) != (server.tp, server.dp)
-            and tp * dp <= max(NODE_GPUS, server.gpus)
-            and not gpus % (tp * dp)
-        ):
-            found[tp, dp] = {"tp": tp, "replicas": gpus // (tp * dp)} | (
-                {"dp": dp} if dp != server.dp else {}
-            )
-            if now.prefill_replicas:
-                prefill = now.prefill_server or server
-                found[tp, dp] |= {"prefill_tp": prefill.tp, "prefill_dp": prefill.dp}
-            elif now.tiers:
-                found[tp, dp]["tiers"] = _tiers(keys, now, lambda _, size=tp * dp: size / server.gpus)  # type: ignore[misc]
+        size = tp * dp
+        if (tp, dp) == (server.tp, server.dp) or size > max(NODE_GPUS, server.gpus) or gpus % size:
+            continue
+        changed = found.setdefault((tp, dp), {"tp": tp, "replicas": gpus // size})
+        if dp != server.dp:
+            changed["dp"] = dp
+        if now.prefill_replicas:
+            prefill = now.prefill_server or server
+            changed |= {"prefill_tp": prefill.tp, "prefill_dp": prefill.dp}
+        elif now.tiers:
+            changed["tiers"] = _tiers(keys, now, size / server.gpus)
     return found
 
 
@@ -93,9 +87,9 @@ def _host_memory(keys: Keys, now: Deployment) -> Choices:
     if not now.server:
         return {}
     if any(tier.kind in HOST_MEMORY and not tier.shared for tier in now.tiers):
-        return {"twice": {"tiers": _tiers(keys, now, lambda kind: 2 if kind in HOST_MEMORY else 1)}}
+        return {"twice": {"tiers": _tiers(keys, now, 2, HOST_MEMORY)}}
     size = typed_bytes(HOST_BYTES_PER_GPU * (now.prefill_server or now.server).gpus)
-    return {"some": {"tiers": [f"ddr={size}", *_tiers(keys, now, lambda _: 1)]}}
+    return {"some": {"tiers": [f"ddr={size}", *_tiers(keys, now)]}}
 
 
 def _fp8_kv(keys: Keys, now: Deployment) -> Choices:

@@ -11,13 +11,13 @@ from cachecliff.calibration.ranges import Interval, untested, variations, varied
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.planning import deploy
 from cachecliff.planning.figures import Figures, coarse_block_tokens, in_parallel, is_one_burst, range_of
-from cachecliff.planning.fleet.fleets import Exclusion, FleetSpec, Trial
-from cachecliff.planning.fleet.search import Search, any_kind, has_no_tier
+from cachecliff.planning.fleet.fleets import Exclusion, FleetSpec, ReplicaShape, Trial
+from cachecliff.planning.fleet.search import Found, Search, any_kind, has_no_tier
 from cachecliff.planning.fleet.space import FleetKind, Space
 from cachecliff.planning.goal import users_held, with_users
 from cachecliff.serving.server import MAX_GPUS
 from cachecliff.settings import as_flags
-from cachecliff.simulator import Load, Workload
+from cachecliff.simulator import Load
 from cachecliff.simulator.spec import SERVERS
 from cachecliff.simulator.workload import MAX_REQUESTS
 
@@ -27,6 +27,10 @@ COARSE_EFFORT = 0.5
 """The rest of the time goes to the true blocks."""
 SIDE_EFFORT_S = 1.0
 """For each further question, beyond the kinds of fleet that answered the first."""
+CHANCE = 7.0
+"""Between draws of n requests, a fleet's times differ by up to about this ÷ √n, as a share."""
+LONGER_EFFORT_S = 5.0
+"""A search that took more is not repeated on twice the time."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,10 @@ class Allowance:
     margin: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decision:
-    plan: JudgedFleet | None
-    frontier: tuple[JudgedFleet, ...]
+    plan: JudgedFleet | None = None
+    frontier: tuple[JudgedFleet, ...] = ()
     """The plan and the fleets around it, cheapest first."""
     limits: Allowance
     requests: int
@@ -116,19 +120,10 @@ def _judged(space: Space, fleet: FleetSpec, role: str) -> JudgedFleet:
     )
 
 
-def _changed(space: Space, workload: Workload | None = None, **keys: object) -> Space:
-    question = replace(space.question, fixed={**space.question.fixed, **keys})
-    return Space(question, workload or space.workload, space.tell)
-
-
 def coarse_copy(space: Space) -> Space:
     """The space itself, unless larger blocks would make it much quicker to search."""
     block_tokens = coarse_block_tokens(space.workload, space.servers.values())
-    return (
-        _changed(space, block_size=block_tokens)
-        if block_tokens and "block_size" not in space.question.fixed
-        else space
-    )
+    return space.changed(block_size=block_tokens) if block_tokens and not space.block_tokens else space
 
 
 def _refined(space: Space, guide: Search) -> Search:
@@ -153,7 +148,7 @@ def _refined(space: Space, guide: Search) -> Search:
     return search
 
 
-def _with_less(space: Space, kind: FleetKind, fleet: FleetSpec) -> Iterator[tuple[FleetKind, FleetSpec]]:
+def _with_less(space: Space, kind: FleetKind, fleet: FleetSpec) -> Iterator[Found]:
     """One server fewer, and the next smaller tiers."""
     if fleet.servers > 1 + bool(fleet.prefill):
         yield kind, space.fleet(kind, fleet.servers - 1, fleet.tiers)
@@ -164,29 +159,50 @@ def _with_less(space: Space, kind: FleetKind, fleet: FleetSpec) -> Iterator[tupl
         yield (bare := replace(kind, tiers=())), space.fleet(bare, fleet.servers, ())
 
 
-def _neighbours(search: Search, most: int) -> list[FleetSpec]:
-    """Those that have a little less than the plan or the best with no tier. One that passes takes its place."""
-    space, best = search.space, filter(None, (search.cheapest(), search.cheapest(has_no_tier)))
-    near = list(dict.fromkeys(less for one in best for less in _with_less(space, *one)))[:most]
-    _run_in_full(space, [fleet for _, fleet in near])
+def _cheaper(search: Search, most: int, hopeful: Found | None) -> list[FleetSpec]:
+    """Those with a little less than the plan or the best with no tier, and the `hopeful` if it costs less.
+
+    One that passes takes its place.
+    """
+    space, best = search.space, search.cheapest()
+    leaders = filter(None, (best, search.cheapest(has_no_tier)))
+    near = list(dict.fromkeys(less for one in leaders for less in _with_less(space, *one)))[:most]
+    if hopeful and (not best or hopeful[1].cost_per_hour < best[1].cost_per_hour):
+        near.append(hopeful)
+    _run_in_full(space, dict.fromkeys(fleet for _, fleet in near))
     for kind, fleet in near:
         if all(space.trial(fleet, end).meets for end in space.ends):
             search.note(kind, space.trial(fleet, space.ends[0]))
-            return _neighbours(search, most)
+            return _cheaper(search, most, hopeful)
     return [fleet for _, fleet in near]
 
 
-def _again(search: Search, guide: Search, end: str, tiers: bool) -> Search:
+def _longer(search: Search, guide: Search, cheaper: list[FleetSpec]) -> Space | None:
+    """Sessions are drawn at random, so a fleet near its limit can pass or miss by chance. Twice the time tells."""
+    space, workload = search.space, search.space.workload
+    spent_s = math.fsum(trial.work_s for trial in {*search.every_trial, *guide.every_trial})
+    if not workload.load.steady or spent_s > LONGER_EFFORT_S * space.market.effort:
+        return None
+    leaders = (fleet for _, fleet in filter(None, (search.cheapest(), search.cheapest(has_no_tier))))
+    excesses = (max(space.trial(fleet, end).excess for end in space.ends) for fleet in (*leaders, *cheaper))
+    if all(abs(excess - 1) > CHANCE / math.sqrt(workload.counted_requests) for excess in excesses):
+        return None
+    repeat = math.ceil(2 * workload.counted_requests / workload.trace.requests)
+    return space.changed(
+        replace(workload, load=replace(workload.load, repeat=repeat)).scaled(1), repeat=repeat
+    )
+
+
+def _again(search: Search, guide: Search, end: str) -> Search:
     """The same question on another server of the range, from the kinds that answered it."""
     hints = dict(filter(None, (search.cheapest(has_no_tier), search.cheapest())))
     again = Search(guide.space, (end,), hints)
-    alike = [other for kind in hints for other in search.like(kind)]
-    for tiered, among in ((False, has_no_tier), (True, any_kind))[: 1 + tiers]:
+    kinds = dict.fromkeys([*(other for kind in hints for other in search.like(kind)), *guide.trials])
+    for tiered, among in ((False, has_no_tier), (True, any_kind)):
         again.settle([kind for kind in hints if bool(kind.tiers) is tiered], among)
-        others = guide.ordered(
-            kind for kind in dict.fromkeys((*alike, *guide.trials)) if bool(kind.tiers) is tiered
+        again.settle(
+            guide.ordered(kind for kind in kinds if bool(kind.tiers) is tiered), among, SIDE_EFFORT_S
         )
-        again.settle(others, among, SIDE_EFFORT_S)
     return again
 
 
@@ -211,7 +227,7 @@ def _side_plan(
     return (best := search.cheapest()) and _judged(space, best[1], role)
 
 
-def _with_fp8_kv(guide: Search, best: tuple[FleetKind, FleetSpec] | None) -> JudgedFleet | None:
+def _with_fp8_kv(guide: Search, best: Found | None) -> JudgedFleet | None:
     space = guide.space
     if any(shape.kv_dtype == "fp8" for shape in space.servers):
         return None
@@ -235,117 +251,122 @@ def _growth(guide: Search, kind: FleetKind, fleet: FleetSpec) -> tuple[float | N
     if space.goal.margin is None:
         deployment = varied(deployment, variations(workload, deployment)[0])
     twice = workload.scaled(2)
-    larger = _changed(
-        space, twice, users=twice.load.users, repeat=twice.load.repeat if twice.load.repeat > 1 else None
+    larger = space.changed(
+        twice, users=twice.load.users, repeat=twice.load.repeat if twice.load.repeat > 1 else None
     )
     guess = {kind: space.fleet(kind, 2 * fleet.servers, fleet.tiers)}
     held = users_held(deployment, partial(with_users, workload), space.goal, GROWTH)
     return max(1.0, held), _side_plan(larger, guess, guide.ordered(guide.like(kind))[:3], "twice the users")
 
 
-def _runners_up(search: Search, best: FleetSpec) -> list[FleetSpec]:
-    """For each of the next most promising shapes, its own cheapest fleet with the usual settings."""
-    tiers = tuple((tier.kind, tier.shared) for tier in best.tiers)
-    usual = [
+def _runners_up(search: Search) -> list[FleetSpec]:
+    """For each of the next most promising shapes, its own cheapest fleet, tuned as the plan is or as usual."""
+    if not (best := search.cheapest()):
+        return []
+    plan = best[0]
+    others = [
         kind
-        for n, kind in search.space.kinds
-        if not n and kind.shape != best.shape and kind.tiers in (tiers, ())
+        for departures, kind in reversed(search.space.kinds)
+        if kind.shape != plan.shape and kind.tiers in (plan.tiers, ())
+        if not departures or kind.tuning == plan.tuning
     ]
     found = []
-    for shape in list(dict.fromkeys(kind.shape for kind in search.ordered(usual)))[:RUNNERS_UP]:
-
-        def among(kind: FleetKind, shape: object = shape) -> bool:
-            return kind.shape == shape
-
-        search.settle(list(filter(among, usual)), among)
+    for shape in list(dict.fromkeys(kind.shape for kind in search.ordered(others)))[:RUNNERS_UP]:
+        among = partial(_has_shape, shape)
+        search.settle(list(filter(among, others)), among)
         found += [own[1]] if (own := search.cheapest(among)) else []
     return found
 
 
-def _closest(search: Search, guide: Search) -> FleetSpec | None:
+def _has_shape(shape: ReplicaShape, kind: FleetKind) -> bool:
+    return kind.shape == shape
+
+
+def _closest(guide: Search, hopeful: Found | None) -> FleetSpec | None:
     """The cheapest fleet that only the range fails, or else the cheapest of those that miss by least."""
-    if guide.space.goal.margin is None and (
-        hopeful := _again(search, guide, "predicted", tiers=True).cheapest()
-    ):
+    if hopeful:
         return hopeful[1]
     least = min((trial.excess for trial in guide.every_trial), default=0)
     near = (trial.fleet for trial in guide.every_trial if trial.excess <= 1.05 * least)
     return min(near, key=lambda fleet: fleet.cost_per_hour, default=None)
 
 
-def decide(space: Space, coarse: Space | None = None) -> Decision:
-    """`coarse` is the `coarse_copy`, if the caller has made it."""
+def _frontier(space: Space, roles: dict[FleetSpec, str]) -> dict[FleetSpec, JudgedFleet]:
+    """Cheapest first, without any that serves no request."""
+    predicted = (trial for trial in _run_in_full(space, roles) if trial.end == "predicted" and trial.latency)
+    fleets = sorted((trial.fleet for trial in predicted), key=lambda fleet: fleet.cost_per_hour)
+    return {fleet: _judged(space, fleet, roles[fleet]) for fleet in fleets}
+
+
+def _without_a_plan(space: Space) -> Decision:
     goal, market, workload = space.goal, space.market, space.workload
-    nothing = Decision(
-        plan=None,
-        frontier=(),
+    return Decision(
         limits=Allowance(goal.ttft_limit_s, goal.target_tpot and goal.tpot_limit_s, goal.margin),
         requests=workload.counted_requests,
         past_context=space.past_context,
         evidence=weakest([workload.trace.evidence, Evidence.MODELLED]),
         offers={"gpus": market.gpus, "tiers": market.tiers},
     )
+
+
+def decide(space: Space, coarse: Space | None = None) -> tuple[Decision, Space]:
+    """Also gives the space that settled it, whose load may be longer. `coarse` is the caller's `coarse_copy`."""
     if not space.can_plan:
-        return nothing
+        return _without_a_plan(space), space
     space.refuse_what_cannot_start()
     coarse = coarse or coarse_copy(space)
-    guide = Search(coarse, space.ends if coarse is space else space.ends[:1])
-    guide.run(1 if coarse is space else COARSE_EFFORT)
-    search = guide if coarse is space else _refined(space, guide)
-    runners_up = _runners_up(search, best[1]) if coarse is space and (best := search.cheapest()) else []
-    cheaper = _neighbours(search, 4 if coarse is space else 1)
+    exact = coarse is space
+    guide = Search(coarse, space.ends if exact else space.ends[:1])
+    guide.run(1 if exact else COARSE_EFFORT)
+    search = guide if exact else _refined(space, guide)
+    runners_up = _runners_up(search) if exact else []
+    predicted = _again(search, guide, "predicted") if space.goal.margin is None else search
+    # With true blocks that are slow to simulate, fewer fleets are shown beside the plan.
+    hopeful = predicted.cheapest() if exact or not search.cheapest() else None
+    cheaper = _cheaper(search, 4 if exact else 1, hopeful)
+    if longer := _longer(search, guide, cheaper):
+        return decide(longer)
     searched = replace(
-        nothing,
+        _without_a_plan(space),
         excluded=tuple(why[0] for why in space.excluded.values() if why),
         kinds=len(coarse.kinds),
         kinds_searched=sum(kind in guide.trials for _, kind in coarse.kinds),
-        coarse_block_tokens=None if coarse is space else coarse.question.fixed["block_size"],
-        candidates=search.every_trial or guide.every_trial,
+        coarse_block_tokens=None if exact else coarse.block_tokens,
+        candidates=tuple({one.fleet: one for one in (*guide.every_trial, *search.every_trial)}.values()),
     )
     if not (best := search.cheapest()):
-        closest, searched = _closest(search, guide), replace(searched, with_fp8_kv=_with_fp8_kv(guide, None))
-        served = closest and space.trial(closest, "predicted", to_the_end=True).latency
-        return replace(searched, frontier=(_judged(space, closest, "closest"),) if closest and served else ())
+        closest = _closest(guide, hopeful)
+        frontier = _frontier(space, {closest: "closest"} if closest else {})
+        return replace(searched, frontier=(*frontier.values(),), with_fp8_kv=_with_fp8_kv(guide, None)), space
+
     (kind, fleet), bare = best, search.cheapest(has_no_tier)
-    tiers = any(kind.tiers for _, kind in space.kinds)
-    predicted = _again(search, guide, "predicted", tiers) if goal.margin is None else search
-    if (
-        coarse is space
-        and (hopeful := predicted.cheapest())
-        and hopeful[1].cost_per_hour < fleet.cost_per_hour
-    ):
-        cheaper.append(hopeful[1])
-    missed = (t for t in search.every_trial if t.fleet.cost_per_hour < fleet.cost_per_hour)
-    if coarse is space and (nearest := min(missed, key=lambda trial: trial.excess, default=None)):
+    missed = (trial for trial in search.every_trial if trial.fleet.cost_per_hour < fleet.cost_per_hour)
+    if exact and (nearest := min(missed, key=lambda trial: trial.excess, default=None)):
         cheaper.append(nearest.fleet)
     roles = dict.fromkeys(cheaper, "cheaper") | dict.fromkeys(runners_up, "runner-up")
-    roles |= {space.fleet(kind, min(fleet.servers + 1, MAX_GPUS), fleet.tiers): "one more"} | (
-        {bare[1]: "no tier"} if bare else {}
-    )
-    unserved = {one.fleet for one in _run_in_full(space, roles) if one.end == "predicted" and not one.latency}
-    roles = {one: role for one, role in roles.items() if one not in unserved}
-    judged = {one: _judged(space, one, role) for one, role in (roles | {fleet: "plan"}).items()}
-    frontier = tuple(sorted(judged.values(), key=lambda one: one.cost_per_hour))
-    savings = [_saving(search), _saving(predicted)]
-    questions: list[Callable[[], Any]] = [
-        partial(_growth, guide, kind, fleet),
-        partial(_with_fp8_kv, guide, best),
-    ]
+    roles[space.fleet(kind, min(fleet.servers + 1, MAX_GPUS), fleet.tiers)] = "one more"
+    if bare:
+        roles[bare[1]] = "no tier"
+    frontier = _frontier(space, roles | {fleet: "plan"})
+
+    tiers, savings = any(kind.tiers for _, kind in space.kinds), [_saving(search), _saving(predicted)]
+    questions: list[Callable[[], Any]] = [partial(_growth, guide, *best), partial(_with_fp8_kv, guide, best)]
     if tiers and _verdict(savings) != "too close to call":
-        questions.append(partial(_again, search, guide, "unkind" if fleet.tiers else "kind", tiers))
+        questions.append(partial(_again, search, guide, "unkind" if fleet.tiers else "kind"))
     (holds_traffic, for_twice), with_fp8_kv, *far_end = in_parallel(lambda ask: ask(), questions)
     savings += map(_saving, far_end)
-    return replace(
+    decision = replace(
         searched,
-        plan=judged[fleet],
-        frontier=frontier,
-        alternatives=tuple(one for one in frontier if one.role in ("runner-up", "no tier")),
-        without_tier=bare and judged[bare[1]],
+        plan=frontier[fleet],
+        frontier=tuple(frontier.values()),
+        alternatives=tuple(one for one in frontier.values() if one.role in ("runner-up", "no tier")),
+        without_tier=bare and frontier[bare[1]],
         saving_per_hour=bare and savings[0],
         tier_verdict=_verdict(savings) if tiers else None,
         saving_range_per_hour=Interval.around(savings) if tiers and math.isfinite(max(savings)) else None,
         with_fp8_kv=with_fp8_kv,
         holds_traffic=holds_traffic,
         for_twice=for_twice,
-        untested=untested(space.deployment(fleet), workload),
+        untested=untested(space.deployment(fleet), space.workload),
     )
+    return decision, space

@@ -1,5 +1,6 @@
 """What a buyer asks: the GPUs and tiers on offer with their prices, what to try, and the target."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from cachecliff import settings, units
 from cachecliff.errors import InputError, unknown_name
 from cachecliff.hardware.specs import Gpu, Tier, find_gpu, tier_fields
 from cachecliff.models.dtypes import kv_dtype_named
+from cachecliff.planning.fleet.fleets import BoughtTier
 from cachecliff.planning.goal import Goal
 from cachecliff.settings import Keys, count, number, setting, switch, word
 from cachecliff.simulator.spec import SERVERS, Load
@@ -41,12 +43,17 @@ class TierOffer:
     sharings: tuple[bool, ...]
     """False is one tier for each replica, and True is one for the whole fleet."""
 
+    def typed(self, bought: BoughtTier) -> str:
+        """As `simulate` takes it."""
+        size = f"{bought.kind}={units.typed_bytes(bought.capacity_bytes)}"
+        return ",".join([size, *self.figures, *["shared"] * bought.shared])
+
 
 def _per_hour(price: str, amortise_s: float) -> tuple[str, float, bool]:
     """A price without its period, the share of it that an hour costs, and whether it is a rent."""
-    rest, slash, period = price.lower().replace(" per ", "/").rpartition("/")
+    rest, slash, period = re.sub(r"(?i)\s+per\s+", "/", price).rpartition("/")
     if slash and (period_s := units.period_s(period)):
-        return price[: len(rest)], 3600 / period_s, True
+        return rest, 3600 / period_s, True
     return price, 3600 / amortise_s, False
 
 
@@ -184,9 +191,7 @@ class Question:
         for key in ("model", "target_p99"):
             if keys.get(key) is None:
                 raise InputError(f"a plan needs --{key.replace('_', '-')}.")
-        market, goal, load = (
-            settings.build(Market, keys),
-            settings.build(Goal, keys),
-            settings.build(Load, keys),
+        given = {key: keys[key] for key in fixed if keys.get(key) is not None}
+        return cls(
+            settings.build(Market, keys), settings.build(Goal, keys), settings.build(Load, keys), given
         )
-        return cls(market, goal, load, {key: keys[key] for key in fixed if keys.get(key) is not None})

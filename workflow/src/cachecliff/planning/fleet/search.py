@@ -22,6 +22,7 @@ NOISE_S = 0.4
 """A near miss may be chance, so it rules nothing out until near misses of its kind have taken this much work."""
 NEAR_TPOT_MISS = 1.05
 HEAVY_S = 0.25
+Found = tuple[FleetKind, FleetSpec]
 
 
 def _has_no_more(fleet: FleetSpec, other: FleetSpec) -> bool:
@@ -33,10 +34,7 @@ class Search:
     """A fleet must meet the target on each of the `ends`. Only the cheapest so far is tried on any but the first."""
 
     def __init__(
-        self,
-        space: Space,
-        ends: Sequence[str] = (),
-        hints: Mapping[FleetKind, FleetSpec] | None = None,
+        self, space: Space, ends: Sequence[str] = (), hints: Mapping[FleetKind, FleetSpec] | None = None
     ) -> None:
         self.space, self.ends, self._hints = space, ends or space.ends, hints or {}
         self.trials: dict[FleetKind, dict[FleetSpec, Trial]] = defaultdict(dict)
@@ -45,9 +43,7 @@ class Search:
         self._met: dict[FleetSpec, FleetKind] = {}
         self._width = 2 if space.work_s() > HEAVY_S else 8
 
-    def cheapest(
-        self, among: Callable[[FleetKind], object] = lambda _: True
-    ) -> tuple[FleetKind, FleetSpec] | None:
+    def cheapest(self, among: Callable[[FleetKind], object] = lambda _: True) -> Found | None:
         """Of two that cost the same, the one with no tier, and then the one that was found first."""
         met = ((kind, fleet) for fleet, kind in self._met.items() if among(kind))
         return min(met, key=lambda pair: (pair[1].cost_per_hour, bool(pair[1].tiers)), default=None)
@@ -65,10 +61,8 @@ class Search:
             self._met[trial.fleet] = kind
 
     def _clear_misses(self, kind: FleetKind) -> list[FleetSpec]:
-        missed, limit_s = (
-            [trial for trial in self.trials[kind].values() if not trial.meets],
-            self.space.goal.tpot_limit_s,
-        )
+        missed = [trial for trial in self.trials[kind].values() if not trial.meets]
+        limit_s = self.space.goal.tpot_limit_s
         near = [t for t in missed if t.latency and (t.latency.worst_tpot_s or 0) <= NEAR_TPOT_MISS * limit_s]
         patient = sum(trial.work_s for trial in near) < NOISE_S
         return [trial.fleet for trial in missed if not (patient and trial in near)]
@@ -211,18 +205,14 @@ class Search:
         """The best router and budget are tried on every shape, with and without tiers, whatever that takes."""
         for source, among in ((any_kind, has_no_tier), (has_no_tier, any_kind), (any_kind, any_kind)):
             if best := self.cheapest(source):
-                tuning = best[0].routing, best[0].budget, None
-                alike = (
-                    kind
-                    for _, kind in self.space.kinds
-                    if (kind.routing, kind.budget, kind.prefill) == tuning
-                )
+                tuning = replace(best[0], prefill=None).tuning
+                alike = (kind for _, kind in self.space.kinds if kind.tuning == tuning)
                 kinds = dict.fromkeys((*self.like(best[0]), *self.ordered(alike)))
                 self.settle([kind for kind in kinds if among(kind)], among)
 
     def like(self, kind: FleetKind) -> list[FleetKind]:
         """The kinds that differ from this one only in their tiers."""
-        return [other for _, other in self.space.kinds if replace(other, tiers=kind.tiers) == kind]
+        return [one for _, one in self.space.kinds if (one.shape, one.tuning) == (kind.shape, kind.tuning)]
 
 
 def any_kind(kind: FleetKind) -> bool:

@@ -27,11 +27,10 @@ from cachecliff.planning.fleet.question import Question, TierOffer
 from cachecliff.reuse import engine_curve, hit_tokens
 from cachecliff.serving.server import Server, valid_tps
 from cachecliff.serving.storage import NODE_GPUS
-from cachecliff.serving.variation import Variation
 from cachecliff.simulator import Deployment, Run, Workload, simulate
 from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.spec import Machine, deployment_of
-from cachecliff.units import round_up, typed_bytes
+from cachecliff.units import round_up
 
 Tiers = tuple[BoughtTier, ...]
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
@@ -66,6 +65,10 @@ class FleetKind:
     prefill: tuple[ReplicaShape, float] | None = None
     """The prefill pool's shape, and its share of the servers."""
 
+    @property
+    def tuning(self) -> tuple[object, ...]:
+        return self.routing, self.budget, self.prefill
+
 
 class Space:
     def __init__(
@@ -87,7 +90,7 @@ class Space:
         self.routings = tuple(
             replace(bare, routing=name).routing for name in market.routing or routers_to_try(bare)
         )
-        self.context_tokens = bare.context_tokens
+        self.context_tokens, self.block_tokens = bare.context_tokens, bare.block_tokens
         self._lengths = workload.prompt_tokens + workload.output_tokens
         self._served = self._lengths <= (self.context_tokens or np.inf)
         self.longest_tokens = int(self._lengths.max())
@@ -95,14 +98,19 @@ class Space:
         """Of the log's own requests."""
         self.can_plan = bool(self._served.all() or (market.drop_past_context and self._served.any()))
         self._trials: dict[tuple[FleetSpec, str], Trial] = {}
-        self._idle_s = cache(self._idle_ttfts_s)
         self._runs: dict[FleetSpec, Run] = {}
-        self.started, self.choices, self.counts = (
-            cache(self._started),
-            cache(self._choices),
-            cache(self._counts),
+        self._started, self._at, self._idle_s = (
+            cache(self._start),
+            cache(self._on_end),
+            cache(self._idle_ttfts_s),
         )
-        self.likely_servers, self._variations = cache(self._likely_servers), cache(self._variations_of)
+        self.choices, self.counts = cache(self._choices), cache(self._counts)
+        self.likely_servers, self._busy = cache(self._likely_servers), cache(self._prefill_servers)
+
+    def changed(self, workload: Workload | None = None, **keys: object) -> "Space":
+        """With other settings for every fleet. Those of the load must be the `workload`'s."""
+        question = replace(self.question, fixed={**self.question.fixed, **keys})
+        return Space(question, workload or self.workload, self.tell)
 
     def _server(self, gpu: str, tp: int, dp: int, kv_dtype: str | None) -> Server:
         return replace(
@@ -123,60 +131,51 @@ class Space:
 
     def keys(self, fleet: FleetSpec) -> dict[str, Any]:
         """The fleet as settings of `simulate`."""
-        fixed, pool = dict(self.question.fixed), fleet.prefill
+        pool = fleet.prefill
         keys = {
-            "model": fixed.pop("model"),
             "gpu": fleet.gpu,
             "tp": fleet.tp,
             "dp": fleet.dp if fleet.dp > 1 else None,
+            "kv_dtype": fleet.kv_dtype if self.market.kv_dtype else None,
+            "replicas": fleet.replicas,
+            "routing": fleet.routing,
+            "max_num_batched_tokens": fleet.max_num_batched_tokens or None,
+            "tiers": [self.market.tier_offers[tier.kind].typed(tier) for tier in fleet.tiers],
+            **self.question.fixed,
         }
-        keys |= {"kv_dtype": fleet.kv_dtype if self.market.kv_dtype else None, "replicas": fleet.replicas}
-        keys |= {"routing": fleet.routing, "max_num_batched_tokens": fleet.max_num_batched_tokens}
-        keys["tiers"] = [
-            ",".join([f"{one.kind}={typed_bytes(one.capacity_bytes)}", *figures, *["shared"] * one.shared])
-            for one in fleet.tiers
-            for figures in [self.market.tier_offers[one.kind].figures]
-        ]
-        keys["tiers"] = keys["tiers"] or None
-        if pool:
-            keys |= {"prefill_replicas": pool.replicas, "prefill_tp": pool.tp, "prefill_dp": pool.dp}
-        return {
-            key: value
-            for key, value in (keys | fixed).items()
-            if value is not None and (pool or key != "kv_link")
-        }
+        if not pool:
+            return keys | {"kv_link": None}
+        return keys | {"prefill_replicas": pool.replicas, "prefill_tp": pool.tp, "prefill_dp": pool.dp}
 
-    def _started(
-        self, shape: ReplicaShape, budget: int | None = None, prefill: ReplicaShape | None = None
+    def _start(
+        self, shape: ReplicaShape, budget: int = 0, prefill: ReplicaShape | None = None, tiers: Tiers = ()
     ) -> Deployment | Exclusion:
-        """One replica, or why there can be none."""
+        """One replica, or why there can be none. A `budget` of 0 is the engine's own."""
         pool = PrefillPool(prefill.tp, prefill.dp, 1) if prefill else None
-        keys = self.keys(FleetSpec(*shape.parts, 1, self.routings[0], budget or 1, pool, (), 0, 0))
         trace, longest = self.workload.trace, int(self._lengths[self._served].max(initial=1))
         try:
-            deployment = deployment_of(keys | {"max_num_batched_tokens": budget})
+            deployment = deployment_of(
+                self.keys(FleetSpec(*shape.parts, 1, self.routings[0], budget, pool, tiers, 0, 0))
+            )
             layout_of(deployment, trace.block_tokens if trace.block_count else None)
-            if any((one.limits.longest_tokens or longest) < longest for one in deployment.pools):
-                return Exclusion(shape, "memory", prompt_tokens=longest)
         except InputError as error:
             return Exclusion(shape, "start", reason=str(error))
+        if any((one.limits.longest_tokens or longest) < longest for one in deployment.pools):
+            return Exclusion(shape, "memory", prompt_tokens=longest)
         return deployment
 
     def deployment(self, fleet: FleetSpec) -> Deployment:
-        pool, offers = fleet.prefill, self.market.tier_offers
+        pool = fleet.prefill
         prefill = pool and replace(fleet.shape, tp=pool.tp, dp=pool.dp)
-        one = self.started(fleet.shape, fleet.max_num_batched_tokens, prefill)
+        one = self._started(fleet.shape, fleet.max_num_batched_tokens, prefill, fleet.tiers)
         assert isinstance(one, Deployment)
-        tiers = tuple(
-            offers[tier.kind].tier.model_copy(
-                update={"capacity_bytes": tier.capacity_bytes, "shared": tier.shared}
-            )
-            for tier in fleet.tiers
-        )
         prefills = pool.replicas if pool else 0
-        return replace(
-            one, replicas=fleet.replicas, prefill_replicas=prefills, routing=fleet.routing, tiers=tiers
-        )
+        return replace(one, replicas=fleet.replicas, prefill_replicas=prefills, routing=fleet.routing)
+
+    def _varied(self, deployment: Deployment, end: str) -> Deployment:
+        if end == "predicted":
+            return deployment
+        return varied(deployment, variations(self.workload, deployment, crossed=True)[ENDS.index(end)])
 
     @cached_property
     def _cached_tokens(self) -> np.ndarray:
@@ -191,14 +190,11 @@ class Space:
         prompts = np.maximum(self.workload.prompt_tokens[self._served], 1.0)
         return np.asarray(server.prefill(prompts, np.minimum(self._cached_tokens, prompts - 1)).total_s)
 
-    def _at(self, shape: ReplicaShape, end: str) -> Deployment:
-        one = self.started(shape)
+    def _on_end(self, shape: ReplicaShape, end: str) -> Deployment:
+        one = self._started(shape)
         assert isinstance(one, Deployment)
-        one = one.with_servers(lambda server: server.at(self.workload.typical_prompt_tokens))
-        return (
-            one
-            if end == "predicted"
-            else varied(one, variations(self.workload, one, crossed=True)[ENDS.index(end)])
+        return self._varied(
+            one.with_servers(lambda server: server.at(self.workload.typical_prompt_tokens)), end
         )
 
     @property
@@ -217,26 +213,21 @@ class Space:
         return idle_s
 
     def _exclusions(self, shape: ReplicaShape) -> Iterator[Exclusion]:
-        if isinstance(refused := self.started(shape), Exclusion):
+        if isinstance(refused := self._started(shape), Exclusion):
             yield refused
             return
         pool, load = self._at(shape, self.ends[0]).pools[0], self.workload.load
         assert pool.server
-        prompts, idle_s = (
-            self.workload.prompt_tokens[self._served],
-            self._idle_s(shape, self.ends[0])[self._served],
-        )
-        counted = np.flatnonzero(np.flatnonzero(self._served) >= self.workload.warmup)
+        prompts, idle_s = self.workload.prompt_tokens, self._idle_s(shape, self.ends[0])
+        counted = np.flatnonzero(self._served & (np.arange(len(prompts)) >= self.workload.warmup))
         # A steady state counts a sample of the log's requests, which can have fewer of the slow ones.
-        share = 0.985 if load.steady else 0.99
-        slow = (
-            counted[np.argsort(idle_s[counted])][math.floor(share * (len(counted) - 1))]
-            if len(counted)
-            else 0
-        )
+        place = math.floor((0.985 if load.steady else 0.99) * (len(counted) - 1))
+        slow = counted[np.argsort(idle_s[counted])][place] if len(counted) else 0
         if idle_s[slow] > IDLE_SLACK * self.goal.ttft_limit_s:
             yield Exclusion(shape, "ttft", float(idle_s[slow]), int(prompts[slow]))
-        step_s = float(pool.server.decode(1, float(prompts.min())).total_s) / (refused.draft_tokens + 1)
+        step_s = float(pool.server.decode(1, float(prompts[self._served].min())).total_s) / (
+            refused.draft_tokens + 1
+        )
         if step_s > IDLE_SLACK * self.goal.tpot_limit_s:
             yield Exclusion(shape, "tpot", step_s)
 
@@ -259,14 +250,10 @@ class Space:
         workload, trace = self.workload, self.workload.trace
         if not trace.block_count:
             return 0
+        if workload.clients or workload.load.users != 1:
+            return float(trace.block_count * (workload.copies.max() + 1)) * trace.block_tokens
         curve = engine_curve(trace)
-        in_order = not workload.clients and workload.load.users == 1
-        blocks = (
-            curve.capacity_for(curve.reachable)
-            if in_order
-            else trace.block_count * (workload.copies.max() + 1)
-        )
-        return float(blocks) * trace.block_tokens
+        return float(curve.capacity_for(curve.reachable)) * trace.block_tokens
 
     def _sizes(self, offer: TierOffer, server: Server) -> list[int]:
         """Halves of the most on offer, from the first that holds everything that is ever reused."""
@@ -278,11 +265,9 @@ class Space:
 
     def _choices(self, shape: ReplicaShape, tiers: tuple[tuple[str, bool], ...]) -> list[Tiers]:
         """The smallest first and the largest last. A tier copies those above it, so it must be the larger."""
+        offers, server = self.market.tier_offers, self.servers[shape]
         ladders = [
-            [
-                BoughtTier(kind, size, shared)
-                for size in self._sizes(self.market.tier_offers[kind], self.servers[shape])
-            ]
+            [BoughtTier(kind, size, shared) for size in self._sizes(offers[kind], server)]
             for kind, shared in tiers
         ]
         return [
@@ -302,11 +287,6 @@ class Space:
         work_s = np.maximum(self._idle_prefills_s(server) - server.prefill(1.0).total_s, 0)
         timely_s = np.sort(work_s)[: math.floor(0.99 * len(work_s))].sum()
         return float(timely_s / (workload.starts_s.max() + self.goal.ttft_limit_s) / shape.dp)
-
-    @cached_property
-    def _busy(self) -> dict[ReplicaShape, float]:
-        starting = (shape for shape in self.servers if isinstance(self.started(shape), Deployment))
-        return {shape: self._prefill_servers(shape) for shape in starting}
 
     def _likely_servers(self, shape: ReplicaShape) -> int:
         """A first guess, from the time to prefill with every hit and to decode in the largest batch that is allowed."""
@@ -342,17 +322,22 @@ class Space:
 
     def _counts(self, kind: FleetKind) -> list[int]:
         """The numbers of servers that could do. With one scheduler there is nothing to route or to share."""
-        alone = not kind.prefill and (kind.routing == self.routings[0] or kind.shape.dp > 1)
-        alone &= not any(
+        prefill = kind.prefill[0] if kind.prefill else None
+        # LMCache takes memory of its own, so a tier can stop a server that starts without one.
+        largest = self.choices(kind.shape, kind.tiers)[-1]
+        if isinstance(self._started(kind.shape, kind.budget, prefill, largest), Exclusion):
+            return []
+        routed = kind.routing != self.routings[0] and kind.shape.dp == 1
+        shares = any(
             shared and False in self.market.tier_offers[name].sharings for name, shared in kind.tiers
         )
-        least = math.ceil(self._busy[kind.prefill[0] if kind.prefill else kind.shape] / BOUND_SLACK)
-        smallest = min(kind.shape.gpus, kind.prefill[0].gpus) if kind.prefill else kind.shape.gpus
-        counts = range(max(1 if alone else 2, least), self.market.max_gpus // smallest + 1)
-        if not kind.prefill:
+        least = math.ceil(self._busy(prefill or kind.shape) / BOUND_SLACK)
+        smallest = min(kind.shape.gpus, (prefill or kind.shape).gpus)
+        counts = range(
+            max(2 if prefill or routed or shares else 1, least), self.market.max_gpus // smallest + 1
+        )
+        if not prefill:
             return list(counts)
-        if isinstance(self.started(kind.shape, kind.budget, kind.prefill[0]), Exclusion):
-            return []
         fleets = (self.fleet(kind, servers, ()) for servers in counts)
         return [
             f.servers for f in fleets if f.gpus <= self.market.max_gpus and f.servers - f.replicas >= least
@@ -363,7 +348,7 @@ class Space:
         wanted = self.market.max_num_batched_tokens
         own = self._at(shape, "predicted").pools[0].max_num_batched_tokens
         budgets = dict.fromkeys(wanted or (own, *BUDGETS))
-        return [budget for budget in budgets if isinstance(self.started(shape, budget, None), Deployment)]
+        return [budget for budget in budgets if isinstance(self._started(shape, budget), Deployment)]
 
     @cached_property
     def kinds(self) -> list[tuple[int, FleetKind]]:
@@ -403,11 +388,8 @@ class Space:
 
     @cached_property
     def _blocks(self) -> float:
-        block_tokens = int(self.question.fixed.get("block_size") or max(self.workload.trace.block_tokens, 64))
+        block_tokens = self.block_tokens or max(self.workload.trace.block_tokens, 64)
         return self._sent * (10 + float(self._lengths.mean()) / block_tokens)
-
-    def _variations_of(self, fleet: FleetSpec) -> dict[str, Variation]:
-        return dict(zip(ENDS, variations(self.workload, self.deployment(fleet), crossed=True), strict=True))
 
     def recall(self, trials: Iterable[Trial]) -> None:
         self._trials |= {(replace(trial.fleet, cost_per_hour=0), trial.end): trial for trial in trials}
@@ -424,12 +406,9 @@ class Space:
         key = replace(fleet, cost_per_hour=0), end  # A trial that was stored has its cost rounded.
         if (known := self._trials.get(key)) and (known.latency or not to_the_end):
             return replace(known, fleet=fleet)
-        deployment, workload, counted = self.deployment(fleet), self.workload, self.workload.counted_requests
-        if end != "predicted":
-            deployment = varied(deployment, self._variations(fleet)[end])
-        run = simulate(
-            deployment, workload, **({} if to_the_end else self.goal.stops(workload, self.context_tokens))
-        )
+        workload, counted = self.workload, self.workload.counted_requests
+        stops = {} if to_the_end else self.goal.stops(workload, self.context_tokens)
+        run = simulate(self._varied(self.deployment(fleet), end), workload, **stops)
         work_s = self.work_s(1 - (counted - run.requests) / self._sent, run.step_count, len(fleet.tiers))
         if run.stopped_early or not run.served.any():
             trial = Trial(fleet, end, None, False, 1.1 * counted / max(run.requests, 1), work_s)

@@ -18,13 +18,7 @@ from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence
 from cachecliff.planning.figures import Figures
 from cachecliff.planning.sizing.least_cost import Sizes, round_steps
-from cachecliff.planning.sizing.options import (
-    Collapse,
-    ConcurrencyPoint,
-    Outcome,
-    ReusePoint,
-    TierTarget,
-)
+from cachecliff.planning.sizing.options import Collapse, ConcurrencyPoint, Outcome, ReusePoint, TierTarget
 from cachecliff.planning.sizing.sizer import COLLAPSED_SHARE, HOLDS_SHARE, Sizer
 from cachecliff.simulator import Deployment, Workload
 from cachecliff.simulator.assumed import assumed_workload
@@ -129,7 +123,7 @@ class WorkloadSizer(Sizer):
                 return self._busier(sizes, concurrency).reuse < share * self.workload_reuse
 
             top = next((4**n for n in range(15) if lost(min(4**n, MAX_CONCURRENCY))), None)
-            return top and bisect_left(range(top), True, top // 4 + 1, key=lost) if top != 1 else 1
+            return top and bisect_left(range(top), True, top // 4 + 1, key=lost)
 
         dips_at = first_below(HOLDS_SHARE)
         return Collapse("conversations", dips_at and dips_at - 1, first_below(COLLAPSED_SHARE))

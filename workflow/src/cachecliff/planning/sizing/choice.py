@@ -35,25 +35,26 @@ def with_default_tiers(scenario: Scenario) -> Scenario:
 
 def _tier(sizer: Sizer, target: TierTarget, depth: int) -> TierSizing:
     """Depth 0 is HBM."""
-    search, given = sizer.search(target), sizer.given[depth]
-    tops = (sizer.down_to(depth, size) for size in sorted((given, sizer.everything_bytes)))
-    sizes = next((search.shrunk(top, depth) for top in tops if search.enough(top)), None)
-    smallest, at_smallest = (sizes[depth], sizer.outcome(sizes, False)) if sizes else (None, None)
+    search, given = sizer.search(target, sizer.given[:depth]), sizer.given[depth]
+    sizes = search.alone(sizer.given[depth:], sizer.everything_bytes, 0)
+    smallest = sizes[0] if sizes else None
     if not depth:
-        return TierSizing("hbm", given, None, None, None, None, smallest, None, at_smallest)
+        return TierSizing("hbm", given, None, None, None, None, smallest)
     tier, effective = sizer.deployment.tiers[depth - 1], sizer.hierarchy(sizer.given).tiers[depth - 1]
-    price = tier.price_per_byte
     return TierSizing(
         kind=tier.kind,
         capacity_bytes=given,
         delivered_bytes_per_s=float(effective.delivered_bytes_per_s),
         delay_s=effective.delay_s,
-        price=None if price is None else price * given,
+        price=None if tier.price_per_byte is None else tier.price_per_byte * given,
         binds=sizer.binds(depth, given),
         smallest_bytes=smallest,
-        smallest_price=None if price is None or smallest is None else price * smallest,
-        at_smallest=at_smallest,
     )
+
+
+def _bar(target: TierTarget, worthwhile: bool) -> TierTarget:
+    """The default target asks for reuse only where a tier is worth buying."""
+    return target if target.given or worthwhile else replace(target, reuse=None)
 
 
 def size_tiers(sizer: Sizer, default_tiers: bool) -> Sized:
@@ -68,7 +69,7 @@ def size_tiers(sizer: Sizer, default_tiers: bool) -> Sized:
         (one.ttft_s or np.inf) if sizer.is_log else one.unqueued_ttft_s for one in (gpu_only, unlimited)
     )
     worthwhile = unlimited.sustainable > gpu_only.sustainable or after_s < (1 - WORTHWHILE_GAIN) * before_s
-    bar = target if given or worthwhile else replace(target, reuse=None)
+    bar = _bar(target, worthwhile)
     own, *found = in_parallel(partial(sizer.option, target=bar), [sizer.given, *sizer.ways(bar)])
     shown = (found[0] if found else own).sizes_bytes
     judged = shown if found else most
@@ -108,7 +109,7 @@ def size_tiers(sizer: Sizer, default_tiers: bool) -> Sized:
 
 def grid_of(sized: Sized, sizer: Sizer) -> tuple[TierOption, ...]:
     """Every combination of a few sizes for each tier, in the order of `itertools.product`."""
-    target = sized.target if sized.target.given or sized.worthwhile else replace(sized.target, reuse=None)
+    target = _bar(sized.target, sized.worthwhile)
     count = max(2, int(GRID_POINTS[sizer.simulates] ** (1 / len(sizer.deployment.tiers))))
     steps, stops = round_steps(sizer.everything_bytes / 100, sizer.everything_bytes)[-2::-1], []
     for depth, shown in list(enumerate(sized.shown.sizes_bytes))[1:]:

@@ -35,12 +35,15 @@ class SizeSearch:
     enough: Callable[[Sizes], bool]
     tolerance: float = 0.002
     most_boxes: int = 1000
+    least_bytes: int = 0
+    """A size is 0, or at least this."""
 
     def shrunk(self, sizes: Sizes, index: int) -> Sizes:
         """Bisect one of these sizes, which are enough."""
-        low, high = 0, sizes[index]
-        if self.enough(with_size(sizes, index, 0)):
-            return with_size(sizes, index, 0)
+        low, high = min(self.least_bytes, sizes[index]), sizes[index]
+        for size in (0, low):
+            if self.enough(with_size(sizes, index, size)):
+                return with_size(sizes, index, size)
         while low < (middle := round_up((low + high) // 2)) < high and high - low > self.tolerance * high / 2:
             low, high = (low, middle) if self.enough(with_size(sizes, index, middle)) else (middle, high)
         return with_size(sizes, index, high)
@@ -55,15 +58,16 @@ class SizeSearch:
             return float(np.dot(prices, sizes))
 
         best = start = min(starts, key=cost)
-        boxes = [(0.0, (0,) * len(prices), top)]
+        least = tuple(min(self.least_bytes, size) for size in top)
+        boxes = [(cost(least), least, top)]
         for _ in range(self.most_boxes * (len(prices) > 1)):
             if not boxes or boxes[0][0] >= cost(best) * (1 - self.tolerance):
                 break
             floor, low, high = heapq.heappop(boxes)
             spare = cost(best) - floor
             high = tuple(
-                round_up(min(most, int(least + spare / price)))
-                for least, most, price in zip(low, high, prices, strict=True)
+                round_up(min(most, int(fewest + spare / price)))
+                for fewest, most, price in zip(low, high, prices, strict=True)
             )
             if self.enough(high):
                 best = min(best, high, key=cost)
@@ -84,8 +88,9 @@ class SizeSearch:
         if self.enough(nothing):
             return [nothing]
         given = tuple(tier.capacity_bytes for tier in tiers)
-        # An engine loads whatever a tier holds, so a slow tier can do harm, and less of it may do better.
-        alone = list(filter(None, in_parallel(partial(self._alone, everything, given), range(len(tiers)))))
+        alone = list(
+            filter(None, in_parallel(partial(self.alone, given, everything_bytes), range(len(tiers))))
+        )
         if not (starts := [*alone, *(sizes for sizes in (everything, given) if self.enough(sizes))]):
             return []
         if all(tier.price_per_byte is not None for tier in tiers):
@@ -97,8 +102,12 @@ class SizeSearch:
             first = self.least_cost([UNPRICED_RATIO**-n for n in range(len(tiers))], everything, starts)
         return [first, *(sizes for sizes in alone if sizes != first)]
 
-    def _alone(self, everything: Sizes, given: Sizes, index: int) -> Sizes | None:
-        only = (
-            with_size((0,) * len(given), index, size) for size in sorted((given[index], everything[index]))
+    def alone(self, given: Sizes, everything_bytes: int, index: int) -> Sizes | None:
+        """The least of one tier that is enough, with none of the others.
+
+        An engine loads whatever a tier holds, so a slow tier can do harm, and the given size may do better than all.
+        """
+        tops = (
+            with_size((0,) * len(given), index, size) for size in sorted((given[index], everything_bytes))
         )
-        return next((self.shrunk(sizes, index) for sizes in only if self.enough(sizes)), None)
+        return next((self.shrunk(sizes, index) for sizes in tops if self.enough(sizes)), None)

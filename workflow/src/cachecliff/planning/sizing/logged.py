@@ -23,6 +23,8 @@ from cachecliff.units import round_up
 
 EXAMPLE_TTLS_S = (60.0, 300.0)
 EXAMPLE_REPLICAS = 4
+HARMLESS = 1.05
+"""Looking after a tier adds a little to every step, so a TTFT within this multiple is no worse."""
 
 
 class LogSizer(Sizer):
@@ -84,10 +86,8 @@ class LogSizer(Sizer):
         stays_s = (run.finish_s - run.admitted_s)[run.served]
         sizes = self.server.storage.running_bytes((run.prompt_tokens + run.output_tokens)[run.served] * 1.0)
         requests = float(stays_s.sum()) / run.duration_s / self.replicas
-        each, room = (
-            float(np.average(sizes, weights=stays_s)),
-            run.layout.depths[0].capacity_bytes * self.server.dp,
-        )
+        each = float(np.average(sizes, weights=stays_s))
+        room = run.layout.depths[0].capacity_bytes * self.server.dp
         return Running(requests, math.floor(room / each), each, room, max(0.0, room - requests * each))
 
     def _summed_up(self, run: Run, sizes: Sizes) -> tuple[Outcome, Figures]:
@@ -123,6 +123,13 @@ class LogSizer(Sizer):
 
     def simulated(self, sizes: Sizes) -> Figures | None:
         return self._results(sizes)[1] if self.queued else None
+
+    def meets(self, sizes: Sizes, target: TierTarget) -> bool:
+        """An engine loads whatever a tier holds. So unless a time is the target, the tiers must not slow it down."""
+        if not super().meets(sizes, target):
+            return False
+        with_tiers, alone = (self._results(one)[0] for one in (sizes, self.down_to(0, sizes[0])))
+        return target.timed or (with_tiers.ttft_s or 0) <= HARMLESS * (alone.ttft_s or math.inf)
 
     def _is_timely(self, sizes: Sizes, target: TierTarget) -> bool:
         return self.queued and target.met_by(self._results(sizes)[1])

@@ -38,8 +38,6 @@ class TierSizing:
     binds: str | None
     """`capacity` or `bandwidth`, whichever would cut the TTFT more if unlimited; or `both`, or `neither`."""
     smallest_bytes: int | None
-    smallest_price: float | None
-    at_smallest: Outcome | None
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ MAP_BYTES_PER_S = (1e9, 3e9, 1e10, 3e10, 1e11, 3e11, 1e12)
 UNLIMITED_BYTES_PER_S = 1e18
 BINDING_GAIN = 0.02
 """Capacity or bandwidth binds if lifting it cuts the TTFT by this share."""
+LEAST_TIER_BYTES = 32 * 10**9
+"""One module of a server's memory. In a simulation a smaller tier would meet a target only by chance."""
 
 
 class Sizer(ABC):
@@ -57,12 +59,8 @@ class Sizer(ABC):
     def __init__(self, scenario: Scenario, deployment: Deployment) -> None:
         pool = deployment.pools[0]  # Of a split fleet, the prefill pool has the tiers.
         assert pool.server
-        self.scenario, self.deployment, self.server, self.replicas = (
-            scenario,
-            deployment,
-            pool.server,
-            pool.replicas,
-        )
+        self.scenario, self.deployment = scenario, deployment
+        self.server, self.replicas = pool.server, pool.replicas
         self.collapse, self._service_s = cache(self._collapse), cache(self._unqueued_ttft_s)
 
     @abstractmethod
@@ -87,11 +85,8 @@ class Sizer(ABC):
 
     @property
     def given(self) -> Sizes:
-        free = (
-            self.running.free_bytes
-            if self.scenario.gpu_cache_bytes is None
-            else self.scenario.gpu_cache_bytes
-        )
+        stated = self.scenario.gpu_cache_bytes
+        free = self.running.free_bytes if stated is None else stated
         return (round(free), *(tier.capacity_bytes for tier in self.deployment.tiers))
 
     def down_to(self, depth: int, size: int) -> Sizes:
@@ -171,16 +166,18 @@ class Sizer(ABC):
     def _is_timely(self, sizes: Sizes, target: TierTarget) -> bool: ...
 
     def search(self, target: TierTarget, above: Sizes = ()) -> SizeSearch:
-        """One that simulates each size stops within 2% for a log, and 5% for an assumed workload."""
+        """One that simulates each size stops within 2% for a log, and 5% for an assumed workload.
+
+        `above` are the sizes that stay as they are. With none, the search is for HBM's.
+        """
 
         def enough(sizes: Sizes) -> bool:
             return self.meets((*above, *sizes), target)
 
-        return (
-            SizeSearch(enough, *((0.04, 16) if self.is_log else (0.1, 4)))
-            if self.simulates
-            else SizeSearch(enough)
-        )
+        if not self.simulates:
+            return SizeSearch(enough)
+        tolerance, most_boxes = (0.04, 16) if self.is_log else (0.1, 4)
+        return SizeSearch(enough, tolerance, most_boxes, LEAST_TIER_BYTES if above else 0)
 
     def ways(self, target: TierTarget) -> list[Sizes]:
         """The cheapest sizes that meet the target, and then each other tier that would alone."""

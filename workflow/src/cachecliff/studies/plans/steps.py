@@ -10,7 +10,7 @@ from cachecliff.api.planning import Plan
 from cachecliff.errors import naming
 from cachecliff.evidence import Claim, Evidence, Finding, Status, Summary
 from cachecliff.files import read_as, rounded_json_bytes, six_digits
-from cachecliff.planning.fleet.decision import coarse_copy, decide
+from cachecliff.planning.fleet.decision import coarse_copy
 from cachecliff.planning.fleet.fleets import Trial
 from cachecliff.planning.fleet.question import Question
 from cachecliff.planning.fleet.search import Search
@@ -96,7 +96,7 @@ def decide_plan(
         known = [trial for path in families for trial in read_as(Family, path).trials]
         with _space(name, entry["with"], entry["read"], logs) as space:
             (coarse := coarse_copy(space)).recall(known)
-            found = Plan.of(decide(space, coarse), space)
+            found = Plan.of(space, coarse)
         planned = planned.answered(found, space.workload.trace.sources)
         picture = cost_figure(found) if found.frontier else None
     plan.write_bytes(rounded_json_bytes(encode(planned)))
