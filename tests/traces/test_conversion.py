@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cachecliff import InputError, headroom
-from cachecliff.traces import convert, read_trace
+from cachecliff import convert, read_trace
 from cachecliff.traces.ragged import batches
 from traces.logs import CHAT, LENGTHS, ROOT, blocks_of, content_of, write
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
 from cachecliff import InputError, headroom
-from cachecliff.traces import convert, read_trace
+from cachecliff import convert, read_trace
 from cachecliff.traces.formats.tokenizer import FILES, ChatTokenizer
 from traces.logs import blocks_of, content_of, write
 

@@ -9,7 +9,7 @@ import pytest
 
 from cachecliff import InputError
 from cachecliff.runner.home import HOME
-from cachecliff.traces import convert, read_trace
+from cachecliff import convert, read_trace
 from cachecliff.traces.details import read_detailed
 from cachecliff.traces.files.table import Table
 from traces.logs import CHAT, LENGTHS, REPORTED, content_of, row, write

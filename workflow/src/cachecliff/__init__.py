@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cachecliff.api.calibration import Calibrated, calibrate
     from cachecliff.api.checking import Checked, check
     from cachecliff.api.comparison import Comparison, compare
-    from cachecliff.api.conversion import convert
+    from cachecliff.api.conversion import Conversion, convert
     from cachecliff.api.diagnosis import Diagnosis, diagnose
     from cachecliff.api.headroom import Headroom, headroom
     from cachecliff.api.planning import Plan, plan
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cachecliff.api.sizing import Sizing, size, sweep_ttft
     from cachecliff.api.timing import FirstToken, predict_ttft
     from cachecliff.simulator.scenario import Scenario, load_scenario
-    from cachecliff.traces import Conversion, Trace, read_trace
+    from cachecliff.traces import Trace, read_trace
 
 __version__ = "0.2.0"
 __all__ = [
@@ -57,14 +57,14 @@ _NAMES = {
     "api.diagnosis": ("Diagnosis", "diagnose"),
     "api.headroom": ("Headroom", "headroom"),
     "api.checking": ("Checked", "check"),
-    "api.conversion": ("convert",),
+    "api.conversion": ("Conversion", "convert"),
     "api.comparison": ("Comparison", "compare"),
     "api.planning": ("Plan", "plan"),
     "api.simulation": ("Simulation", "simulate"),
     "api.sizing": ("Sizing", "size", "sweep_ttft"),
     "api.timing": ("FirstToken", "predict_ttft"),
     "simulator.scenario": ("Scenario", "load_scenario"),
-    "traces": ("Conversion", "Trace", "read_trace"),
+    "traces": ("Trace", "read_trace"),
 }
 
 

@@ -1,7 +1,6 @@
 """Readers for request logs, all giving one array-backed Trace."""
 
-from cachecliff.traces.conversion import Conversion, convert
 from cachecliff.traces.read import read_trace
 from cachecliff.traces.trace import SourceFile, Trace
 
-__all__ = ["Conversion", "SourceFile", "Trace", "convert", "read_trace"]
+__all__ = ["SourceFile", "Trace", "read_trace"]

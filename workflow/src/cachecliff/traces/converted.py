@@ -1,9 +1,10 @@
 """The stored block trace: a NumPy .npz archive with a JSON header. docs/traces.md describes it."""
 
+import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from numpy.lib import format as npy
 from cachecliff.errors import InputError
 from cachecliff.evidence import weakest
 from cachecliff.files import json_bytes
+from cachecliff.jit import compiled
+from cachecliff.traces.chain import GOLDEN_RATIO, RawIds, scramble
 from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import numbered
 from cachecliff.traces.formats.hashes import settle_block_size
 from cachecliff.traces.ragged import Ints, batches, gather, offsets_of
-from cachecliff.traces.requests import MAX_REPLIES, Reading, Requests
+from cachecliff.traces.requests import MAX_REPLIES, Log, Reading, Requests
 from cachecliff.traces.times import Times
 from cachecliff.traces.trace import SourceFile
 from cachecliff.traces.tree import MAX_EXPANDED_BLOCKS, BlockIds
@@ -25,7 +28,7 @@ from cachecliff.traces.tree import MAX_EXPANDED_BLOCKS, BlockIds
 NAME = "converted"
 FORMAT, VERSION = "cachecliff.trace", 1
 # Arrays that a log may lack, by their names among a request's extras.
-EXTRAS = dict.fromkeys(("think_s", "durations_s"), "<f8") | dict.fromkeys(
+_EXTRAS = dict.fromkeys(("think_s", "durations_s"), "<f8") | dict.fromkeys(
     ("row", "rejected", "retry", "replies", "max_tokens"), "<i8"
 )
 _UNITLESS = ("lengths", "turns", "tokens", "openai", "prompts")
@@ -33,11 +36,51 @@ _STEPS = "block_steps.npy"
 _PER_REQUEST = ("prompt_tokens", "output_tokens", "counts", "generated_counts", "conversations")
 
 
-def write_converted(
-    path: Path, header: dict[str, Any], arrays: dict[str, Any], blocks: Iterable[BlockIds]
-) -> None:
-    """`blocks` are every request's in turn, in pieces, since all at once they may not fit in memory."""
-    stored = np.frombuffer(json_bytes({"format": FORMAT, "version": VERSION} | header), np.uint8)
+def write_converted(path: Path, log: Log, key: bytes) -> None:
+    """Blocks are listed a piece at a time, since all at once they may not fit in memory."""
+    requests, reading, secret = log.requests, log.reading, hashlib.blake2b(key).digest()
+    tree = requests.tree(reading)
+
+    def blocks() -> Iterator[tuple[slice, BlockIds]]:
+        for rows in batches(requests.counts):
+            counts = requests.counts[rows]
+            yield rows, tree.take(rows).expanded(np.zeros_like(counts), counts)
+
+    prefixes = np.zeros(min(tree.firsts[-1], MAX_EXPANDED_BLOCKS), np.uint64)
+    kept, fills, reply_fills = map(requests.extra, ("kept", "fill", "reply_fill"))
+    for rows, own in blocks():
+        labels = requests.logged_ids(reading, rows), kept[rows], fills[rows], reply_fills[rows]
+        counts = requests.counts[rows], requests.generated_counts[rows]
+        _digest_prefixes(*labels, *counts, requests.scopes[rows], own, prefixes)
+    names, name_at = np.unique(requests.conversations, return_inverse=True)
+    keyed_names = np.where(names == 0, 0, _keyed(names, secret, b"conversation").view(np.int64))
+    arrays: dict[str, Any] = {
+        "hashes": _keyed(prefixes, secret, b"block"),
+        "counts": requests.counts,
+        "generated_counts": requests.generated_counts,
+        "prompt_tokens": requests.prompt_tokens,
+        "output_tokens": requests.output_tokens,
+        "conversations": keyed_names[name_at],
+    }
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "key_id": hashlib.blake2b(key=secret, person=b"key id", digest_size=8).hexdigest(),
+        "block_tokens": reading.block_tokens,
+        "partial_blocks": reading.partial_blocks,
+        "generated": reading.options.cache_generated,
+        "evidence": reading.evidence,
+        "rows": reading.rows,
+        "left_out": dict(+reading.left_out),
+        "time_unit_guessed": reading.time_unit_guessed,
+        "log_format": log.format,
+        "source_sha256": [source.sha256 for source in log.sources],
+        "assumptions": reading.assumptions(),
+        "warnings": reading.assumptions(only_warnings=True),
+    }
+    arrays |= {name: requests.extras[name] for name in _EXTRAS if name in requests.extras}
+    arrays |= {} if reading.times_ns is None else {"times_ns": reading.times_ns}
+    stored = np.frombuffer(json_bytes(header), np.uint8)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, array in ({"header": stored} | arrays).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -45,9 +88,43 @@ def write_converted(
         with archive.open(_STEPS, "w", force_zip64=True) as member:
             shape, last = (int(arrays["counts"].sum()),), np.zeros(1, "<i4")
             npy.write_array_header_1_0(member, {"descr": "<i4", "fortran_order": False, "shape": shape})
-            for piece in filter(len, blocks):
+            for piece in (own for _, own in blocks() if len(own)):
                 member.write(np.diff(piece, prepend=last).astype("<i4").tobytes())
                 last = piece[-1:]
+
+
+@compiled
+def _digest_prefixes(
+    logged: RawIds,
+    kept: Ints,
+    fills: Ints,
+    reply_fills: Ints,
+    counts: Ints,
+    generated_counts: Ints,
+    scopes: Ints,
+    blocks: BlockIds,
+    prefixes: RawIds,
+) -> None:
+    # Hashing the whole prefix hides that two prompts have the same block at different places.
+    at = logged_at = 0
+    for request in range(len(counts)):
+        digest = np.uint64(scopes[request])
+        for depth in range(counts[request]):
+            is_own = reply_fills[request] and depth >= counts[request] - generated_counts[request]
+            fill = np.uint64(reply_fills[request] if is_own else fills[request])
+            raw = logged[logged_at + depth] if depth < kept[request] else fill
+            prefixes[blocks[at + depth]] = digest = scramble(digest + np.uint64(GOLDEN_RATIO)) ^ raw
+        at, logged_at = at + counts[request], logged_at + kept[request]
+
+
+def _keyed(values: RawIds | Ints, secret: bytes, purpose: bytes) -> RawIds:
+    start = hashlib.blake2b(key=secret, person=purpose, digest_size=8)
+    data = bytearray(values.astype("<u8").tobytes())
+    for at in range(0, len(data), 8):
+        digest = start.copy()
+        digest.update(data[at : at + 8])
+        data[at : at + 8] = digest.digest()
+    return np.frombuffer(data, "<u8")
 
 
 def read_converted(stream: Stream, reading: Reading) -> Requests:
@@ -103,7 +180,7 @@ def _requests(archive: Any, header: dict[str, Any], name: str, reading: Reading)
     counts, generated = columns["counts"], columns["generated_counts"]
     times = archive["times_ns"].astype(np.int64, casting="safe") if "times_ns" in archive else []
     hashes = archive["hashes"].astype(np.uint64, casting="safe", copy=False)
-    extras = {key: archive[key].astype(EXTRAS[key], casting="safe") for key in EXTRAS if key in archive}
+    extras = {key: archive[key].astype(_EXTRAS[key], casting="safe") for key in _EXTRAS if key in archive}
     # The compiled loops check no bounds, so the counts must be right before they get there.
     if (
         {column.shape for column in (columns | extras).values()} != {(counts.size,)}

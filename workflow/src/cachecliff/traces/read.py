@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
@@ -21,9 +21,9 @@ from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import dense
 from cachecliff.traces.rejections import finish_with_rejected
 from cachecliff.traces.repeats import merge_repeated_rows
-from cachecliff.traces.requests import LogFormat, Reading, Requests
+from cachecliff.traces.requests import Log, LogFormat, Reading, Requests
 from cachecliff.traces.times import Times, resolve_times
-from cachecliff.traces.trace import Flags, SourceFile, Trace
+from cachecliff.traces.trace import Flags, Trace
 
 if TYPE_CHECKING:
     import pandas
@@ -36,16 +36,6 @@ _FORMATS_WITH_IDS = {
     "start": ["mooncake"],
     "separate": ["mooncake", "bailian", "lmcache"],
 }
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Log:
-    """A log that has been read and checked, before its ids are chained."""
-
-    format: str
-    requests: Requests
-    reading: Reading
-    sources: tuple[SourceFile, ...]
 
 
 def read_trace(paths: Paths, *, progress: Progress | None = None, **options: Any) -> Trace:
@@ -80,11 +70,7 @@ def as_trace(log: Log) -> Trace:
         format=log.format,
         evidence=reading.evidence,
         sources=log.sources,
-        assumptions=(
-            *reading.assumptions(),
-            *reading.private_notes,
-            *reading.private_warnings,
-        ),
+        assumptions=log.assumptions,
         warnings=(*reading.assumptions(only_warnings=True), *reading.private_warnings),
         rows=extras.get("row"),
         rejected=flags("rejected"),

@@ -18,6 +18,7 @@ from cachecliff.traces.files.table import UNKNOWN, IdLists, Place, Table, plain
 from cachecliff.traces.options import SPLITS, ReadOptions
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.times import UNIT_NS, Times, parse_number, unit_in
+from cachecliff.traces.trace import SourceFile
 from cachecliff.traces.tree import BlockTree
 
 if TYPE_CHECKING:
@@ -344,6 +345,20 @@ class Reading:
         self.private_notes.append(f"The tokenizer is that of {name}, for every model in the log.")
         self.note(f"The tokenizer and chat template have SHA-256 {tokenizer.sha256}.")
         return tokenizer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """A log that has been read and checked, before its ids are chained."""
+
+    format: str
+    requests: Requests
+    reading: Reading
+    sources: tuple[SourceFile, ...]
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return *self.reading.assumptions(), *self.reading.private_notes, *self.reading.private_warnings
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,2 +1,2 @@
-"""Why prompts miss. `edits` finds where each prompt leaves an earlier one, `breaks` groups those places and
-`mending` prices them. `answer` gives every missed token its cause."""
+"""Why prompts miss. `edits` finds where each prompt leaves an earlier one, `faults` groups those places and
+`breaks` prices them. `causes` gives every missed token its cause."""

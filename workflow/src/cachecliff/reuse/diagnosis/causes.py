@@ -7,8 +7,7 @@ import numpy as np
 
 from cachecliff.evidence import Evidence
 from cachecliff.reuse.curves import curve_of
-from cachecliff.reuse.diagnosis.breaks import Break, Moment, find_breaks
-from cachecliff.reuse.diagnosis.mending import Misses
+from cachecliff.reuse.diagnosis.breaks import Break, Misses, Moment, find_breaks
 from cachecliff.reuse.diagnosis.prompts import Prompts
 from cachecliff.reuse.diagnosis.recorded import Recorded, compare_recorded
 from cachecliff.reuse.distances import engine_stretches, reusable_blocks

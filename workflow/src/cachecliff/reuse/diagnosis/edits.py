@@ -6,7 +6,7 @@ text. Any subset of the edits can then be applied to the log, which is how one f
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from enum import Enum, auto
 from typing import NamedTuple
@@ -16,7 +16,6 @@ import numpy as np
 from cachecliff.reuse.diagnosis.alignment import Gap, Tokens, common_length, gaps_between, recurring
 from cachecliff.reuse.diagnosis.fields import FieldReader
 from cachecliff.reuse.diagnosis.prompts import BEYOND_VOCABULARY, Prompts
-from cachecliff.reuse.diagnosis.shuffles import Shuffles
 from cachecliff.reuse.diagnosis.tools import ToolChange, ToolLists
 from cachecliff.reuse.diagnosis.tree import ANCHOR_SPACING, SLACK, Branch, Match, PromptTree, anchors_of
 
@@ -31,7 +30,7 @@ _MOST_GROWTH = 16
 
 
 class Shape(Enum):
-    """What a difference looks like by itself. `breaks` settles its kind from the whole log."""
+    """What a difference looks like by itself. `faults` settles its kind from the whole log."""
 
     CLOCK = auto()
     ID = auto()
@@ -121,13 +120,50 @@ def _fixed_text(tree: PromptTree) -> frozenset[int]:
     return frozenset(fixed)
 
 
+@dataclass(eq=False, repr=False)
+class _Stretch:
+    start: int
+    end: int
+    # The requests that differ here, and those of them that plainly hold the same text in another order.
+    differing: set[int] = field(default_factory=set)
+    reordered: set[int] = field(default_factory=set)
+
+    @property
+    def is_shuffled(self) -> bool:
+        """Documents from a small pool also meet in another order, but only now and then."""
+        return len(self.reordered) >= max(2, len(self.differing) / 2)
+
+
+class _Shuffles:
+    """For each request that owns some text, the stretch of it that later prompts hold in another order.
+
+    Moving a few keys changes too many of their tokens to show as a reordering, but where it happens shows it.
+    """
+
+    def __init__(self) -> None:
+        self._stretches: dict[int, _Stretch] = {}
+
+    def marked(self, request: int, gap: Gap, branch: Branch) -> Gap:
+        owner = branch.owner(gap.old_end)
+        if gap.reordered:
+            stretch = self._stretches.setdefault(owner, _Stretch(gap.old_start, gap.old_end))
+            if stretch.start - _SMALL_TOKENS <= gap.old_end and gap.old_start <= stretch.end + _SMALL_TOKENS:
+                stretch.start, stretch.end = min(stretch.start, gap.old_start), max(stretch.end, gap.old_end)
+                stretch.differing.add(request)
+                stretch.reordered.add(request)
+        elif (known := self._stretches.get(owner)) and known.start - SLACK <= gap.old_start < known.end:
+            known.differing.add(request)
+            return gap._replace(reordered=known.is_shuffled and gap.old_end < known.end + SLACK)
+        return gap
+
+
 class _Search:
     def __init__(self, prompts: Prompts, fixed: frozenset[int]) -> None:
         self._prompts, self._fixed = prompts, fixed
         self._fields = FieldReader(prompts.decode) if prompts.decode else None
         # Text that was at a place before is the same fault again, whatever follows it this time.
         self._seen: dict[tuple[int, int, int], _Look] = {}
-        self._shuffles = Shuffles()
+        self._shuffles = _Shuffles()
         self.tree = PromptTree(prompts.scopes, prompts.new_tokens)
         self.edits: list[Edit] = []
         lists = ToolLists(prompts)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cachecliff.evidence import Evidence
 from cachecliff.reuse.curves import curve_of
-from cachecliff.reuse.diagnosis.mending import Misses
+from cachecliff.reuse.diagnosis.breaks import Misses
 from cachecliff.reuse.distances import Stretches
 from cachecliff.traces.ragged import Ints
 from cachecliff.traces.trace import Trace
