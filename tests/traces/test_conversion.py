@@ -4,8 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from cachecliff import InputError, headroom
-from cachecliff import convert, read_trace
+from cachecliff import InputError, convert, headroom, read_trace
 from cachecliff.traces.ragged import batches
 from traces.logs import CHAT, LENGTHS, ROOT, blocks_of, content_of, write
 
@@ -92,8 +91,7 @@ def test_version_1_of_a_log_of_lengths_still_joins(tmp_path):
 
 
 def test_a_trace_is_written_and_read_in_pieces(monkeypatch, tmp_path):
-    for module in ("conversion", "converted"):
-        monkeypatch.setattr(f"cachecliff.traces.{module}.batches", partial(batches, size=50))
+    monkeypatch.setattr("cachecliff.traces.converted.batches", partial(batches, size=50))
     assert content_of(read_trace(convert(CHAT, tmp_path / "out").path)) == content_of(read_trace(CHAT))
 
 

@@ -53,6 +53,10 @@ def test_a_converted_trace_keeps_its_demand(tmp_path):
         {"status": None, "response": {"status_code": 429}},
         {"status": "error", "error": {"type": "overloaded_error"}},
         {"status": None, "error": "RateLimitError: slow down"},
+        {"status": None, "http": {"status": 429}},
+        {"status": None, "error_message": "429 Too Many Requests"},
+        {"status": None, "outcome": "rate_limited"},
+        {"status": "rejected"},
     ],
 )
 @pytest.mark.parametrize("save", [list, as_csv])
@@ -60,6 +64,14 @@ def test_the_ways_to_say_that_a_server_was_busy(mark, save, read):
     trace = read(save([call(0, "a", 64), call(1, "b", 96, 0) | mark, call(2, "c", 32, 401)]))
     assert trace.rejected.tolist() == [False, True]
     assert demand_of(trace).trace.output_tokens.tolist() == [50, 50]
+
+
+def test_a_column_called_code_is_a_status_only_if_it_holds_statuses(read):
+    def rejected(*codes):
+        return read([{"session": "s", "in": 16, "code": code} for code in codes]).rejected
+
+    assert rejected(200, 429).tolist() == [False, True]
+    assert rejected(7, 429) is rejected("pass", "rate_limit = 3") is None
 
 
 def test_block_ids_that_were_turned_away_warm_no_cache(read):
@@ -137,8 +149,36 @@ def test_blank_outputs_are_drawn_from_the_others(read):
         demand_of(read(rows[:100]))
 
 
-def test_a_call_that_timed_out_has_no_known_output(read):
-    trace = read([call(0, "a", 64), call(1, "b", 64, 504)])
+@pytest.mark.parametrize(
+    "usage",
+    [
+        lambda reply, thoughts: {
+            "usageMetadata": {
+                "promptTokenCount": 16,
+                "candidatesTokenCount": reply,
+                "thoughtsTokenCount": thoughts,
+            }
+        },
+        lambda reply, thoughts: {
+            "usageDetails": {"input": 16, "output": reply, "output_reasoning_tokens": thoughts}
+        },
+        lambda reply, thoughts: {
+            "type": "gemini",
+            "tokens": {"input": 16, "output": reply, "thoughts": thoughts},
+        },
+    ],
+)
+def test_reasoning_is_output_and_a_sum_of_blanks_is_blank(usage, read):
+    trace = read([{"session": "s"} | usage(*counts) for counts in ((20, 900), (20, None), (None, None))])
+    assert (trace.output_tokens.tolist(), trace.blank_outputs.tolist()) == (
+        [920, 20, 0],
+        [False, False, True],
+    )
+
+
+@pytest.mark.parametrize("status", [504, "timeout"])
+def test_a_call_that_timed_out_has_no_known_output(status, read):
+    trace = read([call(0, "a", 64), call(1, "b", 64, status)])
     assert (trace.rejected, demand_of(trace).trace.output_tokens.tolist()) == (None, [50, 50])
 
 
@@ -177,6 +217,7 @@ def test_the_unit_of_relative_times_is_asked_for_only_where_it_matters():
         ("arrived_at,num_prefill_tokens,num_decode_tokens", 1.5, False),
         ("timestamp,in,hash_ids", 100.5, False),
         ("timestamp,in,hash_ids", 0.5, True),
+        ("timestamp,in,block_hashes", 100, True),
     ],
 )
 def test_what_settles_a_time_unit(fields, step, is_guessed, read):
@@ -197,6 +238,11 @@ def test_replies_share_their_prompt_where_the_log_has_lengths_alone(read):
     rows = [{"prompt_tokens": 32, "completion_tokens": 10, "sampling_params": {"n": n}} for n in (2, 1)]
     trace = demand_of(read(rows, lengths_only=True)).trace
     assert content_of(trace)[:3] == ([[0, 1], [0, 1], [2, 3]], [32] * 3, [5, 5, 10])
+
+
+def test_a_reply_shows_its_number_of_choices(read):
+    rows = [call(0, "a", 64, choices=[{"index": 0}, {"index": 1}]), call(1, "b", 64, choices=["yes", "no"])]
+    assert demand_of(read(rows)).trace.output_tokens.tolist() == [25, 25, 50]
 
 
 def test_a_column_n_that_counts_rows_is_no_number_of_replies(read):

@@ -109,6 +109,12 @@ def test_a_vllm_log_without_whole_prompts_gets_the_recipe(log, read):
         read(log)
 
 
+@pytest.mark.parametrize(("whole", "cut"), [("139], prompt_embeds", "13\n"), ("a log: Rec", "a\n")])
+def test_a_vllm_line_that_was_cut_is_refused(whole, cut, read):
+    with pytest.raises(InputError, match="line 2: is cut off or damaged"):
+        read(VLLM.replace(whole, cut, 1))
+
+
 def test_a_table_whose_prompts_quote_a_log_is_a_table(read):
     table = "timestamp,prompt\n" + "".join(f'{at},"{VLLM.splitlines()[0]}"\n' for at in range(3))
     assert read(table, tokenizer=BYTES).format == "prompts"

@@ -44,6 +44,13 @@ UNKNOWN_MAKES = {
     "beside the text": [
         {"prompt": "words " * 9, "metrics": json.dumps({"llm": {"context_token_total": 9000}})}
     ],
+    "in JSON that is text": [{"prompt": "words " * 9, "meta": {"raw": json.dumps({"tokens_sent": 9000})}}],
+    "in a list of calls": [{"prompt": "words " * 9, "calls": [{"usage": {"prompt_tokens": 9000}}]}],
+    "beside a conversation": [{"conversation": [said("user"), said("assistant")], "input_tokens": 9000}],
+    "in a span": [{"attributes": {"gen_ai.input.messages": [said("user")], "llm.usage.prompt_tokens": 9000}}],
+    "in a generation": [
+        {"input": [said("user")], "type": "GENERATION", "usageDetails": {"promptTokenCount": 9000}}
+    ],
 }
 
 
@@ -78,6 +85,22 @@ def test_a_parent_that_is_still_running_is_the_same_call(read):
     assert read(untimed).requests == 3
 
 
+def test_with_no_end_or_reply_a_parent_of_fewer_tokens_is_an_earlier_turn(read):
+    def spans(*counts):
+        return [
+            {"span_id": at + 1, "parent_span_id": at, "session": "s", "gen_ai.usage.input_tokens": count}
+            for at, count in enumerate(counts)
+        ]
+
+    assert read(spans(100, 200, 200, 300)).prompt_tokens.tolist() == [100, 200, 300]
+
+
+def test_one_file_may_hold_several_gemini_sessions(read):
+    session = json.loads((FAULTS / "gemini-session.json").read_text())
+    other = json.loads(json.dumps(session).replace('"s1"', '"s2"').replace('"id": "', '"id": "other '))
+    assert headroom(read([session, other])).engine.reachable_tokens == 2 * 19_600
+
+
 def test_a_jaeger_span_round_a_call_is_not_counted_too(read):
     export = json.loads((FAULTS / "jaeger-spans.json").read_text())
     outer, inner, _ = export["data"][0]["spans"]
@@ -91,12 +114,24 @@ def test_a_jaeger_span_round_a_call_is_not_counted_too(read):
         lambda rows: [{"logEvents": [{"message": "START"}, *({"message": json.dumps(row)} for row in rows)]}],
         lambda rows: [{"hits": {"hits": [{"_id": 1, "_source": row} for row in rows]}}],
         lambda rows: [{"severity": "INFO", "jsonPayload": row} for row in rows],
+        lambda rows: [{"@message": row} for row in rows],
         lambda rows: [{"log": json.dumps(row), "stream": "stdout"} for row in rows],
     ],
 )
 def test_rows_inside_a_log_services_wrapper(wrap, read):
     rows = [{"session": "s", "prompt_tokens": 16 * at} for at in (1, 2)]
     assert blocks_of(read(wrap(rows))) == [[0], [0, 1]]
+
+
+def test_a_row_that_a_log_service_has_cut_is_not_passed_over(read):
+    line = json.dumps({"session": "s", "prompt_tokens": 16})
+    with pytest.raises(InputError, match="line 2: the record in its log is cut off"):
+        read([{"log": piece} for piece in (line, line[:20], line[20:])])
+
+
+def test_a_request_that_is_logged_twice_under_its_rid_counts_once(read):
+    rows = [{"event": event, "rid": "a", "input_ids": [1] * 40} for event in ("received", "finished")]
+    assert read(rows).requests == 1
 
 
 def test_a_refusal_names_nested_fields_and_its_options_work(read):
@@ -131,6 +166,18 @@ def test_an_image_is_sized_from_a_count_that_leaves_out_cached_tokens(read):
     )
     assert (trace.prompt_tokens.tolist(), trace.evidence) == ([817, 1700], "measured")
     assert headroom(trace).engine.reachable_tokens == 816
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image", "content": "A" * 9000},
+        {"toolResult": {"toolUseId": "t", "content": [{"image": {"source": {"bytes": "A" * 9000}}}]}},
+    ],
+)
+def test_the_bytes_of_an_image_are_no_text(part, read):
+    trace = read([{"contents": [{"parts": [part]}], "usage": {"input_tokens": 800}}], **TEXT)
+    assert (trace.prompt_tokens.tolist(), trace.evidence) == ([800], "measured")
 
 
 def test_an_image_of_unknown_size_is_no_measurement(read):

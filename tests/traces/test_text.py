@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
-from cachecliff import InputError, headroom
-from cachecliff import convert, read_trace
+from cachecliff import InputError, convert, headroom, read_trace
 from cachecliff.traces.formats.tokenizer import FILES, ChatTokenizer
 from traces.logs import blocks_of, content_of, write
 

@@ -7,9 +7,8 @@ import numpy as np
 import pandas
 import pytest
 
-from cachecliff import InputError
+from cachecliff import InputError, convert, headroom, read_trace
 from cachecliff.runner.home import HOME
-from cachecliff import convert, read_trace
 from cachecliff.traces.details import read_detailed
 from cachecliff.traces.files.table import Table
 from traces.logs import CHAT, LENGTHS, REPORTED, content_of, row, write
@@ -109,3 +108,8 @@ def test_a_logs_rows_are_freed_without_waiting_for_the_collector(name):
     gc.collect()
     before = sum(type(one) is Table for one in gc.get_objects())
     assert tables_left() == before
+
+
+def test_lengths_alone_are_refused_for_what_they_are(read):
+    with pytest.raises(InputError, match="lengths alone, so reuse cannot be known"):
+        headroom(read("in\n64\n", lengths_only=True))

@@ -89,25 +89,20 @@ class Offload:
 
 def offload_of(trace: Trace, replay: Replay) -> Offload:
     """Both counts of a trace to which the replay's controls have been applied."""
-    size, gpu_blocks, warmup, optimal = (
-        trace.block_tokens,
-        replay.blocks(trace),
-        replay.warmup,
-        replay.optimal,
-    )
+    size, gpu_blocks, warmup = trace.block_tokens, replay.blocks(trace), replay.warmup
     tier_blocks = None if replay.tier_tokens is None else replay.tier_tokens // size
     name = trace.sources[0].name if trace.sources else "the trace"
     if warmup >= trace.requests:
         raise InputError(
             f"{name}: a warm-up of {warmup:,} leaves none of its {trace.requests:,} requests to count."
         )
-    if not trace.tree.counts[warmup:].any():
-        raise InputError(f"{name}: no counted prompt fills a block of {size} tokens. Use smaller blocks.")
     with ThreadPoolExecutor(1) as other:
         pending = other.submit(flat_curve, trace, warmup)
         engine, flat = engine_curve(trace, warmup), pending.result()
-    best_flat = flat_optimum(trace, gpu_blocks, warmup) if optimal else None
-    best_engine = engine_optimum(trace, gpu_blocks, warmup) if optimal else None
+    if not flat.total:
+        raise InputError(f"{name}: no counted prompt fills a block of {size} tokens. Use smaller blocks.")
+    best_flat = flat_optimum(trace, gpu_blocks, warmup) if replay.optimal else None
+    best_engine = engine_optimum(trace, gpu_blocks, warmup) if replay.optimal else None
     return Offload(
         requests=trace.requests,
         warmup_requests=warmup,

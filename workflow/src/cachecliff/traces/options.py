@@ -43,11 +43,11 @@ COLUMN_NAMES = {
     "conversation": "conversation_id session_id conv_id thread_id chat_id session conversation",
     "agent": "agent_id subagent_id agent_name agent subagent parent_tool_use_id is_sidechain is_subagent",
     "parent": "parent_chat_id",
-    "request": "request_id response_id message.id response.id req_id completion_id id",
+    "request": "request_id response_id message.id response.id req_id rid completion_id id",
     "think": "think_time think_s think_time_s think_time_ms delay delay_ms delay_s",
     "duration": "api_time duration_s",
     "status": "status_code http_status response.status_code http.response.status_code http.status_code "
-    "response_code status response.status",
+    "http_status_code http_code http.status response_code response_status status response.status upstream_status",
     "attempt": "retry_count retry_attempt x_stainless_retry_count headers.x_stainless_retry_count is_retry attempt",
     "replies": "num_choices candidate_count num_return_sequences",
     "max_tokens": "max_completion_tokens max_tokens max_output_tokens max_new_tokens",

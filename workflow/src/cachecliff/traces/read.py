@@ -158,15 +158,16 @@ def _settle_times(requests: Requests, times: list[Times], format: LogFormat, rea
     if reading.has_delays:
         times, waits_ns = time_by_delays(requests, times, reading)
     unit = options.time_unit or reading.named_time_unit or None
-    usual_unit = reading.usual_time_unit or format.time_unit
-    times_ns, how, is_usual = resolve_times(times, requests.place, usual_unit or "s", unit, options.day_first)
+    usual_unit = reading.usual_time_unit or format.time_unit or "s"
+    times_ns, how, is_usual = resolve_times(times, requests.place, usual_unit, unit, options.day_first)
     if is_usual and times_ns is not None and (span_s := int(np.ptp(times_ns)) / 1e9):
         rate = (len(times_ns) - 1) / span_s
-        if not usual_unit:
+        if format.name == "mooncake":
+            # Fractions that come so fast are more likely of seconds.
+            is_fast = bool((times_ns % 10**6).any()) and rate > _UNLIKELY_RATE
+            reading.time_unit_guessed = is_fast or not reading.usual_time_unit
+        elif not (reading.usual_time_unit or format.time_unit):
             # Seconds are the only unit left if milliseconds would make more requests than any service has.
             reading.time_unit_guessed = 1000 * rate < _IMPOSSIBLE_RATE
-        elif format.name == "mooncake":
-            # Any log of block ids reads as this. Fractions that come so fast are more likely of seconds.
-            reading.time_unit_guessed = bool((times_ns % 10**6).any()) and rate > _UNLIKELY_RATE
     reading.times_ns = times_ns + waits_ns if times_ns is not None and reading.has_delays else times_ns
     reading.note(how)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 DEFAULT_BLOCK_TOKENS = 16
 MAX_REPLIES = 1024
 NO_PROMPT = 2
+# How the status of a call that failed begins.
+FAILED = ("4", "5", "fail", "err", "time", "abort", "cancel")
 Message = dict[str, Any]
 Chat = tuple[list[Message], dict[str, Any]]
 _MAIN_AGENT = [0, *map(name_label, ("false", "False", "FALSE"))]
@@ -189,7 +191,7 @@ def _outputs(table: Table) -> Ints:
     outputs = table.token_counts("output", required=False)
     failed = np.zeros(table.rows, bool) if table.rejected is None else table.rejected > 0
     if table.has("status") and not outputs.all():
-        failed |= [str(cell).lower().startswith(("4", "5", "fail", "err")) for cell in table.cells("status")]
+        failed |= [str(cell).lower().startswith(FAILED) for cell in table.cells("status")]
     return np.where(failed & (outputs == 0), UNKNOWN, outputs)
 
 

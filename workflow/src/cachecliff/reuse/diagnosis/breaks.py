@@ -14,8 +14,8 @@ from cachecliff.reuse.diagnosis.replies import reply_edits
 from cachecliff.reuse.diagnosis.tree import SLACK, PromptTree
 from cachecliff.reuse.distances import Stretches, engine_stretches
 from cachecliff.traces.chain import IdTree, chain
-from cachecliff.traces.formats.tokens import hash_blocks
 from cachecliff.traces.details import Labels
+from cachecliff.traces.formats.tokens import hash_blocks
 from cachecliff.traces.ragged import Ints, batches
 from cachecliff.traces.trace import Trace
 

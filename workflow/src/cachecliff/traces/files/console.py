@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from cachecliff.decoding import JSON, is_cut_off, not_json
 from cachecliff.errors import InputError
-from cachecliff.traces.files.cells import as_object
+from cachecliff.traces.files.cells import as_object, decoded
 from cachecliff.traces.files.json_tables import record_tables
 from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import Column, IdLists, NotALogError, Table, numbered
@@ -40,11 +41,12 @@ _VLLM_LINE = re.compile(
 )
 _VLLM_TEXT = re.compile(rf"(?:prompt|output): ({_STRING}|None)")
 _FULL_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:?\d\d)?")
-_YEARLESS_TIME = re.compile(r"(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
+_YEARLESS_TIME = re.compile(r"(0[1-9]|1[0-2])-(\d\d) (\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
 _SGLANG_LINE = re.compile(r'\{"timestamp"|(Receive|Finish): obj=GenerateReqInput\(')
 # Requests wait for their replies until this many tokens have come after them, which is more than a server holds.
 _HELD_TOKENS, _TABLE_TOKENS = 1 << 25, 1 << 20
 _DAY_S = 86_400
+_CUT_LINE = "is cut off or damaged, as when a log service shortens long lines. Fix or remove it."
 
 
 def console_tables(stream: Stream, links: dict[Any, Any], *, is_json: bool) -> Iterator[Table] | None:
@@ -107,6 +109,8 @@ def _vllm_tables(stream: Stream, links: dict[Any, Any]) -> Iterator[Table]:
             stream.cut_row = f"line {number}"
             break
         text = _VLLM_TEXT.match(line, head.end())
+        if not text and line.startswith("prompt: ", head.end()):
+            raise InputError(f"{stream.name}, line {number}: {_CUT_LINE}")
         rest, name = line[text.end() if text else head.end() :], head["id"]
         tokens = _ids_after(
             "output_token_ids: " if head["reply"] else "prompt_token_ids: ", rest, stream, number
@@ -121,7 +125,7 @@ def _vllm_tables(stream: Stream, links: dict[Any, Any]) -> Iterator[Table]:
         if text:
             request = by_id[name] = _VllmRequest(name, number, _time(line[: head.start()], links), tokens)
             if text[1] != "None" and (tokens is None or len(text[1]) < 2 * len(tokens)):
-                request.text = ast.literal_eval(text[1])
+                request.text = _unquoted(text[1], f"{stream.name}, line {number}")
             if tokens is not None and len(request.text or "") == len(tokens) >= max(cut_at, default=0):
                 # No tokenizer gives as many tokens as characters, time after time, unless both were cut short.
                 cut_at[len(tokens)] += 1
@@ -178,14 +182,19 @@ def _vllm_table(requests: list[_VllmRequest], by_id: dict[str, _VllmRequest], fi
 
 
 def _ids_after(key: str, text: str, stream: Stream, number: int) -> NDArray[np.uint32] | None:
-    if not (match := re.search(rf"{key}[\[(]([^\])]*)", text)):
+    if not (match := re.search(rf"{key}[\[(]([^\])]*)([\])]?)", text)):
         return None
+    with suppress(ValueError, OverflowError, TypeError):
+        if match[2]:
+            return np.array(JSON.decode(f"[{match[1].rstrip(',')}]"), np.uint32)
+    raise InputError(f"{stream.name}, line {number}: {_CUT_LINE}")
+
+
+def _unquoted(literal: str, place: str) -> Any:
     try:
-        return np.array(JSON.decode(f"[{match[1].rstrip(',')}]"), np.uint32)
-    except (ValueError, OverflowError, TypeError):
-        raise InputError(
-            f"{stream.name}, line {number}: its token ids are broken. Fix or remove it."
-        ) from None
+        return ast.literal_eval(literal)
+    except (SyntaxError, ValueError):
+        raise InputError(f"{place}: {_CUT_LINE}") from None
 
 
 def _time(prefix: str, links: dict[Any, Any]) -> str | float | None:
@@ -211,7 +220,7 @@ def _sglang_records(stream: Stream) -> Iterator[tuple[Any, str, int]]:
             continue
         place, is_whole = f"{stream.name}, line {number}", line.endswith(("\n", "\r"))
         if head[1] and (is_whole or line.endswith((")", "}"))):
-            yield _sglang_text(line, head), place, len(line)
+            yield _sglang_text(line, head, place), place, len(line)
             continue
         try:
             yield JSON.raw_decode(line, head.start())[0], place, len(line)
@@ -221,7 +230,7 @@ def _sglang_records(stream: Stream) -> Iterator[tuple[Any, str, int]]:
             stream.cut_row = f"line {number}"
 
 
-def _sglang_text(line: str, head: re.Match[str]) -> dict[str, Any]:
+def _sglang_text(line: str, head: re.Match[str], place: str) -> dict[str, Any]:
     """The default format prints Python objects. This gives what the JSON format would have."""
     text = re.search(rf"\btext=({_STRING})( \.\.\. ({_STRING}))?", line)
     request, _, reply = (line[: text.start()] + line[text.end() :] if text else line).partition(", out=")
@@ -232,7 +241,12 @@ def _sglang_text(line: str, head: re.Match[str]) -> dict[str, Any]:
             (key, re.search(rf"\b{key}(?:=|': )('[^']*'|\[[\d, ]*\](?! \.)|\d[\d.e-]*)", source))
             for key in keys
         )
-        return {key: JSON.decode(match[1].replace("'", '"')) for key, match in found if match}
+        # JSON's parser is much the faster for a long list of ids.
+        return {
+            key: decoded(match[1]) if match[1][0] == "[" else _unquoted(match[1], place)
+            for key, match in found
+            if match
+        }
 
     time = _FULL_TIME.search(line, 0, head.start())
     fields = values(request, "rid", "input_ids", "lora_path", "extra_key")
@@ -242,6 +256,6 @@ def _sglang_text(line: str, head: re.Match[str]) -> dict[str, Any]:
         "timestamp": time and time[0],
         "event": "request.received" if head[1] == "Receive" else "request.finished",
         "rid": fields.get("rid"),
-        "obj": fields | {"text": ast.literal_eval(text[1]) if text and not text[2] else None},
+        "obj": fields | {"text": _unquoted(text[1], place) if text and not text[2] else None},
         "out": {"meta_info": meta | {"finish_reason": values(reply, "status_code")}},
     }

@@ -97,6 +97,10 @@ class Columns:
         columns = [self.named(path) for path in paths if self.holds(path)]
         return listed(reduce(filled, columns)) if columns else [None] * self.rows
 
+    def summed(self, *paths: str) -> list[Any]:
+        """For each row, the sum of these counts. It is blank if they all are."""
+        return list(map(_sum, zip(*map(self.first, paths), strict=True)))
+
     def open_object(self, path: str) -> None:
         """Offer the keys of this object as columns too, whether it is nested or flattened to `path.key`."""
         start = plain(path.partition(".")[0])
@@ -125,11 +129,11 @@ class Columns:
 
         self._fetch = fetch
 
-    def add_column(self, name: str, value: Any) -> None:
-        """The same value in every row, unless the log has a column of this name."""
+    def add_column(self, name: str, cells: list[Any]) -> None:
+        """Unless the log has a column of this name."""
         if plain(name) not in self.names:
-            outer, rows, self.names[plain(name)] = self._fetch, self.rows, [name]
-            self._fetch = lambda key: [value] * rows if key == name else outer(key)
+            outer, self.names[plain(name)] = self._fetch, [name]
+            self._fetch = lambda key: list(cells) if key == name else outer(key)
 
     def _spellings(self, name: str) -> list[str]:
         """The exact one first: a log shipper adds its own `@timestamp` beside the request's `timestamp`."""
@@ -212,6 +216,12 @@ class Table(Columns):
                 records[row] = record | record["body"]
         return cls(len(records), *of_objects(records), place)
 
+    def inner(self, records: list[Any], place: Place) -> "Table":
+        """Of records that stand inside these rows. The user's names hold for them too."""
+        table = Table.of_records(records, place)
+        table.renamed = self.renamed
+        return table
+
     def take(self, rows: Sequence[int]) -> "Table":
         """These rows. One may be taken more than once."""
 
@@ -230,6 +240,10 @@ class Table(Columns):
         """Give the role to the first of these that a row has."""
         if held := list(filter(self.holds, paths)):
             self.derive(role, held[0], self.first(*held))
+
+    def offer_sum(self, role: str, *paths: str) -> None:
+        if held := list(filter(self.holds, paths)):
+            self.derive(role, held[0], self.summed(*held))
 
     def derive(self, role: str, name: str, cells: list[Any]) -> None:
         self._offered[role] = name, cells
@@ -258,8 +272,9 @@ class Table(Columns):
         if role in self.renamed:
             if "+" not in name or name in self.names.get(plain(name), ()):
                 return self.named(name)
-            rows = zip(*(listed(self.named(part)) for part in name.split("+")), strict=True)
-            return list(map(_sum if role == "input" else _joined, rows))
+            if role == "input":
+                return self.summed(*name.split("+"))
+            return list(map(_joined, zip(*map(self.first, name.split("+")), strict=True)))
         if role in self._offered:
             return list(self._offered[role][1])
         if role == "salt" and len(salts := [listed(self.named(each)) for each in self._usual(role)]) > 1:

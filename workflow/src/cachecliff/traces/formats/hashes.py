@@ -291,8 +291,8 @@ def _read_weka(table: Table, reading: Reading) -> Requests:
         reading.note("Conversations with no request: {}.", not own)
     reading.warn("Every conversation is timed from its own start, so in time order they all start together.")
     place = table.place
-    flat = Table.of_records(records, lambda at: f"{place(indices[at][0])}, request {indices[at][1]}")
-    flat.renamed, flat.numbers = table.renamed, table.numbers[[row for row, _ in indices]]
+    flat = table.inner(records, lambda at: f"{place(indices[at][0])}, request {indices[at][1]}")
+    flat.numbers = table.numbers[[row for row, _ in indices]]
     table.offer("conversation", "id", "file")
     reading.see(table)
     reading.see(flat)

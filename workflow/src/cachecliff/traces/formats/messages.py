@@ -125,7 +125,8 @@ def _is_part(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
     kind = plain(str(item.get("type", "")))
-    return item.keys() <= {"text", "cachePoint"} or kind.endswith(_PART_KINDS)
+    is_keyed = len(item) == 1 and any(isinstance(item.get(key), dict) for key in ("image", "document"))
+    return is_keyed or item.keys() <= {"text", "cachePoint"} or kind.endswith(_PART_KINDS)
 
 
 def _first(part: dict[str, Any], *keys: str) -> Any:
@@ -154,6 +155,8 @@ def _from_message(message: Message, has_content: bool, place: str, reading: Read
         _first(message, "role", "from", "type"),
         _first(message, "content", "value", "parts", "refusal"),
     )
+    if role is None and "parts" in message:
+        role = "user"  # Gemini's default.
     if not isinstance(role, str):
         raise InputError(f"{place}: a message's role is {shown(role)} but must be a name. Fix the row.")
     if not has_content or not isinstance(content, str | list | dict | None):
@@ -246,7 +249,9 @@ def _result(result: Any) -> str:
 
 
 def _text(part: dict[str, Any]) -> str:
-    is_media = part.get("type") in ("blob", "uri", "file") and "modality" in part
+    is_media = part.get("type") == "image" or (
+        part.get("type") in ("blob", "uri", "file") and "modality" in part
+    )
     if not is_media and (texts := list(_texts(part, 0))):
         return "\n".join(texts)
     content = {

@@ -18,8 +18,8 @@ from cachecliff.traces.formats.exports.engines import VLLM
 from cachecliff.traces.formats.exports.export import Export, File
 from cachecliff.traces.formats.lengths import lengths_alone
 from cachecliff.traces.formats.rows import (
-    offer_cached,
     offer_chat_prompts,
+    offer_counts,
     offer_input,
     offer_replies,
     offer_threads,
@@ -73,7 +73,7 @@ def read_tables(tables: Iterable[Table], name: str, reading: Reading) -> Iterato
             # A WEKA record is a whole conversation, and its times are further in.
             if "time" not in columns and format.name != "weka" and (clock := find_clock(table)):
                 columns = table.renamed = {**columns, "time": clock}
-            _note_times(table, reading)
+            _note_times(table, format, reading)
             if table.has("synthetic") and table.cells("synthetic")[0] in (True, "true", "TRUE", "True"):
                 reading.evidence = Evidence.SYNTHETIC
         if table.rows and format:
@@ -102,7 +102,7 @@ def _requests_in(
     table: Table, export: Export | None, file: File, reading: Reading
 ) -> tuple[Table, Table | None]:
     """The requests that show their prompt, and those that were turned away and do not."""
-    table.add_column("file", file.name)
+    table.add_column("file", [file.name] * table.rows)
     keep = export.map(table, file) if export else None
     # What stands beside a prompt, such as its model or system text, belongs to the same request.
     named = (table.renamed.get(role, "") for role in (*CONTENT_ROLES, "input"))
@@ -112,12 +112,11 @@ def _requests_in(
     offer_chat_prompts(table)
     if not export or (not table.has("messages") and export.name == "aiperf"):
         offer_input(table, file)
-        offer_cached(table)
+        offer_counts(table)
         offer_threads(table, file)
         keep = request_rows(table, file)
     offer_replies(table, reading)
-    if not export:
-        note_stated_tokens(table, keep, reading)
+    note_stated_tokens(table, keep, reading)
     rejected = table.rejected = rejected_rows(table, reading)
     if rejected is None:
         if keep is None or all(keep):
@@ -193,7 +192,7 @@ def _refuse_grouping_by_text(table: Table, by: str) -> None:
         )
 
 
-def _note_times(table: Table, reading: Reading) -> None:
+def _note_times(table: Table, format: LogFormat, reading: Reading) -> None:
     if not (name := table.name_of("time")):
         return
     reading.note(f"Times come from the column {name}.", name != "timestamp")
@@ -208,6 +207,9 @@ def _note_times(table: Table, reading: Reading) -> None:
     reading.named_time_unit = unit
     if any(all(map(table.holds, fields)) for fields in _TIMED_IN_SECONDS):
         reading.usual_time_unit = "s"
+    elif format.name == "mooncake" and (reading.options.format or table.holds("hash_ids")):
+        # Any log of block ids reads as Mooncake's, but only one with its field's name has its unit too.
+        reading.usual_time_unit = format.time_unit
 
 
 def unnested(table: Table, by: str | None) -> Table:
@@ -237,21 +239,19 @@ def _unwrapped(table: Table) -> Table | None:
         or any(each.matches(table) for each in EXPORTS)
     ):
         return None
-    # As an object, `message` is more likely a chat's than an envelope.
-    cells = [
-        None if isinstance(cell, dict) and held == ["message"] else decoded(cell)
-        for cell in table.first(*held)
-    ]
-    if not (rows := [row for row, cell in enumerate(cells) if isinstance(cell, dict)]):
-        return None
-    records, times, place = [cells[row] for row in rows], table.cells("time"), table.place
-    inner = Table.of_records(records, lambda at: place(rows[at]))
-    if not inner.has("time") and table.has("time"):
-        inner = Table.of_records(
-            [as_object(cells[row]) | {"timestamp": times[row]} for row in rows], inner.place
-        )
-    inner.renamed = table.renamed
-    return inner
+    records, rows, place = [], [], table.place
+    for row, cell in enumerate(table.first(*held)):
+        if isinstance(cell, dict) and "role" in cell:
+            continue  # A chat's message.
+        if isinstance(record := decoded(cell), dict):
+            records.append(record)
+            rows.append(row)
+        elif isinstance(record, str) and record.startswith('{"'):
+            raise InputError(
+                f"{place(row)}: the record in its {held[0]} is cut off, as log services do to a long line. Join its "
+                "pieces, or export the log that the program itself wrote."
+            )
+    return _hand_down(table, table.inner(records, lambda at: place(rows[at])), rows, "time") if rows else None
 
 
 def _lists_requests(table: Table, name: str) -> bool:
@@ -270,24 +270,24 @@ def _lists_requests(table: Table, name: str) -> bool:
 
 def _items(table: Table, name: str, by: str | None) -> Table:
     records: list[Any] = []
-    places: list[tuple[int, int]] = []
+    rows: list[int] = []
+    items: list[int] = []
     for row, cell in enumerate(map(decoded, table.cells(name))):
         if cell and not isinstance(cell, list):
             raise InputError(f"{table.place(row)}: {name} must be a list, as in the other rows. Fix the row.")
         records += cell or []
-        places += [(row, number) for number in range(1, len(cell or []) + 1)]
+        rows += [row] * len(cell or [])
+        items += range(1, len(cell or []) + 1)
     place = table.place  # Places outlive their tables, and must not keep them in memory.
-    inner = Table.of_records(records, lambda at: f"{place(places[at][0])}, item {places[at][1]}")
-    inner.renamed = table.renamed
-    handed_down = {}
-    for role in ("time", "conversation", *SPLITS, "synthetic", *([by] if by else [])):
-        own = inner.has(role) or (role == "time" and table.has(role) and find_clock(inner))
-        if not own and (column := table.name_of(role)):
-            handed_down[column] = table.cells(role)
-    if not handed_down:
-        return inner
-    for record, (row, _) in zip(records, places, strict=True):
-        record.update({column: cells[row] for column, cells in handed_down.items()})
-    inner = Table.of_records(records, inner.place)
-    inner.renamed = table.renamed
+    inner = table.inner(records, lambda at: f"{place(rows[at])}, item {items[at]}")
+    if table.has("time") and not inner.has("time") and not find_clock(inner):
+        _hand_down(table, inner, rows, "time")
+    return _hand_down(table, inner, rows, "conversation", *SPLITS, "synthetic", *([by] if by else []))
+
+
+def _hand_down(outer: Table, inner: Table, rows: list[int], *roles: str) -> Table:
+    """For each of the roles that it lacks, an inner row takes the cell of the row that it stood in."""
+    for role in roles:
+        if (name := outer.name_of(role)) and not inner.has(role):
+            inner.add_column(name, list(map(outer.cells(role).__getitem__, rows)))
     return inner

@@ -7,12 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from cachecliff.traces.files.cells import decoded, is_blank, name_in, significant_digits, whole_number
+from cachecliff.traces.files.cells import (
+    as_object,
+    decoded,
+    is_blank,
+    name_in,
+    significant_digits,
+    whole_number,
+)
 from cachecliff.traces.files.table import Table
-from cachecliff.traces.formats.exports.export import File, offer_sum, words
+from cachecliff.traces.formats.exports.export import File, words
 from cachecliff.traces.options import CONTENT_ROLES
 from cachecliff.traces.ragged import Ints
-from cachecliff.traces.requests import NO_PROMPT, Reading
+from cachecliff.traces.requests import FAILED, NO_PROMPT, Reading
 
 RESPONSE_IDS = ("response.id", "response_id", "id")
 _RESPONSES_FIELDS = ("instructions", "previous_response_id", "max_output_tokens", "reasoning.effort", "store")
@@ -22,15 +29,16 @@ _URLS = ("url", "path", "endpoint")
 _INVALID = ("400", "401", "403", "404", "413", "422")
 _BUSY = re.compile(
     r"(^|(code|status|http|error)\W{0,4})(429|503|529)\b|rate.?limit|too.?many.?requests|overloaded|throttl"
-    r"|resource.?exhausted|service.?unavailable|queue is full"
+    r"|resource.?exhausted|service.?unavailable|queue is full|^rejected$"
 )
 _ERRORS = (
     *("error", "error_code", "error_type", "error_str", "error_information", "metadata.error_information"),
     *("error.type", "attributes.error.type", "tags.error.type", "error.code", "statusMessage"),
-    "apiErrorStatus",
+    *("apiErrorStatus", "error_message", "exception", "outcome", "finish_reason"),
 )
 # What shows that a row is a call to an API, in which `n` can only be the number of replies.
 _API_FIELDS = ("temperature", "top_p", "completion_tokens", "sampling_params", "choices")
+_CHOICES = ("choices", "response.choices", "response.body.choices")
 _OTHER_ENDPOINTS = ("embeddings", "moderations", "count_tokens", "rerank")
 # Every program has its own name for these counts, and an input count without them can be a hundredth of the prompt.
 _CACHE_COUNT = r"(num|usage)?(prompt|input|tokens)?(w|with)?cache{}(input|prompt)?(tokens?)?(count)?"
@@ -86,11 +94,17 @@ def offer_chat_prompts(table: Table) -> None:
             table.derive("messages", "prompt", cells)
 
 
-def offer_cached(table: Table) -> None:
+def offer_counts(table: Table) -> None:
+    if table.holds("thoughts_token_count"):  # Gemini's count of a reply leaves them out.
+        table.offer_sum("output", "candidates_token_count", "thoughts_token_count")
+    if not table.has("status") and table.holds("code"):
+        codes = (whole_number(cell) or 0 for cell in table.first("code") if not is_blank(cell))
+        if all(100 <= code < 600 for code in codes):
+            table.offer("status", "code")
     if not any("cache" in name for name in table.names):
         return
-    if not table.has("cache_write") and any(map(table.holds, _TIMED_WRITES)):
-        offer_sum(table, "cache_write", *_TIMED_WRITES)
+    if not table.has("cache_write"):
+        table.offer_sum("cache_write", *_TIMED_WRITES)
     for role, pattern in _CACHE_COUNTS.items():
         names = [spelt[0] for name, spelt in table.names.items() if re.fullmatch(pattern, name)]
         counts = [name for name in names if any(whole_number(cell) is not None for cell in table.first(name))]
@@ -134,7 +148,7 @@ def request_rows(table: Table, file: File) -> list[bool] | None:
         return None
     statuses = _statuses(table)
     failed = [
-        name_in(error).lower() not in ("", "false") or status.startswith(("4", "5", "fail", "err"))
+        name_in(error).lower() not in ("", "false") or status.startswith(FAILED)
         for error, status in zip(table.first("error"), statuses, strict=True)
     ]
     # A gateway logs a call that it refused with its text or with no tokens.
@@ -201,7 +215,20 @@ def rejected_rows(table: Table, reading: Reading) -> Ints | None:
 
 def offer_replies(table: Table, reading: Reading) -> None:
     """`n` may as well number the rows or the turns."""
-    if table.has("replies") or "replies" in table.renamed or not table.holds("n"):
+    if table.has("replies") or "replies" in table.renamed:
+        return
+    if not table.holds("n"):
+        # A question may list its choices too, but only a reply's are numbered.
+        if table.has("output") and any(map(table.holds, _CHOICES)):
+            lists = map(decoded, table.first(*_CHOICES))
+            table.derive(
+                "replies",
+                "choices",
+                [
+                    sum("index" in as_object(each) for each in cell) if isinstance(cell, list) else 1
+                    for cell in lists
+                ],
+            )
         return
     is_call = any(map(table.has, (*CONTENT_ROLES, "max_tokens"))) or any(map(table.holds, _API_FIELDS))
     given = [whole_number(cell) or 0 for cell in table.first("n") if name_in(cell)]

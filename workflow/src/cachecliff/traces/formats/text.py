@@ -187,6 +187,9 @@ def _explains(row: Table, role: str, cell: Any, reading: Reading) -> bool:
 def read_conversations(table: Table, reading: Reading) -> Requests:
     tokenizer, conversations = _tokenizer(table, reading), read_chats(table, reading)
     reading.note("Each reply is one request, whose prompt is the conversation before it.")
+    if name := table.name_of("input"):
+        stated = table.token_counts("input", required=False, lenient=True)
+        reading.stated_elsewhere[name] += int(stated[stated > 0].sum())
     replies, records = [], []
     times, columns = table.cells("time"), {role: table.cells(role) for role in SPLITS if table.has(role)}
     for row, (messages, _) in enumerate(conversations):

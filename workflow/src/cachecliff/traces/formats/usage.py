@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
-from cachecliff.traces.files.cells import decoded, is_blank, whole_number
+from cachecliff.traces.files.cells import as_object, decoded, is_blank, whole_number
 from cachecliff.traces.files.table import UNKNOWN, Table, plain
-from cachecliff.traces.options import MAX_TOKENS
+from cachecliff.traces.options import CONTENT_ROLES, MAX_TOKENS
 from cachecliff.traces.ragged import Ints, dense
 from cachecliff.traces.requests import Reading, Requests
 
@@ -105,37 +105,37 @@ def stated_lengths(requests: Requests, reading: Reading) -> Ints:
 
 
 def note_stated_tokens(table: Table, keep: list[bool] | None, reading: Reading) -> None:
-    """Add up the counts of prompt tokens that a file of unknown make states anywhere, in rows that state none."""
-    if table.has("hashes") or table.has("requests") or "input" in table.renamed:
+    """Add up the counts of prompt tokens that a file states anywhere, in rows whose own count was not found."""
+    if table.has("hashes") or table.has("requests") or "input" in table.renamed or reading.recipe:
         return
-    unread = [True] * table.rows
-    if table.has("input"):
-        unread = [
-            not each and is_blank(count)
-            for each, count in zip(keep or [], table.cells("input"), strict=False)
-        ]
+    if keep is None and table.has("input") and not any(map(table.has, CONTENT_ROLES)):
+        return
+    # A known program's other rows may add up its calls. In any other file they may be the real calls.
+    unread = [
+        is_blank(count) and (is_kept or not reading.export)
+        for is_kept, count in zip(keep or [True] * table.rows, table.cells("input"), strict=True)
+    ]
     if any(unread):
         own = set(map(table.name_of, ("tokens", "output_ids", "prompt", "tools", "system")))
         names = [names[0] for names in table.names.values() if names[0] not in own]
         for cells in compress(zip(*map(table.first, names), strict=True), unread):
-            row = {name: decoded(cell) for name, cell in zip(names, cells, strict=True)}
-            count, path = _stated_in(row, "", 0)
+            count, path = _stated_in(dict(zip(names, cells, strict=True)), "", 0)
             reading.stated_elsewhere[path[1:]] += count
 
 
 def _stated_in(cell: Any, path: str, depth: int) -> tuple[int, str]:
     """The items of a list may each be a request. An object may state one request's tokens several times over."""
-    if depth > _SEARCH_DEPTH or (isinstance(cell, str) and len(cell) > 9):
+    if depth > _SEARCH_DEPTH:
         return 0, ""
+    if isinstance(cell := decoded(cell), list) and cell and isinstance(cell[0], dict):
+        if "key" not in cell[0]:
+            objects = (each for each in cell if type(each) is dict and not each.keys() <= _NO_COUNTS_INSIDE)
+            found = [_stated_in(each, path, depth + 1) for each in objects]
+            return sum(count for count, _ in found), max(found, default=(0, ""))[1]
+        cell = as_object(cell)
     if isinstance(cell, dict):
         keys = cell.keys() - _NO_COUNTS_INSIDE
         return max((_stated_in(cell[key], f"{path}.{key}", depth + 1) for key in keys), default=(0, ""))
-    if isinstance(cell, list):
-        objects = cell if cell and isinstance(cell[0], dict) else []
-        found = [
-            _stated_in(each, path, depth + 1) for each in objects if type(each) is dict and len(each) > 2
-        ]
-        return sum(count for count, _ in found), max(found, default=(0, ""))[1]
     count = (whole_number(cell) or 0) if _counts_a_prompt(path) else 0
     return (count, path) if 0 < count <= MAX_TOKENS else (0, "")
 
@@ -146,7 +146,7 @@ def _counts_a_prompt(path: str) -> bool:
     is_named = bool(re.fullmatch(r"[\w.-]{1,100}", path) and re.search("token|usage", words))
     return (
         is_named
-        and bool(re.search("input|prompt|context|cache|tokensin|intokens", words))
+        and bool(re.search("input|prompt|context|cache|tokensin|intokens|tokenssent|senttokens", words))
         and not _NO_COUNT.search(words)
     )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from cachecliff.traces.files.cells import is_true, name_in, whole_number
 from cachecliff.traces.files.table import Table
-from cachecliff.traces.formats.exports.export import Export, File, has_prompt, offer_sum, words
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
 
 _CLAUDE_CODE_FIELDS = ("isSidechain", "parentUuid", "leafUuid", "isSnapshotUpdate")
 _KIMI_USAGE = ("usage", "message.payload.token_usage")
@@ -109,15 +109,14 @@ def _gemini_cli(table: Table, file: File) -> list[bool]:
     """Each reply states its request's tokens. `input` holds the cached ones, and `output` lacks the thoughts."""
     table.derive("input", "tokens.input", table.first("tokens.input"))
     table.derive("cache_read", "tokens.cached_tokens", table.first("tokens.cached"))
-    offer_sum(table, "output", "tokens.output", "tokens.thoughts")
+    table.offer_sum("output", "tokens.output", "tokens.thoughts")
     table.offer("request", "id")
     return _in_one_session(table, file)
 
 
 def _kimi(table: Table, file: File) -> list[bool]:
     def counts(*keys: str) -> list[Any]:
-        rows = zip(*(table.first(*(f"{usage}.{key}" for usage in _KIMI_USAGE)) for key in keys), strict=True)
-        return [sum(whole_number(cell) or 0 for cell in row) for row in rows]
+        return table.summed(*(f"{usage}.{key}" for usage in _KIMI_USAGE for key in keys))
 
     table.derive(
         "input", "inputOther+inputCacheRead", counts("inputOther", "inputCacheRead", "inputCacheCreation")
@@ -131,8 +130,8 @@ def _kimi(table: Table, file: File) -> list[bool]:
 
 
 def _in_one_session(table: Table, file: File) -> list[bool]:
-    """For a file that is one conversation, and whose text is not the prompt."""
-    table.derive("conversation", "file", [file.name] * table.rows)
+    """For a file that is one conversation unless its rows name several, and whose text is not the prompt."""
+    table.derive("conversation", "file", [name or file.name for name in table.texts("conversation")])
     for role in ("messages", "prompt"):
         table.derive(role, "", [None] * table.rows)
     return has_prompt(table)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cachecliff.traces.files.cells import name_in, whole_number
+from cachecliff.traces.files.cells import name_in
 from cachecliff.traces.files.table import Table
 
 
@@ -34,11 +34,6 @@ class Export:
 def words(table: Table, *paths: str) -> list[str]:
     """For each row, the first of these in lower case, or ""."""
     return [name_in(cell).lower() for cell in table.first(*paths)]
-
-
-def offer_sum(table: Table, role: str, *paths: str) -> None:
-    rows = zip(*map(table.first, paths), strict=True)
-    table.derive(role, paths[0], [sum(whole_number(cell) or 0 for cell in row) for row in rows])
 
 
 def has_prompt(table: Table) -> list[bool]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from cachecliff.traces.files.cells import as_object, decoded, is_true
 from cachecliff.traces.files.table import Table
-from cachecliff.traces.formats.exports.export import Export, File, has_prompt, offer_sum, words
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
 
 _LITELLM_USAGE = (
     "metadata.usage_object",
@@ -26,6 +26,7 @@ _LANGFUSE_WRITES = (
     "input_cache_write",
     "cache_write_tokens",
 )
+_LANGFUSE_REASONING = ("usageDetails.output_reasoning_tokens", "usageDetails.output_reasoning")
 _LANGFUSE_TIMED_WRITES = ("usageDetails.input_cache_creation_5m", "usageDetails.input_cache_creation_1h")
 
 
@@ -93,11 +94,13 @@ def _langfuse(table: Table, file: File) -> list[bool]:
     if not table.has("input"):
         table.offer("input", "usageDetails.prompt_tokens", "usage.input", "inputUsage")
     table.offer("output", "usageDetails.output", "usageDetails.output_tokens", "usage.output", "outputUsage")
+    if table.name_of("output") == "usageDetails.output":
+        table.offer_sum("output", "usageDetails.output", *_LANGFUSE_REASONING)
     table.offer("total", "usageDetails.total")
     table.offer("cache_read", *(f"usageDetails.{name}" for name in _LANGFUSE_READS))
     table.offer("cache_write", *(f"usageDetails.{name}" for name in _LANGFUSE_WRITES))
-    if not table.has("cache_write") and any(map(table.holds, _LANGFUSE_TIMED_WRITES)):
-        offer_sum(table, "cache_write", *_LANGFUSE_TIMED_WRITES)
+    if not table.has("cache_write"):
+        table.offer_sum("cache_write", *_LANGFUSE_TIMED_WRITES)
     table.offer("model", "model", "provided_model_name")
     table.offer("time", "startTime")
     table.offer("request", "id")

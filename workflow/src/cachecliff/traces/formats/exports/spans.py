@@ -41,10 +41,8 @@ def _spans(table: Table, file: File) -> list[bool]:
     if not table.has("messages") and any(numbered := _numbered_messages(table)):
         table.derive("messages", "gen_ai.prompt", numbered)
     table.offer("time", "startTimeUnixNano", "start_time")
-    times = list(map(decoded, table.cells("time")))
-    if all(isinstance(time, list) and list(map(type, time)) == [int, int] for time in times):
-        # The JavaScript SDK writes seconds and nanoseconds.
-        table.derive("time", "startTime", [seconds * 10**9 + rest for seconds, rest in times])
+    if name := table.name_of("time"):
+        table.derive("time", name, list(map(_in_one_number, table.cells("time"))))
     if table.holds("references") and not table.holds("parentSpanId"):  # Jaeger
         listed = (decoded(cell) or [{}] for cell in table.first("references"))
         table.derive("parentSpanId", "references", [as_object(each[0]).get("spanID") for each in listed])
@@ -91,15 +89,22 @@ def _spans(table: Table, file: File) -> list[bool]:
     return [is_call and row not in outer for row, is_call in enumerate(calls)]
 
 
+def _in_one_number(time: Any) -> Any:
+    """The JavaScript SDK writes seconds and nanoseconds."""
+    pair = decoded(time)
+    return (
+        pair[0] * 10**9 + pair[1] if isinstance(pair, list) and list(map(type, pair)) == [int, int] else time
+    )
+
+
 def _enclosure(table: Table) -> Callable[[int, int], bool]:
     """Some programs make each turn the parent of the next. Such a parent has ended, and is a call of its own."""
     starts, lengths = table.cells("time"), table.first("duration")
     ends, replies = table.first("endTimeUnixNano", "end_time"), words(table, *_paths("gen_ai.response.id"))
+    counts = table.token_counts("input", required=False, lenient=True).tolist()
 
     def moment(cell: Any) -> Any:
-        if isinstance(cell := decoded(cell), list) and list(map(type, cell)) == [int, int]:
-            return cell[0] * 10**9 + cell[1]
-        number = parse_number(cell)
+        number = parse_number(_in_one_number(cell))
         return number if number is not None else (date := parse_date(str(cell), False)) and date.timestamp()
 
     def encloses(outer: int, inner: int) -> bool:
@@ -108,7 +113,10 @@ def _enclosure(table: Table) -> Callable[[int, int], bool]:
             end = start + length
         if end and (inner_start := moment(starts[inner])) and end != moment(starts[outer]):
             return bool(inner_start < end)
-        return not (replies[outer] and replies[inner]) or replies[outer] == replies[inner]
+        if replies[outer] and replies[inner]:
+            return replies[outer] == replies[inner]
+        # A span round a call states that call's tokens or a sum of them, and an earlier turn states fewer.
+        return not 0 < counts[outer] < counts[inner]
 
     return encloses
 
