@@ -252,7 +252,7 @@ def test_a_file_read_twice_is_pointed_out():
 
 
 def test_the_digest_is_of_what_was_read_when_the_log_grows(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_tables, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(json_tables, "CHUNK_BYTES", 1024)
     path = write(tmp_path / "live.jsonl", CHAT.read_bytes())
     pending = [CLEAN]
 

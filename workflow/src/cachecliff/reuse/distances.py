@@ -112,7 +112,7 @@ def _replay(
 ) -> int:
     # Every use of a run starts at its head. So the uses that are not yet covered form a stack, latest and shortest
     # on top. A row of `uses` is a request, the depth at which it ends and the use below. `held` is a Fenwick tree
-    # over the requests, of how many blocks each was the last to use.
+    # over the requests so far, of how many blocks each was the last to use.
     count = made = total = 0
     free = -1
     for request in range(len(tips)):
@@ -137,7 +137,7 @@ def _replay(
                         count += 1
                     found[2, count - 1] = min(stop, looked_up[request])
                 node = owner + 1
-                while node < len(held):
+                while node <= request:
                     held[node] -= stop - start
                     node += node & -node
                 total, start = total - int(stop - start), stop
@@ -148,7 +148,8 @@ def _replay(
             use, free = free, uses[free, 2]
             uses[use, 0], uses[use, 1], uses[use, 2], tops[run] = request, end, tops[run], use
         node, total = request + 1, total + used[request]
-        while node < len(held):
-            held[node] += used[request]
-            node += node & -node
+        held[node], below = used[request], request
+        while below > node & request:
+            held[node] += held[below]
+            below &= below - 1
     return count

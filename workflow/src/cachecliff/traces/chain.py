@@ -110,16 +110,8 @@ def _grow(array: NDArray[Any], size: int) -> None:
 
 
 @compiled
-def _home(parent: int, depth: int, first_id: np.uint64, slots: Int32s) -> int:
-    return int(
-        np.int64(scramble(first_id ^ scramble(np.uint64((parent + 1) << 32 | depth)))) & (len(slots) - 1)
-    )
-
-
-@compiled
-def _ids_in(node: int, older: RawIds, latest: RawIds, firsts: Ints) -> RawIds:
-    start, end = firsts[node], firsts[node + 1]
-    return older[start:end] if start < len(older) else latest[start - len(older) : end - len(older)]
+def _home(parent: int, depth: int, first_id: np.uint64, last_slot: int) -> int:
+    return int(np.int64(scramble(first_id ^ scramble(np.uint64((parent + 1) << 32 | depth)))) & last_slot)
 
 
 @compiled
@@ -137,35 +129,40 @@ def _add(
     placed: int,
     nodes: int,
 ) -> int:
+    # This is the hottest loop of a read. A slice would count references, and a signed index be tested for its sign.
+    last_slot, offset = len(slots) - 1, 0
     for node in range(placed, nodes):
-        slot = _home(int(parents[node]), int(depths[node]), heads[node], slots)
+        slot = _home(int(parents[node]), int(depths[node]), heads[node], last_slot)
         while slots[slot] >= 0:
-            slot = (slot + 1) & (len(slots) - 1)
+            slot = (slot + 1) & last_slot
         slots[slot] = node
-    offset = 0
     for request in range(len(counts)):
-        own, tip, depth = given[offset : offset + counts[request]], -1, 0
-        while depth < len(own):
-            slot = _home(tip, depth, own[depth], slots)
+        tip, depth = -1, 0
+        while depth < counts[request]:
+            start, rest, head = offset + depth, counts[request] - depth, given[offset + depth]
+            slot = _home(tip, depth, head, last_slot)
             while True:
                 node = slots[slot]
-                if node < 0 or (parents[node] == tip and depths[node] == depth and heads[node] == own[depth]):
+                if node < 0 or (heads[node] == head and parents[node] == tip and depths[node] == depth):
                     break
-                slot = (slot + 1) & (len(slots) - 1)
-            rest, shared = own[depth:], 0
+                slot = (slot + 1) & last_slot
             if node < 0:
-                slots[slot], heads[nodes], parents[nodes], depths[nodes] = nodes, rest[0], tip, depth
-                held, firsts[nodes + 1] = latest[firsts[nodes] - len(older) :], firsts[nodes] + len(rest)
-                for at in range(len(rest)):
-                    held[at] = rest[at]
-                tip, shared, nodes = nodes, len(rest), nodes + 1
-            else:
-                tip, held = node, _ids_in(node, older, latest, firsts)
-                while shared < min(len(held), len(rest)) and held[shared] == rest[shared]:
-                    shared += 1
-            depth += shared
+                slots[slot], heads[nodes], parents[nodes], depths[nodes] = nodes, head, tip, depth
+                first, firsts[nodes + 1] = firsts[nodes] - len(older), firsts[nodes] + rest
+                for at in range(rest):
+                    latest[np.uint64(first + at)] = given[np.uint64(start + at)]
+                tip, depth, nodes = nodes, depth + rest, nodes + 1
+                continue
+            first, shared = firsts[node], 1
+            while shared < min(rest, firsts[node + 1] - first):
+                at = first + shared
+                held = older[np.uint64(at)] if at < len(older) else latest[np.uint64(at - len(older))]
+                if held != given[np.uint64(start + shared)]:
+                    break
+                shared += 1
+            tip, depth = node, depth + shared
         tips[request] = tip
-        offset += len(own)
+        offset += counts[request]
     return nodes
 
 
@@ -184,9 +181,9 @@ def _spell(
     for request in range(len(tips)):
         node, end = tips[request], counts[request]
         while end > 0:
-            held = _ids_in(node, older, latest, firsts)
             for depth in range(depths[node], end):
-                spelt[offset + depth] = held[depth - depths[node]]
+                at = firsts[node] + depth - depths[node]
+                spelt[offset + depth] = older[at] if at < len(older) else latest[at - len(older)]
             node, end = parents[node], min(end, depths[node])
         offset += counts[request]
 

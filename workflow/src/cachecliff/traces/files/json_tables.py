@@ -14,8 +14,8 @@ from cachecliff.traces.files.scan import SCRATCH_VALUES, scan_lines
 from cachecliff.traces.files.streams import Stream
 from cachecliff.traces.files.table import Table, numbered
 
-CHUNK_BYTES = 1 << 21
-_CHUNKS_AHEAD = 2
+CHUNK_BYTES = 1 << 22
+_CHUNKS_AHEAD, _EARLY_CHUNKS = 3, 32
 
 
 def json_tables(stream: Stream) -> Iterator[Table]:
@@ -45,11 +45,14 @@ def _line_tables(stream: Stream) -> Iterator[Table]:
     """Another thread reads, hashes and parses each chunk, in order, while this one hands on the last."""
     line, rows, scratch = 1, 0, np.empty(SCRATCH_VALUES, np.int64)
 
-    def next_table() -> Table | None:
-        nonlocal line, rows
+    def read() -> bytes:
         chunk = stream.data.read(CHUNK_BYTES) + stream.data.readline(MAX_LINE_BYTES)
         if len(chunk) >= CHUNK_BYTES + MAX_LINE_BYTES:
             raise stream.line_too_long()
+        return chunk
+
+    def parse(chunk: bytes) -> Table | None:
+        nonlocal line, rows
         if not (chunk := chunk.removeprefix(BOM_UTF8)):
             return None
         if not chunk.endswith(b"\n"):
@@ -63,8 +66,17 @@ def _line_tables(stream: Stream) -> Iterator[Table]:
         refuse_blank_lines(line - rows, rows, stream.name)
         return table
 
+    def next_table() -> Table | None:
+        return parse(early.popleft() if early else read())
+
     with ThreadPoolExecutor(1) as other:
-        pending = deque(other.submit(next_table) for _ in range(_CHUNKS_AHEAD))
+        pending, early = deque([other.submit(parse, read())]), deque[bytes]()
+        # The first scan waits for numba to start, and meanwhile reading and hashing need no interpreter.
+        while (
+            not pending[0].done() and sum(map(len, early)) < _EARLY_CHUNKS * CHUNK_BYTES and (chunk := read())
+        ):
+            early.append(chunk)
+        pending.extend(other.submit(next_table) for _ in range(_CHUNKS_AHEAD - 1))
         while table := pending.popleft().result():
             pending.append(other.submit(next_table))
             yield table
