@@ -26,7 +26,8 @@ _ROUTERS = {
     "load-scheduling": "least-load",
 }
 """Every other ladder was routed by llm-d's scorers."""
-_VLLM = {"gpu_memory_share": 0.9}
+_GUIDE_SHARES = {"llmd-precise": 0.95, "llmd-gpt-oss": 0.92}
+"""Of HBM, from the manifests of llm-d's guides. The second sets none, and vLLM's default is 0.92 from 0.21 on."""
 FIGURES = ("ttft_mean_s", "ttft_p90_s", "tpot_mean_s", "tokens_per_s")
 
 Stages = tuple[tuple[float, float], ...]
@@ -109,7 +110,7 @@ def _llmd_arm(rows: list[Row], seconds_at: dict[float, float]) -> Arm:
     )
     routing = next((ours for word, ours in _ROUTERS.items() if word in first.cells["router"]), "llm-d")
     keys: dict[str, Any] = {name: first.text(name) for name in ("model", "gpu", "tp", "replicas")}
-    keys |= {"engine": engine, "routing": routing} | (_VLLM if engine == "vllm" else {})
+    keys |= {"engine": engine, "routing": routing, "gpu_memory_share": _GUIDE_SHARES.get(first.text("set"))}
     if offloads := first.text("offload") == "cpu":
         keys["tiers"] = ["ddr=200GiB" if engine == "vllm" else "ddr=400GB"]  # --hicache-size is for each GPU.
     deployment = deployment_of(keys)
@@ -172,18 +173,18 @@ def offload_arms(path: Path) -> Iterator[Arm]:
         for base, name in zip(["", *tiers], tiers, strict=False):
             yield name, deployment_of(keys | {"tiers": tiers[name]}), table[source, name], base
 
-    # The stated 16,256 tokens grew to 16,755 when the text was tokenised again.
+    # The stated 16,256 tokens grew to 16,755 when the text was tokenised again. The page names no router. Its
+    # hit rate of 59% with the tier is that of llm-d's default, which remembers only what HBM holds.
     keys = {
         "model": "gpt-oss-120b",
         "gpu": "h100",
         "replicas": 16,
         "max_num_seqs": 512,
-        "routing": "llm-d",
+        "gpu_memory_share": _GUIDE_SHARES["llmd-gpt-oss"],
+        "routing": "llm-d-hbm",
     }
     ladder = _ladder(tuple((float(r), STAGE_S) for r in range(5, 45, 5)), 250, 16_490, 16_755, 256)
-    for name, deployment, stages, base in arms(
-        "llmd-gpt-oss", keys | _VLLM, {"off": [], "on": ["ddr=100GiB"]}
-    ):
+    for name, deployment, stages, base in arms("llmd-gpt-oss", keys, {"off": [], "on": ["ddr=100GiB"]}):
         measured = {float(stage): _measured(given, 256) for stage, given in stages.items() if stage != "all"}
         yield Arm("llmd-gpt-oss", name, deployment, *ladder, measured, base, () if base else (5.0, 10.0))
 
@@ -226,7 +227,9 @@ def logged_arms(runs: Path, requests: Path) -> Iterator[Arm]:
     for number, row in enumerate(read_table(runs, ("model", "gpu", "settings")), start=1):
         named = ("model", "gpu", "tp", "max_num_batched_tokens", "max_num_seqs")
         keys = {name: row.text(name).removesuffix(".0") for name in named}
-        deployment = deployment_of(keys | _VLLM | {"dp": 2 if "dp=2" in row.text("settings") else 1})
+        deployment = deployment_of(
+            keys | {"gpu_memory_share": 0.9, "dp": 2 if "dp=2" in row.text("settings") else 1}
+        )
         if row.cells["gpu_kv_tokens_per_replica"]:
             deployment = replace(
                 deployment, gpu_blocks=int(row.number("gpu_kv_tokens_per_replica")) // 16 + 1, block_tokens=16

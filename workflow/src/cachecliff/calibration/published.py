@@ -71,14 +71,15 @@ def _workload(
 def _load(row: Row, server: Server, longest: tuple[int, int], clients: int) -> tuple[Deployment, Workload]:
     """Rows of Qwen3 and of the sweep are NVIDIA's own, with exactly the stated lengths and older engines.
 
-    Their vLLM 0.12 schedules synchronously. Their TTFTs show a step's budget to be about one prompt.
+    Their vLLM 0.12 schedules synchronously. They state no budget for a step. Of four that were tried, each
+    set-up's TTFTs and TPOTs fit best with one prompt beside the other clients' decodes.
     """
     own = "Qwen3-" in row.text("model") or longest[0] % 1000 == 0
     deployment = Deployment(server, prefix_caching=False)
     if server.engine == "vllm":
         deployment = replace(deployment, gpu_memory_share=VLLM_MEMORY_SHARE)
         if own:
-            deployment = replace(deployment, scheduling="sync", max_num_batched_tokens=longest[0] + 512)
+            deployment = replace(deployment, scheduling="sync", max_num_batched_tokens=longest[0] + clients)
     layouts_of(deployment, None)  # Refuses a server with no room for KV.
     return deployment, _workload(longest, clients, 1.0 if own else SHORTEST_SHARE)
 

@@ -18,8 +18,6 @@ CANDIDATES: list[Costs] = [
     for rate, step in product((4e9, 3e9, 6e9, 2e9, 9e9), (0.02, 0.01, 0.04))
 ]
 """Of those that do equally well, the earlier is taken. The runs cannot tell a copy's stall from a step's upkeep."""
-ROUTER_BOUND = ("llmd-gpt-oss",)
-"""Its hit rate is that of its router, which no cost of a tier explains."""
 RATE, GAIN = "tokens_per_s", "gain"
 
 
@@ -36,7 +34,7 @@ def fit_costs(arms: Sequence[Arm], constants_of: Callable[[Arm], Constants]) -> 
     """For each source, the costs that fit the others' gains best. Those for the empty name fit them all."""
     # Against the source's barest arm: a ratio of two arms that both read storage says little of its rate.
     barest = {arm.source: arm for arm in arms if not arm.base}
-    pairs = [(barest[arm.source], arm) for arm in arms if arm.base and arm.source not in ROUTER_BOUND]
+    pairs = [(barest[arm.source], arm) for arm in arms if arm.base]
     rates: dict[tuple[Arm, object], dict[float, dict[str, float]]] = {}
 
     def rate(arm: Arm, costs: Costs, stage: float) -> float:

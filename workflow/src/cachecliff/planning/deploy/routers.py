@@ -18,8 +18,8 @@ def _llm_d(deployment: Deployment, log_block_tokens: int | None) -> list[str]:
     """Left to itself it would remember what HBM holds, and forget the prompts that a tier still has."""
     pools = deployment.pools
     plugins: list[dict[str, object]] = [{"type": name} for name in _SCORERS]
-    if any(not tier.shared for tier in deployment.tiers):
-        blocks = llm_d.remembered_tokens(layout_of(deployment, log_block_tokens)) // llm_d.BLOCK_TOKENS
+    if deployment.routing == "llm-d" and any(not tier.shared for tier in deployment.tiers):
+        blocks = llm_d.remembered_tokens(layout_of(deployment, log_block_tokens), True) // llm_d.BLOCK_TOKENS
         sizes = {"autoTune": False, "blockSizeTokens": llm_d.BLOCK_TOKENS, "lruCapacityPerServer": blocks}
         plugins.insert(0, {"type": "approx-prefix-cache-producer", "parameters": sizes})
     scorers = [{"pluginRef": name, "weight": round(weight)} for name, weight in _SCORERS.items()]
@@ -103,7 +103,7 @@ def lines(deployment: Deployment, log_block_tokens: int | None) -> list[str]:
             "whose rules and flags can differ.",
             command(["python", "-m", "dynamo.frontend", *flags(router_mode="kv")]),
         ]
-    if routing == "llm-d":
+    if routing.startswith("llm-d"):
         return _llm_d(deployment, log_block_tokens)
     if routing == "least-load" and not is_split:
         return [

@@ -107,7 +107,7 @@ def _node_flags(deployment: Deployment, pool: Pool, node: int) -> list[str]:
     """llm-d names a rank by its port, so there every node serves its own ranks. Otherwise the first serves all."""
     assert pool.server
     nodes, ranks, head = nodes_of(pool.server), pool.ranks, variable("HEAD")
-    by_port = ranks > 1 and deployment.routing == "llm-d" and not ranks % nodes
+    by_port = ranks > 1 and deployment.routing.startswith("llm-d") and not ranks % nodes
     if ranks % nodes:
         return flags(nnodes=nodes, node_rank=str(node), master_addr=head, headless=node > 0)
     return flags(

@@ -305,6 +305,7 @@ def adopt(
         _save_state(engine, nodes[at])
         _save_state(engine, nodes[found])
     request.node, request.computed = at, end
+    request.stored_blocks = nodes[at].end // sim.fleet[0].block_tokens
     engine.own_tokens += end - nodes[at].end
     if end > gpu:
         make_room(sim, engine, 0, now_s)
@@ -359,31 +360,31 @@ def settle_host(sim: RadixSim, engine: RadixEngine, now_s: float) -> None:
 
 
 def _store(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: int, now_s: float) -> None:
-    """Write the request's new pages to storage, and refresh those there. Tails are evicted first."""
+    """Write the request's new pages to storage, and refresh those that it read there.
+
+    Storage knows no prefixes and hears nothing of a hit in the tree. So it evicts a conversation's head first,
+    and the pages after that are then of no use.
+    """
     fleet, table, size = sim.fleet[0], sim.memory.storage, sim.lanes[engine.first_lane].tier_bytes
     first, blocks = request.stored_blocks + 0, end // fleet.block_tokens
     request.stored_blocks = blocks
     for depth in range(engine.first_storage, engine.depths):
         cache, written = transfer.cache_of(sim, engine, depth), 0
         room = sim.caches[cache]
-        newer = max(
-            cache, find(table, cache, name_of(fleet, sim.ids, request, first - 1), now_s) if first else 0
-        )
         for block in range(first, blocks):
             key = name_of(fleet, sim.ids, request, block)
             at = find(table, cache, key, 0.0)
             if at:
                 unlist(table, at)
             else:
-                while room.empty < size and table.slots[cache].newer not in (cache, newer):
+                while room.empty < size and table.slots[cache].newer != cache:
                     discard(table, table.slots[cache].newer + 0)
                 if room.empty < size or room.busy_until_s > now_s + MAX_BACKLOG_S:
                     break
                 at, written = create(table, cache, key, 0, size), written + fleet.block_tokens
                 room.empty -= size
             table.slots[at].used_s = now_s
-            enlist(table, at, newer)
-            newer = at
+            enlist(table, at, cache)
         tier_bytes, link_bytes = sizes(sim, engine, written)
         transfer.store(sim, engine, depth, tier_bytes, link_bytes, now_s, now_s)
 

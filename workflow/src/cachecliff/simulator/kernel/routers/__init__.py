@@ -24,7 +24,8 @@ class Router(Protocol):
 ROUTERS: dict[str, Callable[[Setup, bool], Router]] = {
     "kv-aware": dynamo.start,
     "dynamo": dynamo.start,
-    "llm-d": llm_d.start,
+    "llm-d": partial(llm_d.start, True),
+    "llm-d-hbm": partial(llm_d.start, False),
     "sglang": partial(cache_aware.start, False),
     "vllm": partial(cache_aware.start, True),
     "session": partial(affinity.start, True),

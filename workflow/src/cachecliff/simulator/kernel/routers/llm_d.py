@@ -64,17 +64,21 @@ class LlmD(NamedTuple):
         pass
 
 
-def remembered_tokens(layout: "Layout") -> int:
-    """By default it is what HBM holds. The printed settings raise it to a larger tier of the replica's own."""
+def remembered_tokens(layout: "Layout", tiered: bool) -> int:
+    """By default it is what HBM holds. It can be raised to a larger tier of the replica's own."""
     lane = layout.lanes[0]
-    tiers = (depth.capacity_bytes // lane.tier_bytes for depth in layout.depths[1:] if not depth.shared)
+    tiers = (
+        depth.capacity_bytes // lane.tier_bytes for depth in layout.depths[1:] if tiered and not depth.shared
+    )
     return min(
         max(layout.depths[0].capacity_bytes // lane.hbm_bytes, 0, *tiers) * layout.block_tokens, 1 << 60
     )
 
 
-def start(setup: Setup, chosen: bool) -> LlmD:
+def start(tiered: bool, setup: Setup, chosen: bool) -> LlmD:
     pools = zip(setup.deployment.pools, setup.layouts, strict=True)
-    sizes = [remembered_tokens(layout) for pool, layout in pools for _ in range(pool.replicas * pool.ranks)]
+    sizes = [
+        remembered_tokens(layout, tiered) for pool, layout in pools for _ in range(pool.replicas * pool.ranks)
+    ]
     sent = tree.forest_of(len(sizes), BLOCK_TOKENS, 4 * len(setup.sim.requests) * chosen)
     return LlmD(sent, records(Metrics, len(sizes), remembered_tokens=sizes))
