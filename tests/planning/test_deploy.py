@@ -158,6 +158,7 @@ def test_llm_d_is_told_to_remember_what_a_tier_holds():
     config = json.loads(value(run([line, 'python --config-text "$EPP_CONFIG"'])[0][1], "--config-text"))
     assert config["plugins"][0]["parameters"]["lruCapacityPerServer"] == 128 * 2**30 // 131_072 // 64
     assert [plugin["weight"] for plugin in config["schedulingProfiles"][0]["plugins"]] == [3, 2, 2]
+    assert "lruCapacity" not in printed(tiers=["ddr=128GiB"], replicas=2, routing="llm-d-hbm")[1][-1]
 
 
 def test_a_folder_with_shell_syntax_in_its_name_stays_one_word(tmp_path):

@@ -12,7 +12,7 @@ from cachecliff.serving.step_time import LinearStep
 from cachecliff.simulator import Deployment, Load, simulate, workload_of
 from cachecliff.simulator.windows import window_bounds, worst_windows
 from cachecliff.simulator.workload import common_blocks
-from simulation.cases import REFERENCES, trace_of
+from simulation.cases import REFERENCES, TEN_MS, trace_of
 
 SERVER = Deployment(step_time=LinearStep(0.005, 2e-5, 0, 0).step_time())
 SYSTEM = [0, 1, 2]
@@ -130,3 +130,22 @@ def test_the_answer_says_what_it_was_given_and_names_each_row(cli, tmp_path):
 def test_a_load_past_the_limit_is_refused_before_it_is_built():
     with pytest.raises(InputError, match="at most 50,000,000"):
         workload_of(read_trace(REFERENCES / "chats.jsonl"), users=1e6)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [{"concurrency": 1}, {"sessions": 1, "warmup": 0}, {"sessions": 1}],
+    ids=["clients", "cold", "steady"],
+)
+@pytest.mark.parametrize("prefill_replicas", [0, 1])
+def test_a_client_gets_the_replies_to_one_prompt_together_and_then_goes_on(load, prefill_replicas):
+    more = {"conversations": np.zeros(2, np.int64), "replies": np.array([3, 1])}
+    trace = trace_of([[0], [0, 1]], [17, 33], [10, 5], [0, 0], 16, **more)
+    run = simulate(
+        Deployment(step_time=TEN_MS, prefill_replicas=prefill_replicas), workload_of(trace, **load)
+    )
+    first = next(at for at in range(run.requests) if (run.prompt_tokens[at : at + 3] == 17).all())
+    replies, later = slice(first, first + 3), first + 3
+    assert np.ptp(run.arrival_s[replies]) == 0 and run.prompt_tokens[later] == 33
+    assert run.arrival_s[later] == run.finish_s[replies].max()
+    assert run.served.all() and run.requests == run.workload.counted_requests

@@ -7,7 +7,7 @@ import pytest
 
 from cachecliff.serving.server import build_server
 from cachecliff.simulator import ROUTINGS, Deployment, generated, simulate, workload_of
-from simulation.cases import TEN_MS, random_trace, trace_of
+from simulation.cases import TEN_MS, random_trace, tier, trace_of
 
 FLEET = Deployment(step_time=TEN_MS, scheduling="sync", replicas=3, max_num_batched_tokens=256)
 SIZE = 64
@@ -113,6 +113,18 @@ def test_llm_d_does_not_see_a_queue_that_formed_since_it_last_looked():
     )
     run = simulate(replace(FLEET, routing="llm-d", max_num_seqs=1), workload_of(trace))
     assert len(set(run.replica)) == 1
+
+
+def test_llm_d_finds_a_prompt_in_a_tier_only_if_it_was_told_of_the_tier():
+    prompts = [list(range(10 * k, 10 * k + 10)) for k in range(40)] * 2
+    workload = workload_of(trace_of(prompts, [641] * 80, [1] * 80, range(80), SIZE))
+    fleet = replace(
+        FLEET, server=build_server("llama-3.1-8b", "h100"), gpu_blocks=25, tiers=(tier("ddr=1TB"),)
+    )
+    told, untold = (simulate(replace(fleet, routing=name), workload) for name in ("llm-d", "llm-d-hbm"))
+    assert (told.cached_tokens[40:] == 640).all()
+    # With no memory of a prompt, it picks the right one of three replicas by chance.
+    assert 0.15 < np.mean(untold.cached_tokens[40:] == 640) < 0.55
 
 
 def test_a_session_stays_where_it_began_and_sessions_are_dealt_evenly():

@@ -87,6 +87,14 @@ def test_a_slow_prefetch_stops_at_the_timeout_with_what_has_come():
     assert run.first_token_s[2] - 200 == pytest.approx(timeout_s + 0.01)
 
 
+def test_full_storage_evicts_the_head_of_a_prompt_and_so_loses_all_of_it():
+    def hit(stored_blocks):
+        storage = tier(f"nvme={stored_blocks * 16 * TOKEN_BYTES}B")
+        return simulate(replace(SERVED, tiers=(storage,)), spaced(A, B, A)).cached_tokens[2]
+
+    assert (hit(64), hit(63)) == (512, 0)
+
+
 @pytest.mark.parametrize(("keys", "cached"), [("", 0), (",shared", 512)])
 def test_only_shared_storage_serves_another_replica(keys, cached):
     deployment = replace(

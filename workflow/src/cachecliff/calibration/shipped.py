@@ -49,15 +49,9 @@ PULL, TTFT_WEIGHT, STAGE_WEIGHT = 0.3, 0.7, 2.5
 """The few stages of open loops are the only runs with long contexts and a recent engine, so each counts for more."""
 MAX_FOLDS = 6
 _SPEEDS = ("gemm_fp8", "attention", "kv_read", "all_reduce", "routing_spread")
-_DELAYS = ("layer_s", "sequence_s", "launch_layer_s", "front_end_s", "front_end_token_s")
-_HOPPER_VLLM = (
-    "gemm_16bit",
-    "weight_read",
-    "widened_gemm",
-    "wide_norm_s",
-    "host_step_s",
-    "host_sequence_s",
-)
+_DELAYS = ("layer_s", "sequence_s", "launch_layer_s", "front_end_token_s")
+"""The front end's fixed delay is not among them: it moves a closed loop by whole steps, which a fit cannot see."""
+_HOPPER_VLLM = ("gemm_16bit", "weight_read", "wide_norm_s", "host_step_s", "host_sequence_s")
 _SGLANG_LAYERS = ("expert_layer_s", "recurrent_layer_s", "launch_expert_layer_s")
 FREED = {
     ("hopper", "vllm"): (

@@ -60,7 +60,9 @@ def _closed_loop(row: Row, deployment: Deployment, place: str, clients: int) -> 
     times = _seconds(row, "ttft_ms"), _seconds(row, "tpot_ms")
     try:
         prompts, outputs = drawn_lengths(longest, requests, share)
-        return LoadRun(deployment, generated(prompts, outputs, None, clients), place, *times)
+        return LoadRun(
+            deployment, generated(prompts, outputs, None, clients, max_tokens="exact"), place, *times
+        )
     except InputError as error:
         raise row.error(str(error)) from None
 

@@ -7,6 +7,7 @@ import numpy as np
 from cachecliff.hardware.specs import Tier
 from cachecliff.models.architecture import Numbers
 from cachecliff.serving.server import Server
+from cachecliff.serving.transfers import is_held_back
 from cachecliff.units import show_bytes
 from cachecliff.wording import that_hold
 
@@ -82,7 +83,7 @@ def _limits_of_reuse(server: Server, prompts: Numbers) -> tuple[str, ...]:
     return that_hold(notes)
 
 
-def storage_warnings(server: Server | None, tiers: Sequence[Tier]) -> dict[str, object]:
+def storage_warnings(server: Server | None, tiers: Sequence[Tier], replicas: int = 1) -> dict[str, object]:
     """A drive's stated bandwidth is not what it is taken to deliver, so the answer says so."""
     if not server:
         return {}
@@ -90,9 +91,7 @@ def storage_warnings(server: Server | None, tiers: Sequence[Tier]) -> dict[str, 
     return {
         f"Storage is read at no more than {show_bytes(most)}/s for each GPU, as measured engines read it. If yours "
         "does better, give the tier its efficiency=.": any(
-            0 < most * server.gpus < tier.bandwidth_bytes_per_s * server.constants.transfer
-            for tier in tiers
-            if tier.kind == "storage" and not tier.efficiency
+            is_held_back(server, tier, replicas) for tier in tiers
         )
     }
 

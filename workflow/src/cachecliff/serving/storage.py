@@ -31,7 +31,7 @@ def copies_of(group: Attention, tp: int) -> int:
 
 
 @dataclass(frozen=True)
-class Lane:
+class LayerGroup:
     """The layers that a sequence needs alike. Bytes are for a token, or for one snapshot of a state."""
 
     kind: Literal["full", "window", "state"]
@@ -52,7 +52,7 @@ class Storage:
     """Bytes are summed over the `tp` GPUs of one rank, with their copies and padding."""
 
     tp: int
-    lanes: tuple[Lane, ...]
+    lanes: tuple[LayerGroup, ...]
     """The first is `full`, and may be of no bytes."""
     block_tokens: int
     hit_tokens: int
@@ -175,11 +175,12 @@ def storage_of(model: Architecture, engine: str, tp: int, kv_dtype: str) -> Stor
         by_reach[reach] = by_reach.get(reach, 0.0) + size
     share = tier_copies / hbm_copies
     lanes = [
-        Lane("window" if reach else "full", reach, size, size * share) for reach, size in by_reach.items()
+        LayerGroup("window" if reach else "full", reach, size, size * share)
+        for reach, size in by_reach.items()
     ]
     window_bytes = sum(lane.hbm_bytes for lane in lanes[1:])
     if state_bytes:
-        lanes.append(Lane("state", 0, state_bytes, state_bytes * share))
+        lanes.append(LayerGroup("state", 0, state_bytes, state_bytes * share))
     spare = 0.0
     if engine == "sglang" and not recurrent:
         usual = SGLANG_COMPRESSED_WINDOW_SHARE if compressed else SGLANG_WINDOW_SHARE

@@ -19,12 +19,21 @@ class Channel:
     delay_s: float
 
 
+def _most_bytes_per_s(server: "Server", tier: Tier, replicas: int) -> float:
+    """An engine reads storage no faster than its software allows, unless the tier states its own `efficiency`."""
+    each = server.constants.storage_bytes_per_s * (tier.kind == "storage" and not tier.efficiency)
+    return each * server.gpus * (replicas if tier.shared else 1) or math.inf
+
+
+def is_held_back(server: "Server", tier: Tier, replicas: int = 1) -> bool:
+    """Whether the engine, and not the tier, sets the rate of reading it."""
+    return _most_bytes_per_s(server, tier, replicas) < tier.bandwidth_bytes_per_s * server.constants.transfer
+
+
 def tier_channel(server: "Server", tier: Tier, replicas: int = 1) -> Channel:
-    """Of the whole tier, which `replicas` share. An engine reads storage no faster than its software allows,
-    unless the tier states its own `efficiency`."""
+    """Of the whole tier, in a fleet of this many `replicas`."""
     constants, slower, storage = server.constants, server.variation.transfer, tier.kind == "storage"
-    limited = storage and not tier.efficiency and constants.storage_bytes_per_s
-    most = constants.storage_bytes_per_s * server.gpus * replicas if limited else math.inf
+    most = _most_bytes_per_s(server, tier, replicas)
     writes = tier.write_bytes_per_s or tier.bandwidth_bytes_per_s * (STORAGE_WRITE_SHARE if storage else 1)
     share = tier.efficiency or constants.transfer
     read, write = (min(rate * share, most) / slower for rate in (tier.bandwidth_bytes_per_s, writes))

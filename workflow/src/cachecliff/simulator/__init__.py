@@ -1,7 +1,6 @@
-"""A fleet of servers, simulated step by step with vLLM's scheduler.
+"""A fleet of servers, simulated step by step by its engine's rules.
 
-`workload` and `deployment` say what to run, `run.simulate` runs it, and `result` holds the answer. The compiled
-part is `clock` (events), `scheduler`, `allocation`, `tiers`, `lanes`, `blocks` and `routing`, over `state`.
+`spec` and `workload` say what to run, `run.simulate` runs it, and `result` holds the answer. `kernel` is compiled.
 """
 
 from cachecliff.simulator.generated import generated

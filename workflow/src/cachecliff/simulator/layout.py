@@ -109,8 +109,8 @@ def _tiers(deployment: Deployment, server: "Server") -> Iterator[DepthLayout]:
     """The ranks of a replica divide its own tiers between them."""
     kinds, lmcache = [tier.kind for tier in deployment.tiers], deployment.uses_lmcache
     for place, tier in enumerate(deployment.tiers):
-        ranks, sharers = (1, deployment.pools[0].replicas) if tier.shared else (server.dp, 1)
-        channel = transfers.tier_channel(server, tier, sharers)
+        ranks = 1 if tier.shared else server.dp
+        channel = transfers.tier_channel(server, tier, deployment.pools[0].replicas)
         yield DepthLayout(
             tier.kind + f" {kinds[: place + 1].count(tier.kind)}" * (kinds.count(tier.kind) > 1),
             min(tier.capacity_bytes // ranks, UNLIMITED),

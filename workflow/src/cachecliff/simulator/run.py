@@ -57,6 +57,7 @@ def _requests(kind: type[state.Request], workload: Workload, fleet: state.Fleet)
         "first_private": names + offsets_of(finals // fleet.block_tokens + 1)[:-1],
         "next_turn": workload.next_turns,
         "think_s": workload.think_s,
+        "further": workload.demand.further[rows],
         "counted": index >= workload.warmup,
     }
     requests = records(kind, workload.requests + fleet.twins)

@@ -40,7 +40,7 @@ class Workload:
     copies: Ints
     """Which copy of it. Copies share only the `common_blocks`."""
     next_turns: Ints
-    """The request that follows this one's reply, or -1."""
+    """The request that follows this one's reply, or -1. A further reply to the same prompt does not wait for it."""
     think_s: Floats
     """The wait before this request, from the reply to the one before."""
     openers: Ints
@@ -233,7 +233,8 @@ def _from_cold(demand: Demand, load: Load) -> Workload:
     """Exactly `repeat` copies that share nothing. Sessions start over one mean think time."""
     trace, count = demand.trace, demand.trace.requests
     _refuse_above_limit(count * load.repeat)
-    openers, following, think_s = np.arange(count), np.full(count, -1), np.zeros(count)
+    openers, following, think_s = np.flatnonzero(~demand.further), np.full(count, -1), np.zeros(count)
+    following[np.flatnonzero(demand.further) - 1] = np.flatnonzero(demand.further)
     if load.sessions:
         order, lengths, waits_s = _turns(trace)
         ends = np.cumsum(lengths)

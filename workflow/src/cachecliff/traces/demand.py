@@ -23,6 +23,8 @@ class Demand:
     rejected: int
     # A singular noun phrase and a count, such as ("repeated try", 12).
     left_out: tuple[tuple[str, int], ...]
+    # Which requests are a further reply to the prompt of the one before.
+    further: Flags
 
 
 def demand_of(trace: Trace, *, needs_times: bool = True) -> Demand:
@@ -39,8 +41,9 @@ def demand_of(trace: Trace, *, needs_times: bool = True) -> Demand:
     rejected, drawn, requests = _count(trace.rejected), _count(trace.blank_outputs), trace.requests
     trace = _with_outputs(trace)
     empty = 0 if trace.output_tokens is None else int((trace.output_tokens == 0).sum())
+    prompts = np.arange(requests)
     if trace.replies is not None:
-        trace = trace.take(np.repeat(np.arange(requests), trace.replies))
+        trace = trace.take(prompts := np.repeat(prompts, trace.replies))
     extra = trace.requests - requests
     said = {
         f"Requests that the logged server turned away, which are demand and so were run: {rejected:,}.": rejected,
@@ -59,7 +62,7 @@ def demand_of(trace: Trace, *, needs_times: bool = True) -> Demand:
         assumptions=(*trace.assumptions, *warnings, *(further if extra else ())),
         warnings=(*trace.warnings, *warnings),
     )
-    return Demand(settled, rejected, trace.left_out)
+    return Demand(settled, rejected, trace.left_out, np.diff(prompts, prepend=-1) == 0)
 
 
 def _with_outputs(trace: Trace) -> Trace:

@@ -122,7 +122,8 @@ def reply(sim: AnySim, request: Request, time_s: float) -> None:
     fleet.unfinished -= request.counted
     if request.next_turn != NONE:
         following = sim.requests[request.next_turn]
-        push(sim.arrivals, time_s + following.think_s, EVENTS * following.index + ARRIVES)
+        if not following.further:
+            push(sim.arrivals, time_s + following.think_s, EVENTS * following.index + ARRIVES)
     elif fleet.closed:
         push(sim.arrivals, time_s, NEXT_OPENER + 0)
 

@@ -86,6 +86,8 @@ def _happen(sim: AnySim, traffic: Traffic, router: Router, now_s: float) -> None
     if kind == ARRIVES:
         if request.origin == NONE:
             _enter(sim, request, now_s)
+            if request.next_turn != NONE and sim.requests[request.next_turn].further:
+                push(sim.arrivals, now_s, EVENTS * request.next_turn + ARRIVES)
         if request.refusal:
             reply(sim, request, now_s)
             return

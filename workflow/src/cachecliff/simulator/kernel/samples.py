@@ -1,22 +1,22 @@
 """The fleet's queues and caches over time, in the columns that `Run.samples` names."""
 
-from cachecliff.simulator.kernel.state import AnySim, Cache, Engine, Tally
+from cachecliff.simulator.kernel.state import AnySim, Cache, Engine, Gauge
 
 SAMPLE_COLUMNS = 4
 """One more follows for each depth."""
 
 
-def _update(tally: Tally, span_s: float, value: int) -> None:
-    tally.area += span_s * tally.value
-    tally.value = value
+def _update(gauge: Gauge, span_s: float, value: int) -> None:
+    gauge.area += span_s * gauge.value
+    gauge.value = value
 
 
 def note_load(engine: Engine, hbm: Cache, now_s: float) -> None:
     """The loop calls this after whatever may have changed the engine's queues or cache."""
     span_s, engine.tallied_s = now_s - engine.tallied_s, now_s
-    _update(engine.waiting_tally, span_s, engine.waiting.count + engine.loading.count)
-    _update(engine.running_tally, span_s, engine.running.count)
-    _update(engine.used_tally, span_s, hbm.capacity - hbm.empty - hbm.idle)
+    _update(engine.waiting_gauge, span_s, engine.waiting.count + engine.loading.count)
+    _update(engine.running_gauge, span_s, engine.running.count)
+    _update(engine.used_gauge, span_s, hbm.capacity - hbm.empty - hbm.idle)
 
 
 def sample(sim: AnySim, now_s: float) -> None:
@@ -33,10 +33,10 @@ def sample(sim: AnySim, now_s: float) -> None:
     for index in range(len(sim.engines)):
         engine = sim.engines[index]
         note_load(engine, caches[index], now_s)
-        samples[row + 1] += engine.waiting_tally.area / span_s
-        samples[row + 2] += engine.running_tally.area / span_s
-        samples[row + 3] += engine.used_tally.area / span_s
-        engine.waiting_tally.area = engine.running_tally.area = engine.used_tally.area = 0.0
+        samples[row + 1] += engine.waiting_gauge.area / span_s
+        samples[row + 2] += engine.running_gauge.area / span_s
+        samples[row + 3] += engine.used_gauge.area / span_s
+        engine.waiting_gauge.area = engine.running_gauge.area = engine.used_gauge.area = 0.0
     depth = 0
     for index in range(len(caches)):
         if depth + 1 < len(sim.depths) and index == sim.depths[depth + 1].first_cache:

@@ -237,6 +237,8 @@ class Request(Record):
     ahead: Small
     behind: Small
     refusal: Small
+    further: bool
+    """It is a further reply to the prompt of the request before it, and so is sent with that one."""
     counted: bool
     judged: bool
     """Whether it has met or missed the bound on TTFT."""
@@ -258,7 +260,7 @@ class Batch(Record):
     """The requests that get their first or last token."""
 
 
-class Tally(Record):
+class Gauge(Record):
     """A quantity's latest value, and its integral over time since the last sample."""
 
     value: float
@@ -335,9 +337,9 @@ class Engine(Record):
     skipped_steps: int
     """Quiet steps that the requests have not been told of."""
     tallied_s: float
-    waiting_tally: Tally
-    running_tally: Tally
-    used_tally: Tally
+    waiting_gauge: Gauge
+    running_gauge: Gauge
+    used_gauge: Gauge
 
 
 class Scheduler(Protocol):
