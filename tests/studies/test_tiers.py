@@ -60,7 +60,7 @@ def test_the_model_meets_its_targets_on_real_servers(validated):
     assert real.errors == shipped_calibration().load_errors
     assert real.drift < 0.02, "the simulator or the model changed: run `make calibration`"
     assert (real.kept[0].gpus, real.kept[0].ttft <= 0.2, real.kept[0].tpot <= 0.08) == ("hopper", True, True)
-    # One copy of llm-d's router stands for three settings of its scorers, and does not follow two of them.
+    # One copy of llm-d's router stands for three settings of its scorers, and does not follow one of them.
     missed = [(one.source, one.arm) for one in real.ladders if one.stages_apart > 1]
     assert (len(real.ladders), missed) == (12, [("llmd-precise", "precise"), ("llmd-route73", "estimated")])
     overall = {one.figure: one for one in real.coverage if one.runs == "All"}
