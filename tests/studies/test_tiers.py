@@ -59,10 +59,10 @@ def test_the_model_meets_its_targets_on_real_servers(validated):
     real = decode(ServersCheck, json.loads((validated / "servers.json").read_text()), "")
     assert real.errors == shipped_calibration().load_errors
     assert real.drift < 0.02, "the simulator or the model changed: run `make calibration`"
-    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.2, real.kept[0].tpot <= 0.08) == ("hopper", True, True)
+    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.15, real.kept[0].tpot <= 0.08) == ("hopper", True, True)
     # One copy of llm-d's router stands for three settings of its scorers, and does not follow one of them.
     missed = [(one.source, one.arm) for one in real.ladders if one.stages_apart > 1]
-    assert (len(real.ladders), missed) == (12, [("llmd-precise", "precise"), ("llmd-route73", "estimated")])
+    assert (len(real.ladders), missed) == (12, [("llmd-route73", "estimated")])
     overall = {one.figure: one for one in real.coverage if one.runs == "All"}
     assert [0.7 <= one.inside <= 0.9 for one in overall.values()] == [True, True]
     assert (overall["ttft"].width <= 2.2, overall["tpot"].width <= 1.6, real.split.tpot <= 0.2) == (True,) * 3

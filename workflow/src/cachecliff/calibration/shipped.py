@@ -45,8 +45,9 @@ PRIOR = replace(
     copy_stall=0.1,
     tier_step=0.02,
 )
-PULL, TTFT_WEIGHT, STAGE_WEIGHT = 0.3, 0.7, 2.5
-"""The few stages of open loops are the only runs with long contexts and a recent engine, so each counts for more."""
+PULL, TTFT_WEIGHT, STAGE_WEIGHT, ALONE_WEIGHT = 0.3, 0.7, 2.5, 1.4
+"""The few stages of open loops are the only runs with long contexts and a recent engine, and the few single requests
+the only ones that time a prefill by itself. So each counts for more."""
 MAX_FOLDS = 6
 _SPEEDS = ("gemm_fp8", "attention", "kv_read", "all_reduce", "routing_spread")
 _DELAYS = ("layer_s", "sequence_s", "launch_layer_s", "front_end_token_s")
@@ -96,9 +97,11 @@ class _Evidence:
             # A model with many rows counts for more than one with few, but not in proportion.
             server, (first, later) = loop.load.server, self.seen[loop]
             weight = (len(kept) / len(rows) / rows[server.model.name]) ** 0.25
-            # SGLang's runs of large models batch their arrivals and their replies, by flags that the table omits.
-            batched = server.engine == "sglang" and server.model.experts
-            first = replace(first, weight=first.weight * TTFT_WEIGHT * weight / (2 if batched else 1))
+            # The table omits flags that move TTFT: how SGLang batched large models' arrivals, and an old vLLM's budget.
+            unsure = (
+                server.engine == "sglang" and server.model.experts
+            ) or loop.load.deployment.scheduling == "sync"
+            first = replace(first, weight=first.weight * TTFT_WEIGHT * weight / (2 if unsure else 1))
             observations += [first, replace(later, weight=weight)]
         return fit_constants(observations, prior, self.freed, PULL, "absolute", self.near)
 
@@ -138,7 +141,11 @@ class ShippedFit:
         """A fit to a sixth of the runs brings the steps near enough to record them all."""
         fitted = [one for one in self.loops if _group(one.load.server) == group and one.fitted]
         arms = [arm for arm in self.arms if arm.fitted and _group(arm.server) == group]
-        alone = [(one.server, one.observation) for one in self.points if _group(one.server) == group]
+        alone = [
+            (one.server, replace(one.observation, weight=ALONE_WEIGHT))
+            for one in self.points
+            if _group(one.server) == group
+        ]
         evidence = _Evidence(FREED[group], {}, alone, prior)
         for stride in (6, 1):
             near = evidence.fit(prior) if evidence.seen else prior
