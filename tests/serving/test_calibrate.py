@@ -90,7 +90,8 @@ def test_one_set_up_moves_only_what_it_touches_and_validates_nothing(points):
     fitted, _ = fit_calibration(
         Measurements(timed(own, [1.5 * one.observation.measured_s for one in own])), SHIPPED
     )
-    assert fitted.constants.gemm_16bit < 0.7 * SHIPPED.gemm_16bit
+    slower = np.divide(predicted_s(own, fitted.constants), [one.observation.measured_s for one in own])
+    assert slower == pytest.approx(1.5, rel=0.03) and fitted.constants.gemm_16bit < SHIPPED.gemm_16bit
     assert (fitted.constants.gemm_fp8, fitted.constants.all_reduce) == (SHIPPED.gemm_fp8, SHIPPED.all_reduce)
     assert fitted.held_out_error is None
 
