@@ -191,3 +191,11 @@ def test_a_calibration_takes_quoted_thousands_and_says_how_far_it_holds(cli, tmp
     elsewhere = json.loads(cli(*other, "--calibration", tmp_path / "mine.json").out)
     assert elsewhere["ttft_s"] == json.loads(cli(*other).out)["ttft_s"]
     assert "Your calibration did not measure this GPU" in elsewhere["validation"]["caveats"][0]
+
+
+@pytest.mark.parametrize(
+    ("tier", "held_back"), [("nvme", True), ("nvme,efficiency=90%", False), ("ddr", False)]
+)
+def test_it_says_when_the_engine_reads_storage_slower_than_the_drive_could(cli, tier, held_back):
+    asked = "--model llama-3.1-8b --gpu h100 --prompt-tokens 32k --cached-tokens 30k --tier"
+    assert ("read at no more than" in " ".join(cli("ttft", *asked.split(), tier).out.split())) == held_back

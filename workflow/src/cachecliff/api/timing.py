@@ -7,9 +7,11 @@ from cachecliff import settings
 from cachecliff.calibration.ranges import Interval
 from cachecliff.closed_form.request import Prompt, RequestTimes, first_token
 from cachecliff.hardware.specs import Tier, tier_fields
+from cachecliff.report.servers import storage_warnings
 from cachecliff.report.sizing.timing import Validation, validation_of
 from cachecliff.serving.accuracy import server_ends, untested_of
 from cachecliff.simulator.spec import Machine
+from cachecliff.wording import that_hold
 
 __all__ = ["FirstToken", "predict_ttft"]
 
@@ -37,6 +39,5 @@ def predict_ttft(model: str, gpu: str, prompt_tokens: int | str, **keys: Any) ->
         key: Interval.around([getattr(one, key) for one in each]) for key in ("ttft_s", "decode_step_s")
     }
     untested = untested_of(server, prompt, tiers)
-    return FirstToken(
-        **vars(times), range=ranges, untested=untested, validation=validation_of(server, prompt, untested)
-    )
+    validation = validation_of(server, prompt, untested, that_hold(storage_warnings(server, tiers)))
+    return FirstToken(**vars(times), range=ranges, untested=untested, validation=validation)

@@ -32,12 +32,14 @@ class Validation:
     caveats: tuple[str, ...]
 
 
-def validation_of(server: Server, prompt_tokens: Numbers | None, untested: tuple[str, ...]) -> Validation:
+def validation_of(
+    server: Server, prompt_tokens: Numbers | None, untested: tuple[str, ...], notes: tuple[str, ...] = ()
+) -> Validation:
     uncovered = f" No measurement covers {' or '.join(untested)}, so it is wider here." if untested else ""
     statement = (
         f"A range is that of servers as much slower and faster as real ones have turned out.{uncovered}"
     )
-    return Validation(statement, untested, caveats_of(server, prompt_tokens))
+    return Validation(statement, untested, caveats_of(server, prompt_tokens) + notes)
 
 
 def first_token_in_words(answer: "FirstToken", verbose: bool = False) -> str:
