@@ -183,6 +183,7 @@ def test_reported_engine_logs(name, counts):
 
 def test_dynamo_is_timed_by_arrival_with_or_without_its_wrapper(read):
     rows = [json.loads(line) for line in (FAULTS / "dynamo-request-trace.jsonl").read_text().splitlines()]
+    rows[0]["event"]["event_time_unix_ms"] += 60_000
     tool = {
         "schema": "dynamo.request.trace.v1",
         "event_type": "tool_end",

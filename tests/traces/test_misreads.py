@@ -95,6 +95,21 @@ def test_with_no_end_or_reply_a_parent_of_fewer_tokens_is_an_earlier_turn(read):
     assert read(spans(100, 200, 200, 300)).prompt_tokens.tolist() == [100, 200, 300]
 
 
+def test_calls_that_show_no_prompt_are_not_left_out_in_silence(read):
+    def span(name, parent, **counts):
+        attributes = {"gen_ai.operation.name": "chat", "session.id": "s"} | counts
+        return {"span_id": name, "parent_span_id": parent, "attributes": attributes}
+
+    counted = {"gen_ai.usage.input_tokens": 64}
+    spans = [span("a", None), span("b", "a", **counted), span("c", "b"), span("streamed", None)]
+    generations = [
+        {"type": "GENERATION", "sessionId": "s", "usageDetails": usage} for usage in ({"input": 64}, {})
+    ]
+    for trace in map(read, (spans, generations)):
+        assert (trace.requests, trace.left_out[-1]) == (1, ("uncounted call", 1))
+        assert "neither tokens nor messages, and were left out: 1." in trace.warnings[0]
+
+
 def test_one_file_may_hold_several_gemini_sessions(read):
     session = json.loads((FAULTS / "gemini-session.json").read_text())
     other = json.loads(json.dumps(session).replace('"s1"', '"s2"').replace('"id": "', '"id": "other '))

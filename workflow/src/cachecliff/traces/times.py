@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.files.cells import all_spelt, is_blank, shown, significant_digits
-from cachecliff.traces.files.table import IdLists, Place, Table, plain
+from cachecliff.traces.files.table import Column, IdLists, Place, Table, plain
 from cachecliff.traces.options import NANOSECONDS
 from cachecliff.traces.ragged import Ints
 
@@ -300,20 +300,19 @@ def _is_arrival(name: str) -> bool:
 def find_clock(table: Table) -> str | None:
     """A name for `--column time=`, or None to go by the usual names."""
     named = table.name_of("time")
-    usual = _kind_of_column(table, named) if named else None
+    usual = _kind_of_column(table.column("time"), named) if named else None
     doubtful = usual == "number" and plain(named or "") in map(plain, _MAY_BE_A_DURATION)
     if usual not in (None, "day", "hour") and not doubtful:
         return None
     found: dict[Kind | None, list[str]] = {"moment": [], "day": [], "hour": []}
     for name in _names(table):
-        found.setdefault(_kind_of_column(table, name), []).append(name)
+        found.setdefault(_kind_of_column(table.named(name), name), []).append(name)
     arrivals = [name for name in found.get("number", []) if name != named and _is_arrival(name)]
     if not found["moment"]:
         found["moment"] = [name for name in arrivals if "arriv" in name.lower()] or arrivals
     # One time may stand in two places, such as an object's key that is also offered as a column.
-    found["moment"] = list({str(_sample(table, name)): name for name in reversed(found["moment"])}.values())[
-        ::-1
-    ]
+    distinct = {str(_sample(table.named(name))): name for name in reversed(found["moment"])}
+    found["moment"] = [name for name in found["moment"] if name in distinct.values()]
     rivals = [*([named] if named and doubtful else []), *found["moment"]]
     if len(rivals) > 1:
         raise InputError(
@@ -327,8 +326,7 @@ def find_clock(table: Table) -> str | None:
     return None
 
 
-def _sample(table: Table, name: str) -> list[Any]:
-    column = table.named(name)
+def _sample(column: Column) -> list[Any]:
     if isinstance(column, IdLists):
         return []
     cells = column if isinstance(column, list) else column[:_SAMPLE].tolist()
@@ -338,13 +336,13 @@ def _sample(table: Table, name: str) -> list[Any]:
 def _names(table: Table) -> Iterator[str]:
     """Columns and the keys of objects in them. A long name could be prose, which no message may show."""
     for name, *_ in table.names.values():
-        objects = [cell for cell in _sample(table, name)[:1] if isinstance(cell, dict)]
+        objects = [cell for cell in _sample(table.named(name))[:1] if isinstance(cell, dict)]
         names = [f"{name}.{key}" for key in objects[0]] if objects else [name]
         yield from (each for each in names if len(each) <= 60)
 
 
-def _kind_of_column(table: Table, name: str) -> Kind | None:
-    cells = _sample(table, name)
+def _kind_of_column(column: Column, name: str) -> Kind | None:
+    cells = _sample(column)
     kinds = set(map(_kind, cells))
     if kinds == {"number"} and _NAMED_LIKE_A_TIME.search(name):
         numbers = np.array([parse_number(cell) for cell in cells], object)

@@ -15,7 +15,7 @@ from cachecliff.traces.formats import FORMATS
 from cachecliff.traces.formats.dead_ends import refuse_other_table
 from cachecliff.traces.formats.exports import EXPORTS
 from cachecliff.traces.formats.exports.engines import VLLM
-from cachecliff.traces.formats.exports.export import Export, File
+from cachecliff.traces.formats.exports.export import Export, File, has_prompt
 from cachecliff.traces.formats.lengths import lengths_alone
 from cachecliff.traces.formats.rows import (
     offer_chat_prompts,
@@ -69,7 +69,7 @@ def read_tables(tables: Iterable[Table], name: str, reading: Reading) -> Iterato
             export = _export_of(table, reading)
         table, promptless = _requests_in(table, export, file, reading)
         if table.rows and format is None:
-            format = _format_of(table, reading)
+            format = _format_of(table, export, reading)
             # A WEKA record is a whole conversation, and its times are further in.
             if "time" not in columns and format.name != "weka" and (clock := find_clock(table)):
                 columns = table.renamed = {**columns, "time": clock}
@@ -118,8 +118,9 @@ def _requests_in(
     offer_replies(table, reading)
     note_stated_tokens(table, keep, reading)
     rejected = table.rejected = rejected_rows(table, reading)
+    is_gateway = export and export.is_gateway
     if rejected is None:
-        if keep is None or all(keep):
+        if keep is None or (all(keep) and not is_gateway):
             return table, None
         rejected = np.zeros(table.rows, np.int64)
     bare = rejected == NO_PROMPT
@@ -127,11 +128,18 @@ def _requests_in(
     skipped = int((~kept & ~bare).sum())
     reading.note("Rows that are no request to a model, and were skipped: {}.", skipped)
     reading.left_out["failed or unrelated row"] += 0 if reading.recipe else skipped
+    if is_gateway:
+        blank = kept & (rejected == 0) & np.logical_not(has_prompt(table))
+        reading.warn(
+            "Calls to a model that show neither tokens nor messages, and were left out: {}.", blank.sum()
+        )
+        reading.left_out["uncounted call"] += int(blank.sum())
+        kept &= ~blank
     promptless = table.take(np.flatnonzero(bare).tolist()) if bare.any() else None
     return table.take(np.flatnonzero(kept).tolist()), promptless
 
 
-def _format_of(table: Table, reading: Reading) -> LogFormat:
+def _format_of(table: Table, export: Export | None, reading: Reading) -> LogFormat:
     options = reading.options
     format = FORMATS.get(options.format or "") or next(
         (f for f in FORMATS.values() if f.matches(table)), None
@@ -144,10 +152,10 @@ def _format_of(table: Table, reading: Reading) -> LogFormat:
             and not table.has("requests")
         ):
             raise InputError(f"{table.place(0)}: has no column {name!r} to use as {role}. {table.fields()}")
-    if options.format or (reading.export and reading.recipe):
+    if options.format or (export and export.recipe):
         return FORMATS[options.format or "tokens"]
-    # An export's rows have text or not as each client chose, so its format must not depend on the first rows.
-    is_gateway = reading.export in ("LiteLLM", "Langfuse", "OpenTelemetry")
+    # A gateway's format must not depend on whether its first rows have text.
+    is_gateway = bool(export and export.is_gateway)
     has_text = bool(format and format.name in ("openai", "prompts")) or (is_gateway and table.has("messages"))
     if is_gateway and options.tokenizer and not table.has("prompt"):
         return FORMATS["openai"]
@@ -248,8 +256,8 @@ def _unwrapped(table: Table) -> Table | None:
             rows.append(row)
         elif isinstance(record, str) and record.startswith('{"'):
             raise InputError(
-                f"{place(row)}: the record in its {held[0]} is cut off, as log services do to a long line. Join its "
-                "pieces, or export the log that the program itself wrote."
+                f"{place(row)}: the record in its {held[0]} is cut off or damaged, as when a log service "
+                "splits a long line. Join its pieces, or export the log that the program itself wrote."
             )
     return _hand_down(table, table.inner(records, lambda at: place(rows[at])), rows, "time") if rows else None
 

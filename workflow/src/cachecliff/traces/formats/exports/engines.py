@@ -1,7 +1,6 @@
 """What vLLM, SGLang and Dynamo log of their own requests."""
 
 from datetime import timedelta
-from typing import Any
 
 from cachecliff.traces.files.cells import as_object, decoded, name_in, whole_number
 from cachecliff.traces.files.console import SGLANG_RECIPE, VLLM_RECIPE
@@ -72,6 +71,7 @@ def _dynamo(table: Table, file: File) -> list[bool]:
         return [f"{wrapper}{name}" for name in names for wrapper in ("event.", "")]
 
     for role, names in {
+        "time": ("request.request_received_ms", "event_time_unix_ms"),
         "hashes": ("request.replay.input_sequence_hashes",),
         "block_size": ("request.replay.trace_block_size",),
         "input": ("request.replay.input_length", "request.input_tokens"),
@@ -86,8 +86,6 @@ def _dynamo(table: Table, file: File) -> list[bool]:
         ),
     }.items():
         table.offer(role, *paths(*names))
-    times: list[Any] = table.first(*paths("request.request_received_ms", "event_time_unix_ms"))
-    table.derive("time", "request.request_received", times)
     shown = table.cells("hashes" if table.has("hashes") else "input")
     return [
         kind == "request_end" and bool(cell)
@@ -113,6 +111,5 @@ DYNAMO = Export(
     "Dynamo",
     lambda table: any(each.startswith("dynamo.") for each in words(table, "event.schema", "schema")),
     _dynamo,
-    time_unit="ms",
     opens_objects=False,
 )

@@ -29,6 +29,8 @@ class Export:
     opens_objects: bool = True
     # For an engine's own log: how to make it hold whole prompts.
     recipe: str = ""
+    # It logs others' calls, whose rows have text, counts, both or neither, as each client chose.
+    is_gateway: bool = False
 
 
 def words(table: Table, *paths: str) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from cachecliff.traces.files.cells import as_object, decoded, is_true
 from cachecliff.traces.files.table import Table
-from cachecliff.traces.formats.exports.export import Export, File, has_prompt, words
+from cachecliff.traces.formats.exports.export import Export, File, words
 
 _LITELLM_USAGE = (
     "metadata.usage_object",
@@ -61,16 +61,9 @@ def _litellm(table: Table, file: File) -> list[bool]:
     )
     return [
         # A hit in LiteLLM's own cache of replies never reached a model.
-        prompt
-        and status != "failure"
-        and not is_true(hit)
-        and (not call or any(kind in call for kind in _TEXT_CALLS))
-        for prompt, status, hit, call in zip(
-            has_prompt(table),
-            words(table, "status"),
-            table.first("cache_hit"),
-            words(table, "call_type"),
-            strict=True,
+        status != "failure" and not is_true(hit) and (not call or any(kind in call for kind in _TEXT_CALLS))
+        for status, hit, call in zip(
+            words(table, "status"), table.first("cache_hit"), words(table, "call_type"), strict=True
         )
     ]
 
@@ -106,7 +99,7 @@ def _langfuse(table: Table, file: File) -> list[bool]:
     table.offer("request", "id")
     # The rows of a file of traces or scores have no type, and no usage.
     kinds = words(table, "type") if table.holds("type") else ["generation" * table.has("input")] * table.rows
-    return [prompt and kind == "generation" for prompt, kind in zip(has_prompt(table), kinds, strict=True)]
+    return [kind == "generation" for kind in kinds]
 
 
 def _listed_tools(definitions: Any) -> list[Any]:
@@ -140,8 +133,9 @@ LITELLM = Export(
         )
     ),
     _litellm,
+    is_gateway=True,
 )
-LANGFUSE = Export("Langfuse", _is_langfuse, _langfuse)
+LANGFUSE = Export("Langfuse", _is_langfuse, _langfuse, is_gateway=True)
 AIPERF = Export("aiperf", lambda table: table.listed_under == "payloads", _aiperf)
 AIBRIX = Export(
     "AIBrix",

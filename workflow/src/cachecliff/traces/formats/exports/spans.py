@@ -26,6 +26,7 @@ _ATTRIBUTES = {
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions",
 }
+_CALLS = ("chat", "text_completion", "generate_content")
 # An agent's span may add up the tokens of the calls inside it.
 _NO_CALLS = ("invoke_agent", "create_agent", "invoke_workflow", "execute_tool", "embeddings", "retrieval")
 _MAX_ANCESTORS = 100
@@ -86,7 +87,17 @@ def _spans(table: Table, file: File) -> list[bool]:
         for above in ancestors(row)
         if calls[above] and encloses(above, row)
     }
-    return [is_call and row not in outer for row, is_call in enumerate(calls)]
+    above_calls = {above for row in compress(count(), calls) for above in ancestors(row)}
+
+    def is_bare_call(row: int) -> bool:
+        """One with no tokens and no messages, unless another span stands for it."""
+        return row not in above_calls and not any(calls[above] for above in ancestors(row))
+
+    stated = words(table, *_paths("gen_ai.operation.name"))
+    return [
+        row not in outer if is_call else stated[row] in _CALLS and is_bare_call(row)
+        for row, is_call in enumerate(calls)
+    ]
 
 
 def _in_one_number(time: Any) -> Any:
@@ -158,4 +169,4 @@ def _is_spans(table: Table) -> bool:
     )
 
 
-OPENTELEMETRY = Export("OpenTelemetry", _is_spans, _spans)
+OPENTELEMETRY = Export("OpenTelemetry", _is_spans, _spans, is_gateway=True)
