@@ -30,7 +30,7 @@ def prefixes(tokens, size=B, partial=False):
 def slow_flat(requests, capacity, warmup):
     held, hits = [], 0
     for index, blocks in enumerate(requests):
-        for block in blocks:
+        for block in map(hash, blocks):
             hits += block in held and index >= warmup
             held = [block, *(other for other in held if other != block)][:capacity]
     return hits
@@ -44,9 +44,9 @@ def cached_prefix(prompt, held):
 def slow_engine(requests, capacity, generated):
     held, hits = [], []
     for prompt, reply in requests:
-        hits.append(cached_prefix(prompt, held))
+        hits.append(cached_prefix(prompt, set(held)))
         own = prefixes(prompt + reply[:-1] if generated else prompt)
-        held = (own + [block for block in held if block not in own])[:capacity]
+        held = list(dict.fromkeys(own + held))[:capacity]
     return hits
 
 

@@ -69,6 +69,15 @@ def test_a_smaller_gap_is_no_measurement_and_a_limit_is_no_count(read):
     assert read([row | {"limits": {"max_input_tokens": 128_000}}], **TEXT).evidence == "measured"
 
 
+def test_counts_that_a_prompt_quotes_are_no_sign_of_a_misread(read):
+    quoted = {"usage": {"input_tokens": 9000}}
+    rows = [
+        {"input": [{"type": "function_call_output", "call_id": "c", "output": json.dumps(quoted)}]},
+        {"contents": [{"parts": [{"functionResponse": {"name": "f", "response": quoted}}]}]},
+    ]
+    assert [read([row], **TEXT).evidence for row in rows] == ["measured"] * 2
+
+
 def test_the_tokens_of_calls_that_were_left_out_are_no_sign_of_a_misread(read):
     rows = [
         {"url": url, "session": "s", "prompt_tokens": count}

@@ -60,21 +60,15 @@ def encoding_of(sample: bytes, name: object) -> str:
 
 
 def read_bytes(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
-    with path.open("rb") as file, uncompressed(io.BufferedReader(_Unnamed(file)), path) as data:
-        content = data.read(limit + 1)
+    with path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) <= limit:
+        # xopen believes a file's name before its content, and a browser may unpack a download and keep its name.
+        with uncompressed(io.BytesIO(content), path) as data:
+            content = data.read(limit + 1)
     if len(content) > limit:
         raise InputError(f"{path}: larger than {limit >> 20} MiB, the limit for a file of this kind.")
     return content
-
-
-class _Unnamed(io.RawIOBase):
-    """xopen believes a file's name before its content, and a browser may unpack a download and keep its name."""
-
-    def __init__(self, file: Any) -> None:
-        self.readinto = file.readinto  # type: ignore[method-assign]
-
-    def readable(self) -> bool:
-        return True
 
 
 def as_text(content: bytes, name: object) -> str:
@@ -128,12 +122,8 @@ def json_values(file: IO[str], name: object) -> Iterator[tuple[Any, str, int]]:
                 read_on()
                 continue
             yield value, place, end - at
-            at, item, values, parsed_lines = (
-                end,
-                item + 1,
-                values + 1,
-                parsed_lines + text.count("\n", at, end),
-            )
+            parsed_lines += text.count("\n", at, end)
+            at, item, values = end, item + 1, values + 1
     if in_array:
         line += text.count("\n", counted, at)
         raise InputError(

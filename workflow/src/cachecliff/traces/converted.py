@@ -204,10 +204,8 @@ def _requests(archive: Any, header: dict[str, Any], name: str, reading: Reading)
         place=numbered(f"{name}, request", range(1, len(counts) + 1)),
         times=times,
         ids=hashes[:0].copy(),
-        block_sizes=np.full_like(counts, block_tokens),
         scopes=np.zeros_like(counts),
-        parents=np.zeros_like(counts),
-        extras=extras | {"tip": tips, "kept": kept},
+        extras=extras | {"tip": tips, "kept": kept, "block_size": np.full_like(counts, block_tokens)},
         **columns,
     )
 

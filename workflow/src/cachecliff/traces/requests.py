@@ -45,6 +45,8 @@ _ABSENT: dict[str, Any] = {
     # How many tries came before it by its own account, and its limit on each of its replies.
     **dict.fromkeys(("attempt", "max_tokens"), UNKNOWN),
     "replies": 1,
+    # What a row of block ids may state: their size, and the label of the turn before.
+    **dict.fromkeys(("block_size", "parent"), 0),
     # Where the row's ids are in `Reading.logged` and how many it has there, and the id of all its other blocks.
     **dict.fromkeys(("tip", "kept", "fill", "reply_fill"), 0),
     # For Details only. The space is the scope without the splits.
@@ -60,8 +62,8 @@ class Requests:
 
     A table's `ids` are as the log gave them, until `store_ids` moves them into the reading's tree. A request has
     `counts` blocks, and the last `generated_counts` of those are its reply's. Blocks
-    are shared only within a scope. Scopes, conversations and parents are labels. 0 stands for no label and
-    for a block size that the row does not state, and -1 for an unknown output length.
+    are shared only within a scope. Scopes and conversations are labels, and 0 stands for none. An unknown
+    output length is -1.
     """
 
     place: Place
@@ -71,10 +73,8 @@ class Requests:
     ids: RawIds
     counts: Ints
     generated_counts: Ints
-    block_sizes: Ints
     scopes: Ints
     conversations: Ints
-    parents: Ints
     # Arrays that only some logs or some readings have, by the names of _ABSENT.
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
 
@@ -119,10 +119,8 @@ class Requests:
             ids=blocks.ids if blocks else np.empty(0, np.uint64),
             counts=blocks.counts if blocks else np.zeros(table.rows, np.int64),
             generated_counts=np.zeros(table.rows, np.int64),
-            block_sizes=np.zeros(table.rows, np.int64),
             scopes=within(models, within(adapters, salts)),
             conversations=conversations,
-            parents=table.labels("parent"),
             extras=extras,
         )
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cachecliff.errors import InputError
 from cachecliff.traces.files.cells import all_spelt, is_blank, shown, significant_digits
-from cachecliff.traces.files.table import Column, IdLists, Place, Table, plain
+from cachecliff.traces.files.table import Column, IdLists, Place, Table, listed, plain
 from cachecliff.traces.options import NANOSECONDS
 from cachecliff.traces.ragged import Ints
 
@@ -54,6 +54,7 @@ _RESPELLINGS = {
     r"( [-+]\d{4}) [A-Z]{3,5}( m=[-+\d.]+)?$": r"\1",  # Go
 }
 _USUAL = ", as is usual in this format (--time-unit changes it)"
+_NO_CLOCK = "The log has no times, or none that were found (--column time=NAME names them)."
 _NO_TIMES = "or ignore times with --column time="
 Kind = Literal["moment", "day", "hour", "number", "other"]
 _SAMPLE = 20
@@ -83,16 +84,10 @@ def resolve_times(
     if all(isinstance(column, np.ndarray) for column in columns):
         times, note = _from_numbers(np.concatenate(columns), place, usual_unit, unit)
     else:
-        cells = [
-            cell for column in columns for cell in (column if isinstance(column, list) else column.tolist())
-        ]
+        cells = [cell for column in columns for cell in listed(column)]
         blank = list(map(is_blank, cells))
         if all(blank):
-            return (
-                None,
-                "The log has no times, or none that were found (--column time=NAME names them).",
-                False,
-            )
+            return None, _NO_CLOCK, False
         if any(blank):
             raise InputError(
                 f"{place(blank.index(True))}: has no time, though other rows do. Add it, {_NO_TIMES}"
@@ -108,11 +103,8 @@ def resolve_times(
             f"{place(last)}: is over {_MAX_SPAN_YEARS} years after {place(first)}, so the log mixes clocks "
             f"or has another unit. Correct the times, give --time-unit, {_NO_TIMES}"
         )
-    return (
-        times,
-        f"{note} They span {timedelta(seconds=round(span_s)) if span_s >= 60 else f'{span_s:.3g} s'}.",
-        _USUAL in note,
-    )
+    span = timedelta(seconds=round(span_s)) if span_s >= 60 else f"{span_s:.3g} s"
+    return times, f"{note} They span {span}.", _USUAL in note
 
 
 def parse_number(cell: Any) -> int | float | None:
@@ -231,10 +223,7 @@ def _from_dates(cells: list[Any], place: Place, day_first: bool | None) -> tuple
         finer = _PAST_MICROSECONDS.search(text)
         times[row] = since // timedelta(microseconds=1) * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
     order = f", {'day' if day_first else 'month'} first" if spelt else ""
-    return (
-        times,
-        f"Times were read as dates{order}{'' if zoned else _ONE_ZONE}.",
-    )
+    return times, f"Times were read as dates{order}{'' if zoned else _ONE_ZONE}."
 
 
 def _settle_day_first(spelt: dict[int, re.Match[str]], place: Place, day_first: bool | None) -> bool:

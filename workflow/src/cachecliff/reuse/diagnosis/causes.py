@@ -103,10 +103,8 @@ def account_of(
         breaks, mended = find_breaks(trace, prompts, groups, misses, gpu_blocks, excerpts)
     split = np.zeros(trace.requests, np.int64)
     if details and details.unsplit:
-        split = (
-            misses.unlimited
-            - Misses.of(replace(trace, tree=details.unsplit.take(rows)), gpu_blocks).unlimited
-        )
+        unsplit = replace(trace, tree=details.unsplit.take(rows))
+        split = misses.unlimited - Misses.of(unsplit, gpu_blocks).unlimited
     partial = trace.prompt_tokens - reusable_blocks(trace) * size
     # A fix shifts the blocks of a prompt, which gains or loses a few tokens that were never broken.
     gained = misses.unlimited - mended.unlimited
@@ -120,6 +118,7 @@ def account_of(
     }
     ((_, total),) = _tallies(trace, causes, np.zeros(trace.requests, np.int64))
     recorded = None if details is None else details.recorded_hit_tokens
+    rates = rates_at(curve_of(stretches, size, total.prompt_tokens), gpu_blocks, size)
     return Account(
         **vars(total),
         breaks=tuple(breaks),
@@ -130,9 +129,7 @@ def account_of(
             Period(**vars(tally), start=Moment.of(trace, first))
             for first, tally in _tallies(trace, causes, _periods(trace))
         ),
-        capacity_tokens=rates_at(curve_of(stretches, size, total.prompt_tokens), gpu_blocks, size)
-        .captures[1]
-        .total_tokens,
+        capacity_tokens=rates.captures[1].total_tokens,
         split_by=details.splits if details else (),
         departures=None if prompts or details is None else _departures(trace, details.scopes[rows], misses),
         recorded=None if recorded is None else compare_recorded(trace, recorded[rows], misses, stretches),

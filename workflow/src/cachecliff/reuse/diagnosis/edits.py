@@ -312,9 +312,8 @@ class _Search:
             shape = {"clock": Shape.CLOCK, "id": Shape.ID}.get(differs.fields[0], shape)
             label = differs.label if in_opening else ""
         elif continues and self._fields and 2 * np.count_nonzero(old >= BEYOND_VOCABULARY) > len(old):
-            shape = (
-                Shape.LONG_TEXT
-            )  # An image that goes is an edit of its message, and no cut of the history.
+            # An image that goes is an edit of its message, and no cut of the history.
+            shape = Shape.LONG_TEXT
         elif continues and in_opening and (label := self._prompts.dropped_opening(request, branch.nodes[-1])):
             shape = Shape.OPENING
         elif continues and not in_opening and self._prompts.lost_messages(request, branch.nodes[-1]):
@@ -369,19 +368,8 @@ def _with_tools(request: int, tools: ToolChange, edits: Sequence[Edit], tree: Pr
     """The edit of the tools among the others, which were found with it undone."""
     start, old_end = tools.start, tools.start + len(tools.old)
     shift, look = tools.end - old_end, _Look(Shape.TOOLS, tools.what, tools.what == "set")
-    repeat = len(tools.tokens) - start
-    own = Edit(
-        request,
-        start,
-        tools.end,
-        -1,
-        start,
-        old_end,
-        *look,
-        tools.fresh,
-        repeat,
-        tree.spool.put_tokens(tools.old),
-    )
+    repeat, old = len(tools.tokens) - start, tree.spool.put_tokens(tools.old)
+    own = Edit(request, start, tools.end, -1, start, old_end, *look, tools.fresh, repeat, old)
     after = (
         replace(edit, start=edit.start + shift, end=edit.end + shift)
         for edit in edits

@@ -84,6 +84,5 @@ def tool_name(tool: Any) -> str:
 
 
 def have_other_tools(prompts: Prompts, request: int, earlier: int) -> bool:
-    return prompts.chats is not None and prompts.chats[request][1].get("tools") != prompts.chats[earlier][
-        1
-    ].get("tools")
+    chats = prompts.chats
+    return chats is not None and chats[request][1].get("tools") != chats[earlier][1].get("tools")

@@ -248,6 +248,11 @@ class Table(Columns):
     def derive(self, role: str, name: str, cells: list[Any]) -> None:
         self._offered[role] = name, cells
 
+    def derive_rows(self, names: Mapping[str, str], rows: list[tuple[Any, ...]]) -> None:
+        """Each row has a cell for each of the roles in `names`."""
+        for (role, name), cells in zip(names.items(), zip(*rows, strict=True), strict=True):
+            self.derive(role, name, list(cells))
+
     def name_of(self, role: str) -> str | None:
         """The column that plays this role. A name that is no role stands for itself."""
         if role in self.renamed:

@@ -17,6 +17,9 @@ _EVENTS = (
 _METRICS = (
     "holds Prometheus or OpenTelemetry metrics. They are totals, which do not show what requests share."
 )
+_BENCHMARK = "is a benchmark's result, which has timings (for `cachecliff calibrate`) but no prompts."
+_BATCH = "is a batch's results, which hold no prompts. The batch's input file does."
+_USAGE = "is a usage report, in which a row adds up many requests."
 _IN_ANY_FILE = {
     rb'"(BlockStored|BlockRemoved|AllBlocksCleared)"|"stored": ?\{\s*"parent_hash"': _EVENTS,
     rb'"resultType": ?"(matrix|vector)"|"resource_?[mM]etrics":': _METRICS,
@@ -28,17 +31,11 @@ _IN_PLAIN_TEXT = {
 # The fields that give each away.
 _TABLES = {
     ("parent_block_hash",): _EVENTS,
-    (
-        "input_lens",
-        "ttfts",
-    ): "is a benchmark's result, which has timings (for `cachecliff calibrate`) but no prompts.",
-    ("custom_id", "result.type"): "is a batch's results, which hold no prompts. The batch's input file does.",
-    (
-        "custom_id",
-        "response.status_code",
-    ): "is a batch's results, which hold no prompts. The batch's input file does.",
-    ("num_model_requests",): "is a usage report, in which a row adds up many requests.",
-    ("api_requests", "spend"): "is a usage report, in which a row adds up many requests.",
+    ("input_lens", "ttfts"): _BENCHMARK,
+    ("custom_id", "result.type"): _BATCH,
+    ("custom_id", "response.status_code"): _BATCH,
+    ("num_model_requests",): _USAGE,
+    ("api_requests", "spend"): _USAGE,
 }
 
 

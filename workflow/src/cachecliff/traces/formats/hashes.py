@@ -94,13 +94,14 @@ def _infer(fits: dict[bool, range]) -> int:
 
 
 def stated_block_size(requests: Requests, asked: int | None) -> int:
-    stating = np.flatnonzero(requests.block_sizes > 0)
+    sizes = requests.extra("block_size")
+    stating = np.flatnonzero(sizes > 0)
     if not len(stating):
         return asked or 0
-    size = int(requests.block_sizes[stating[0]])
-    for row in stating[requests.block_sizes[stating] != size][:1]:
+    size = int(sizes[stating[0]])
+    for row in stating[sizes[stating] != size][:1]:
         raise InputError(
-            f"{requests.place(row)}: has blocks of {requests.block_sizes[row]} tokens, but "
+            f"{requests.place(row)}: has blocks of {sizes[row]} tokens, but "
             f"{requests.place(stating[0])} has blocks of {size}. One cache has one size: read them apart."
         )
     if asked not in (None, size):
@@ -154,7 +155,7 @@ def separate_files(requests: Requests, reading: Reading, *, has_chat_ids: bool =
     if spaces.any():
         labels = np.repeat(spaces, [end - start for start, end in spans])
         requests.confine(labels)
-        for names in (requests.conversations, requests.parents):
+        for names in (requests.conversations, requests.extra("parent")):
             names[:] = np.where(names == 0, 0, within(names, labels))
         say = reading.note if meaning else reading.warn
         say(
@@ -209,7 +210,10 @@ def _read(table: Table, reading: Reading) -> Requests:
             "--block-tokens to take each prompt as just its blocks."
         )
     requests = Requests.of_table(table, reading, tokens, blocks)
-    requests.block_sizes = table.token_counts("block_size", required=False)
+    if table.has("block_size"):
+        requests.extras["block_size"] = table.token_counts("block_size", required=False)
+    if table.has("parent"):
+        requests.extras["parent"] = table.labels("parent")
     return requests
 
 
@@ -265,7 +269,9 @@ def _finish_bailian(requests: Requests, reading: Reading) -> None:
     settle_block_size(requests, reading, usually_partial=True)
     # Each turn has its own chat_id. A conversation is named by the earliest of its turns in the log.
     row_of = {chat: row for row, chat in enumerate(requests.conversations.tolist()) if chat}
-    roots = np.array([row_of.get(parent, row) for row, parent in enumerate(requests.parents.tolist())])
+    roots = np.array(
+        [row_of.get(parent, row) for row, parent in enumerate(requests.extra("parent").tolist())]
+    )
     for _ in range(len(roots).bit_length()):
         roots = roots[roots]
     requests.conversations = requests.conversations[roots]

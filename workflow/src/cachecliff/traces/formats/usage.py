@@ -22,7 +22,7 @@ GROSS_FACTOR, SLACK_TOKENS = 2, 32
 DOUBTFUL_SHARE = 0.15
 # Up to this share of the tokens may be in rows that are taken to have no reuse.
 _UNKNOWN_SHARE = 0.1
-_NO_COUNTS_INSIDE = {"role", "content", "tools", "tool_calls", "tool_call_id"}
+_NO_COUNTS_INSIDE = {"role", "content", "parts", "tools", "tool_calls", "tool_call_id"}
 _MISREAD_FACTOR, _SEARCH_DEPTH = 5, 7
 _NO_COUNT = re.compile(
     "max|limit|window|budget|remaining|cost|price|cumul|totaltokenusage|totalusage|persec|time|ids?$"
@@ -123,19 +123,23 @@ def note_stated_tokens(table: Table, keep: list[bool] | None, reading: Reading) 
             reading.stated_elsewhere[path[1:]] += count
 
 
-def _stated_in(cell: Any, path: str, depth: int) -> tuple[int, str]:
+def _stated_in(cell: Any, path: str, depth: int, in_list: bool = False) -> tuple[int, str]:
     """The items of a list may each be a request. An object may state one request's tokens several times over."""
     if depth > _SEARCH_DEPTH:
         return 0, ""
-    if isinstance(cell := decoded(cell), list) and cell and isinstance(cell[0], dict):
+    # In a list, text that is JSON is more likely a message's or a tool's than the log's own.
+    cell = cell if in_list else decoded(cell)
+    if isinstance(cell, list) and cell and isinstance(cell[0], dict):
         if "key" not in cell[0]:
             objects = (each for each in cell if type(each) is dict and not each.keys() <= _NO_COUNTS_INSIDE)
-            found = [_stated_in(each, path, depth + 1) for each in objects]
+            found = [_stated_in(each, path, depth + 1, True) for each in objects]
             return sum(count for count, _ in found), max(found, default=(0, ""))[1]
         cell = as_object(cell)
     if isinstance(cell, dict):
         keys = cell.keys() - _NO_COUNTS_INSIDE
-        return max((_stated_in(cell[key], f"{path}.{key}", depth + 1) for key in keys), default=(0, ""))
+        return max(
+            (_stated_in(cell[key], f"{path}.{key}", depth + 1, in_list) for key in keys), default=(0, "")
+        )
     count = (whole_number(cell) or 0) if _counts_a_prompt(path) else 0
     return (count, path) if 0 < count <= MAX_TOKENS else (0, "")
 

@@ -9,6 +9,15 @@ from cachecliff.traces.formats.exports.export import Export, File, has_prompt, w
 _CLAUDE_CODE_FIELDS = ("isSidechain", "parentUuid", "leafUuid", "isSnapshotUpdate")
 _KIMI_USAGE = ("usage", "message.payload.token_usage")
 _CODEX_ROWS = {"session_meta", "event_msg", "response_item", "turn_context"}
+_CODEX_ROLES = {
+    "input": "last_token_usage.input_tokens",
+    "cache_read": "last_token_usage.cached_input_tokens",
+    "output": "last_token_usage.output_tokens",
+    "request": "total_token_usage",
+    "conversation": "payload.id",
+    "agent": "compacted",
+    "model": "model",
+}
 
 
 def _claude_code(table: Table, file: File) -> list[bool]:
@@ -83,25 +92,9 @@ def _codex(table: Table, file: File) -> list[bool]:
                     for now, before in zip(so_far, state.get("so far", (0, 0, 0)), strict=True)
                 )
             state["so far"] = so_far
-        rows.append(
-            (
-                *counts,
-                request,
-                state.get("session", file.name),
-                state["compactions"] or None,
-                state.get("model"),
-            )
-        )
-    roles = ("input", "cache_read", "output", "request", "conversation", "agent", "model")
-    shown = (
-        *(f"last_token_usage.{name}" for name in names),
-        "total_token_usage",
-        "payload.id",
-        "compacted",
-        "model",
-    )
-    for role, name, cells in zip(roles, shown, zip(*rows, strict=True), strict=True):
-        table.derive(role, name, list(cells))
+        session = state.get("session", file.name)
+        rows.append((*counts, request, session, state["compactions"] or None, state.get("model")))
+    table.derive_rows(_CODEX_ROLES, rows)
     return has_prompt(table)
 
 

@@ -54,8 +54,7 @@ def _sglang(table: Table, file: File) -> list[bool]:
         status = None if output else as_object(first.get("finish_reason")).get("status_code")
         lengths = first.get("prompt_tokens"), output, first.get("cached_tokens")
         rows.append((time, ids, text, *lengths, len(replies), status))
-    for (role, path), cells in zip(_SGLANG_ROLES.items(), zip(*rows, strict=True), strict=True):
-        table.derive(role, path, list(cells))
+    table.derive_rows(_SGLANG_ROLES, rows)
     table.offer("request", "rid")
     table.offer("max_tokens", "obj.sampling_params.max_new_tokens")
     table.offer("adapter", "obj.lora_path")
