@@ -12,11 +12,13 @@ from cachecliff.hardware.specs import Gpu, Tier, find_gpu, tier_fields
 from cachecliff.models.dtypes import kv_dtype_named
 from cachecliff.planning.fleet.fleets import BoughtTier
 from cachecliff.planning.goal import Goal
+from cachecliff.serving.server import MAX_GPUS
 from cachecliff.settings import Keys, count, number, setting, switch, word
 from cachecliff.simulator.spec import SERVERS, Load
 
 # A bare price below this is far more likely a rent with its "/h" left off than the purchase price of a GPU.
 LEAST_PURCHASE = 500
+USUAL_MAX_GPUS = 256
 HOST_MEMORY = ("ddr", "lpddr")
 MOST_OFFERS = {"--gpu": 16, "--tier": 3}
 SEARCHED = (
@@ -140,7 +142,12 @@ class Market:
         count, "Try only these token budgets for a step. Repeat as needed.", metavar="N"
     )
     split_prefill: bool = setting(True, switch, "Whether to try prefill on servers of its own.")
-    max_gpus: int = setting(256, count, "The largest fleet to try.", within=(1, 1024))
+    max_gpus: int | None = setting(
+        None,
+        count,
+        f"The largest fleet to try. [default: {USUAL_MAX_GPUS}, or up to {MAX_GPUS} for a large load]",
+        within=(1, MAX_GPUS),
+    )
     drop_past_context: bool = setting(False, switch, "Plan without the requests that pass the context.")
     effort: float = setting(
         1.0, number, "Give the search of a long log X times the simulations.", within=(0.01, 1e6)

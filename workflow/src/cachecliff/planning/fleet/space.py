@@ -23,9 +23,9 @@ from cachecliff.planning.fleet.fleets import (
     ReplicaShape,
     Trial,
 )
-from cachecliff.planning.fleet.question import Question, TierOffer
+from cachecliff.planning.fleet.question import USUAL_MAX_GPUS, Question, TierOffer
 from cachecliff.reuse import engine_curve, hit_tokens
-from cachecliff.serving.server import Server, valid_tps
+from cachecliff.serving.server import MAX_GPUS, Server, valid_tps
 from cachecliff.serving.storage import NODE_GPUS
 from cachecliff.simulator import Deployment, Run, Workload, simulate
 from cachecliff.simulator.layout import layout_of
@@ -41,6 +41,8 @@ TIER_SIZES = 6
 """Each is half of the one above."""
 # An idle server's sums and the simulator differ a little, so a bound rules a fleet out only with this to spare.
 IDLE_SLACK, BOUND_SLACK = 1.05, 1.15
+ROOM = 4
+"""The search goes up to this many times the first guess at the GPUs."""
 ENDS = ("slow", "kind", "unkind", "fast")
 """The servers of the range, in the order of `variations`. Two are as kind and as unkind to a tier as can be."""
 SETUP_S, STEP_S, BLOCK_S = 3e-3, 4e-8, 1.5e-7
@@ -123,7 +125,9 @@ class Space:
         tps = market.tp or [tp for tp in SPLITS if tp in valid_tps(one.model)]
         dps = market.dp or (SPLITS if one.model.experts else (1,))
         asked = max(market.tp, default=1) * max(market.dp, default=1)
-        most = min(max(NODE_GPUS, 4 * one.weight_bytes / one.gpu.memory_bytes, asked), market.max_gpus)
+        most = min(
+            max(NODE_GPUS, 4 * one.weight_bytes / one.gpu.memory_bytes, asked), market.max_gpus or MAX_GPUS
+        )
         for tp, dp, kv_dtype in product(tps, dps, market.kv_dtype or (None,)):
             if tp * dp <= most:
                 server = self._server(gpu, tp, dp, kv_dtype)
@@ -305,6 +309,12 @@ class Space:
             rate = workload.requests / (workload.starts_s.max() + self.goal.ttft_limit_s)
         return math.ceil(float(2 * rate * (prefill_s + outputs * steps_s[best] / batches[best]) / shape.dp))
 
+    @cached_property
+    def max_gpus(self) -> int:
+        """Left out, it grows with the load, so that it rules out no cheaper fleet of more and lesser GPUs."""
+        likely = (self.likely_servers(shape) * shape.gpus for shape, why in self.excluded.items() if not why)
+        return self.market.max_gpus or min(max(USUAL_MAX_GPUS, ROOM * min(likely, default=0)), MAX_GPUS)
+
     def fleet(self, kind: FleetKind, servers: int, tiers: Tiers) -> FleetSpec:
         shape, pool, gpus = kind.shape, None, servers * kind.shape.gpus
         if kind.prefill:
@@ -333,15 +343,11 @@ class Space:
         )
         least = math.ceil(self._busy(prefill or kind.shape) / BOUND_SLACK)
         smallest = min(kind.shape.gpus, (prefill or kind.shape).gpus)
-        counts = range(
-            max(2 if prefill or routed or shares else 1, least), self.market.max_gpus // smallest + 1
-        )
+        counts = range(max(2 if prefill or routed or shares else 1, least), self.max_gpus // smallest + 1)
         if not prefill:
             return list(counts)
         fleets = (self.fleet(kind, servers, ()) for servers in counts)
-        return [
-            f.servers for f in fleets if f.gpus <= self.market.max_gpus and f.servers - f.replicas >= least
-        ]
+        return [f.servers for f in fleets if f.gpus <= self.max_gpus and f.servers - f.replicas >= least]
 
     def _budgets(self, shape: ReplicaShape) -> list[int]:
         """The engine's own first."""

@@ -117,7 +117,7 @@ def _tier_verdict(decision: Decision, space: Space) -> str:
         return "Whether a tier would pay cannot be said from this log." * bool(unknown)
     if decision.tier_verdict == "does not pay":
         return "No tier pays: none of those on offer makes the fleet cheaper, anywhere in the range."
-    none = f"no fleet of up to {space.market.max_gpus} GPUs meets the target without one"
+    none = f"no fleet of up to {space.max_gpus} GPUs meets the target without one"
     if decision.tier_verdict == "needed":
         return f"The tier is needed: {none}."
     spread = f" Across the range it saves {ends.low:,.2f} to {ends.high:,.2f}." if ends else ""
@@ -175,7 +175,7 @@ def _what_binds(decision: Decision, space: Space) -> list[str]:
     for closest in decision.frontier:
         why = verdict_in_words(closest.misses, False)
         return [
-            f"The closest within --max-gpus {space.market.max_gpus} is {fleet_in_words(closest)}, at "
+            f"The closest within --max-gpus {space.max_gpus} is {fleet_in_words(closest)}, at "
             f"{closest.cost_per_hour:,.2f} an hour: {why}. "
             f"{_latency(closest)}",
             "Only the range fails it. Narrow that with `cachecliff calibrate`, or set your own --margin."
@@ -186,7 +186,7 @@ def _what_binds(decision: Decision, space: Space) -> list[str]:
         ]
     if len(decision.excluded) < len(space.servers):
         return [
-            f"{counted(space.market.max_gpus, 'GPU')} cannot even compute the prompts in time.",
+            f"{counted(space.max_gpus, 'GPU')} cannot even compute the prompts in time.",
             "Raise --max-gpus.",
         ]
     # The shape that came nearest says most: it passed the tests that the others failed.
