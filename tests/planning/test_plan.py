@@ -306,7 +306,7 @@ def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
     keys = {"model": "llama-3.1-8b", "sessions": 100, "kv_dtype": "fp8", "max_num_batched_tokens": 2048}
     tpots_s = [simulate(trace, gpu="l40s", replicas=2, repeat=n, **keys).tpot_s.mean for n in repeats]
     assert tpots_s[0] != tpots_s[1]
-    keys |= FEW | {"target_p99": "1 min", "target_tpot": f"{np.mean(tpots_s)} s", "margin": 0, "effort": 0.05}
+    keys |= FEW | {"target_p99": "1 min", "target_tpot": f"{np.mean(tpots_s)} s", "margin": 0, "effort": 0.1}
     usual, longer = (plan(trace, gpus="l40s=1/h", repeat=n, **keys) for n in repeats)
     assert usual.plan == longer.plan and usual.plan.replicas in (2, 3) and usual.requests > 1200
     assert usual.plan.simulate[-2:] == ["--repeat", str(usual.requests // trace.requests)]
@@ -436,6 +436,21 @@ def test_a_tier_with_which_the_engine_would_not_start_is_passed_over():
     trace = conversations(0, requests=20)
     found = plan(trace, "llama-3.1-70b", "h100=2/h", "1 min", tiers="nvme=1TB,price=1/TB", **keys)
     assert found.plan.gpus == 2 and not found.plan.tiers
+
+
+def test_the_largest_fleet_to_try_grows_with_the_load(monkeypatch):
+    monkeypatch.setattr("cachecliff.planning.fleet.space.USUAL_MAX_GPUS", 2)
+    asked = (conversations(0), "llama-3.1-8b", ["l40s=1/h", "h100=9/h"], "3s")
+    found, capped = (plan(*asked, margin=0, rate_scale=4, max_gpus=most, **FEW).plan for most in (None, 2))
+    assert found.gpus > 2 and found.cost_per_hour < capped.cost_per_hour
+
+
+def test_a_runner_up_is_tuned_as_well_as_the_plan():
+    keys = FEW | {"routing": ["random", "kv-aware"], "rate_scale": 3, "margin": 0}
+    asked = (conversations(0), "llama-3.1-8b")
+    found = plan(*asked, ["l40s=1/h", "a100=9/h"], "3s", **keys)
+    (runner_up,) = (one for one in found.frontier if one.role == "runner-up")
+    assert runner_up.flags == plan(*asked, "a100=9/h", "3s", **keys).plan.flags
 
 
 def test_a_block_size_is_read_as_any_count_is():

@@ -8,7 +8,7 @@ from cachecliff import settings
 from cachecliff.api.logs import Log, read_log, without_reading
 from cachecliff.api.simulation import Simulation
 from cachecliff.calibration.ranges import Change
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, naming
 from cachecliff.planning import deploy
 from cachecliff.planning.changes import Comparer, Side, merged
 from cachecliff.planning.commands import log_arguments, shared_document
@@ -49,30 +49,26 @@ class Compared:
     def of(cls, side: Side, log: Sequence[str]) -> "Compared":
         flags, run = settings.as_flags(side.keys, *SERVERS, Load), side.ranged.run
         changed = settings.as_flags(side.changed, *SERVERS, Load)
-        lines = (
-            deploy.settings(run.deployment, run.workload, str(side.keys["model"]))
-            if run.deployment.server
-            else ()
-        )
-        figures = (side.change, side.users_held, side.misses)
+        model, lines = str(side.keys.get("model")), list[str]()
+        if run.deployment.server:
+            lines = deploy.settings(run.deployment, run.workload, model)
+        command, simulation = ["simulate", *log, *flags], Simulation.of(side.ranged)
         return cls(
             side.lever,
             flags,
             changed,
-            *figures,
-            ["simulate", *log, *flags],
+            side.change,
+            side.users_held,
+            side.misses,
+            command,
             tuple(lines),
-            Simulation.of(side.ranged),
+            simulation,
         )
 
     def as_dict(self) -> dict[str, Any]:
-        own: dict[str, Any] = vars(self) | {
-            "change": {key: asdict(one) for key, one in self.change.items()} if self.change else None
-        }
-        simulated = {
-            key: value for key, value in self.simulation.as_dict().items() if key not in ("format", "version")
-        }
-        return {key: value for key, value in own.items() if key != "simulation"} | simulated
+        change = self.change and {key: asdict(one) for key, one in self.change.items()}
+        fields = vars(self) | {"change": change} | self.simulation.as_dict()
+        return {key: value for key, value in fields.items() if key not in ("simulation", "format", "version")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,13 +119,11 @@ def compare(
     # What would not start is refused before a long log is read.
     layout_of(deployment_of(base), None)
     for number, changed in enumerate(others, 1):
-        try:
+        with naming(f"--vs number {number}"):
             if isinstance(changed, str) or not changed:
                 raise InputError('give the settings that differ, like --vs "--tp 8", or in Python {"tp": 8}.')
             settings.refuse_unknown(changed, *SERVERS, Load)
             layout_of(deployment_of(merged(base, changed)), None)
-        except InputError as error:
-            raise InputError(f"--vs number {number}: {error}") from None
     bench = Comparer(trace := read_log(log, keys), base, goal, on_run)
     sides = bench.sides([("given", changed) for changed in others] or bench.best_changes())
     first, *options = (Compared.of(side, log_arguments(trace)) for side in sides)

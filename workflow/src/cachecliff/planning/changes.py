@@ -185,53 +185,59 @@ class Comparer:
         run, *others = in_parallel(partial(self._run, changed), (None, *by))
         return Ranged(run, tuple(others))
 
-    def _score(self, run: Run) -> tuple[int, float]:
+    def _judged_on(self, changed: Keys) -> Variation | None:
+        """The server of the range on which the goal must hold: the slow end, unless there is a margin."""
+        deployment, workload = self._parts(changed)
+        return variations(workload, deployment)[0] if self.goal.margin is None else None
+
+    def _score(self, changed: Keys) -> tuple[float, float]:
         """Lower is better: the requests that were not served, and then a geometric mean of the times."""
+        run = self._run(changed, self._judged_on(changed))
         if not run.served.any():
             return run.requests, math.inf
         seen = Figures.of(run)
-        times = (seen.worst_ttft_p99_s, seen.ttft_mean_s, *(seen.tpot_s or 1,) * 2)
-        return run.rejected + run.past_context, math.prod(times) ** 0.25 * (
-            self.goal.excess(seen) if self.has_target else 1
-        )
+        mean_s = (seen.worst_ttft_p99_s * seen.ttft_mean_s * (seen.tpot_s or 1) ** 2) ** 0.25
+        return run.rejected + run.past_context, mean_s * (self.goal.excess(seen) if self.has_target else 1)
 
     def _tried(self, changed: Keys) -> tuple[float, float]:
         """A change with which the engine would not start is no choice."""
         with suppress(InputError):
             layout_of(self._parts(changed)[0], None)
-            return self._score(self._run({**changed, **self._rough}))
+            return self._score({**changed, **self._rough})
         return math.inf, math.inf
 
     def _users_held(self, changed: Keys) -> float | None:
         deployment, workload = self._parts({**self._rough, **changed})
         if is_one_burst(workload):
             return None
-        if self.goal.margin is None:
-            deployment = varied(deployment, variations(workload, deployment)[0])
+        if by := self._judged_on(changed):
+            deployment = varied(deployment, by)
         steps = [step for step in USERS if (step + 1) * workload.requests < MAX_REQUESTS]
         return users_held(deployment, partial(self._more_users, workload), self.goal, steps)
 
-    def sides(self, options: Sequence[tuple[str, Keys]]) -> list[Side]:
-        """The base, and then the options, best first. Both sides of a change run on the same servers."""
-        base, everything = self._parts({})[0], [("base", {}), *options]
-        found = []
-        for (lever, changed), held in zip(
-            everything, in_parallel(self._users_held, [c for _, c in everything]), strict=True
-        ):
-            deployment, workload = self._parts(changed)
-            own = self._ranged(changed, variations(workload, deployment))
+    def _side(self, lever: str, changed: Keys, held: float | None) -> Side:
+        """Both sides of a change run on the same servers."""
+        base, (deployment, workload) = self._parts({})[0], self._parts(changed)
+        own, change = self._ranged(changed, variations(workload, deployment)), None
+        if changed:
             moves_kv = any(one.tiers or one.prefill_replicas for one in (base, deployment))
-            by = variations(workload, base, deployment, crossed=moves_kv and bool(changed))
-            change = changes(self._ranged({}, by), self._ranged(changed, by)) if lever != "base" else None
-            runs = (own.run, *own.varied) if self.goal.margin is None else (own.run,)
-            misses = self.goal.misses([Figures.of(run) for run in runs]) if self.has_target else None
-            found.append(Side(lever, changed, merged(self._keys, changed), own, change, held, misses))
+            by = variations(workload, base, deployment, crossed=moves_kv)
+            change = changes(self._ranged({}, by), self._ranged(changed, by))
+        runs = (own.run, *own.varied) if self.goal.margin is None else (own.run,)
+        misses = self.goal.misses([Figures.of(run) for run in runs]) if self.has_target else None
+        return Side(lever, changed, merged(self._keys, changed), own, change, held, misses)
+
+    def sides(self, options: Sequence[tuple[str, Keys]]) -> list[Side]:
+        """The base, and then the options, best first."""
+        everything = [("base", {}), *options]
+        held = in_parallel(self._users_held, [changed for _, changed in everything])
+        base, *others = (self._side(*option, users) for option, users in zip(everything, held, strict=True))
 
         def rank(side: Side) -> tuple[float, ...]:
-            unserved, times = self._score(side.ranged.run)
+            unserved, times = self._score(side.changed)
             return unserved, -(side.users_held or 0), times
 
-        return [found[0], *sorted(found[1:], key=rank)]
+        return [base, *sorted(others, key=rank)]
 
     def best_changes(self) -> list[tuple[str, Keys]]:
         """The best choice for each lever, and then those that help taken together. FP8 KV is left to be asked for."""
@@ -241,21 +247,16 @@ class Comparer:
         ]
         scores = in_parallel(self._tried, [changed for _, _, changed in choices])
         best: dict[str, tuple[object, Keys]] = {}
-        for score, (lever, label, changed) in sorted(
-            zip(scores, choices, strict=True), key=lambda pair: pair[0]
-        ):
+        for place in sorted(range(len(choices)), key=scores.__getitem__):
+            score, (lever, label, changed) = scores[place], choices[place]
             if math.isfinite(score[1]):
                 best.setdefault(lever, (label, changed))
         together, least, kept = dict[str, Any](), self._tried({}), 0
         for lever, (label, _) in best.items():
             more = LEVERS[lever](merged(self._keys, together), self._parts(together)[0]).get(label)
-            if (
-                more
-                and lever != "FP8 KV"
-                and (score := self._tried(together | more)) < (least[0], least[1] * WORTH_KEEPING)
-            ):
+            if not more or lever == "FP8 KV":
+                continue
+            if (score := self._tried(together | more)) < (least[0], least[1] * WORTH_KEEPING):
                 together, least, kept = together | more, score, kept + 1
-        return [
-            *((lever, changed) for lever, (_, changed) in best.items()),
-            *[("together", together)] * (kept > 1),
-        ]
+        options = [(lever, changed) for lever, (_, changed) in best.items()]
+        return [*options, ("together", together)] if kept > 1 else options

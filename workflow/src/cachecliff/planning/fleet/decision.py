@@ -29,8 +29,8 @@ SIDE_EFFORT_S = 1.0
 """For each further question, beyond the kinds of fleet that answered the first."""
 CHANCE = 7.0
 """Between draws of n requests, a fleet's times differ by up to about this ÷ √n, as a share."""
-LONGER_EFFORT_S = 5.0
-"""A search that took more is not repeated on twice the time."""
+LONG_REQUESTS, LONG_WORK_S = 30_000, 6.0
+"""A simulation that counts this many requests, or takes this much work, is not doubled."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,7 @@ class Decision:
 
 
 def _run_in_full(space: Space, fleets: Iterable[FleetSpec]) -> list[Trial]:
-    jobs = product(fleets, ("predicted", "slow", "fast"))
-    return in_parallel(lambda job: space.trial(*job, to_the_end=True), jobs)
+    return space.trials(product(fleets, ("predicted", "slow", "fast")), to_the_end=True)
 
 
 def _judged(space: Space, fleet: FleetSpec, role: str) -> JudgedFleet:
@@ -135,7 +134,7 @@ def _refined(space: Space, guide: Search) -> Search:
     # Each step waits for the last, so the likely ones are taken ahead, side by side.
     ahead = [hints[kind] for kind in (*bare[:1], *tiered[:1])]
     ahead += [fleet for kind in bare[:1] for _, fleet in _with_less(space, kind, hints[kind])]
-    in_parallel(partial(space.trial, end=space.ends[0]), ahead)
+    space.trials(product(ahead, space.ends[:1]))
     for kinds, among in ((bare, has_no_tier), (tiered, any_kind)):
         for kind in kinds:
             search.settle([kind], among)
@@ -177,20 +176,28 @@ def _cheaper(search: Search, most: int, hopeful: Found | None) -> list[FleetSpec
     return [fleet for _, fleet in near]
 
 
-def _longer(search: Search, guide: Search, cheaper: list[FleetSpec]) -> Space | None:
-    """Sessions are drawn at random, so a fleet near its limit can pass or miss by chance. Twice the time tells."""
-    space, workload = search.space, search.space.workload
-    spent_s = math.fsum(trial.work_s for trial in {*search.every_trial, *guide.every_trial})
-    if not workload.load.steady or spent_s > LONGER_EFFORT_S * space.market.effort:
-        return None
-    leaders = (fleet for _, fleet in filter(None, (search.cheapest(), search.cheapest(has_no_tier))))
-    excesses = (max(space.trial(fleet, end).excess for end in space.ends) for fleet in (*leaders, *cheaper))
-    if all(abs(excess - 1) > CHANCE / math.sqrt(workload.counted_requests) for excess in excesses):
-        return None
-    repeat = math.ceil(2 * workload.counted_requests / workload.trace.requests)
-    return space.changed(
-        replace(workload, load=replace(workload.load, repeat=repeat)).scaled(1), repeat=repeat
-    )
+def _longer(search: Search, cheaper: list[FleetSpec]) -> Space | None:
+    """The space with a longer load, if that would change whether one of the deciding fleets meets the target.
+
+    Sessions are drawn at random, so a fleet near its limit can pass or miss by chance. The time is doubled for
+    such fleets until they are clear of it, or a simulation is too long.
+    """
+    space = search.space
+    leaders = [fleet for _, fleet in filter(None, (search.cheapest(), search.cheapest(has_no_tier)))]
+    each = ([space.trial(fleet, end) for end in space.ends] for fleet in dict.fromkeys(leaders + cheaper))
+    trials = [max(ends, key=lambda trial: trial.excess) for ends in each]
+    met = {trial.fleet: trial.meets for trial in trials}
+    while space.workload.load.steady and space.work_s() < LONG_WORK_S * space.market.effort:
+        workload, counted = space.workload, space.workload.counted_requests
+        near = [trial for trial in trials if abs(trial.excess - 1) < CHANCE / math.sqrt(counted)]
+        if not near or counted >= LONG_REQUESTS * space.market.effort:
+            break
+        load = replace(workload.load, repeat=math.ceil(2 * counted / workload.trace.requests))
+        space = space.changed(replace(workload, load=load).scaled(1), repeat=load.repeat)
+        trials = space.trials([(trial.fleet, trial.end) for trial in near])
+        if any(trial.meets != met[trial.fleet] for trial in trials):
+            return space
+    return None
 
 
 def _again(search: Search, guide: Search, end: str) -> Search:
@@ -324,7 +331,7 @@ def decide(space: Space, coarse: Space | None = None) -> tuple[Decision, Space]:
     # With true blocks that are slow to simulate, fewer fleets are shown beside the plan.
     hopeful = predicted.cheapest() if exact or not search.cheapest() else None
     cheaper = _cheaper(search, 4 if exact else 1, hopeful)
-    if longer := _longer(search, guide, cheaper):
+    if longer := _longer(search, cheaper):
         return decide(longer)
     searched = replace(
         _without_a_plan(space),

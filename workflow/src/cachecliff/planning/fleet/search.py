@@ -10,9 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 
-from cachecliff.planning.figures import in_parallel
 from cachecliff.planning.fleet.fleets import FleetSpec, ReplicaShape, Trial
 from cachecliff.planning.fleet.space import FleetKind, Space
 
@@ -131,7 +130,7 @@ class Search:
         """Whether the cheapest fleet meets the target on the other ends too. If not, it becomes a miss."""
         if not (best := self.cheapest(among)):
             return True
-        for trial in in_parallel(partial(self.space.trial, best[1]), self.ends[1:]):
+        for trial in self.space.trials(product([best[1]], self.ends[1:])):
             if not trial.meets:
                 self.note(best[0], trial)
                 return False
@@ -159,7 +158,7 @@ class Search:
                 if self._confirm(among):
                     return effort_s
                 waiting = iter(kinds)
-            trials = in_parallel(partial(self.space.trial, end=self.ends[0]), steps.values())
+            trials = self.space.trials(product(steps.values(), self.ends[:1]))
             for kind, trial in zip(steps, trials, strict=True):
                 self.note(kind, trial)
                 # Giving up with no fleet at all is the worse mistake, so until there is one the effort lasts longer.

@@ -14,7 +14,7 @@ from cachecliff.calibration.ranges import variations, varied
 from cachecliff.errors import InputError
 from cachecliff.files import six_digits
 from cachecliff.planning.deploy import routers_for
-from cachecliff.planning.figures import Figures
+from cachecliff.planning.figures import Figures, in_parallel
 from cachecliff.planning.fleet.fleets import (
     BoughtTier,
     Exclusion,
@@ -404,6 +404,10 @@ class Space:
         """The prediction."""
         plain = FleetSpec(**{one.name: getattr(fleet, one.name) for one in fields(FleetSpec)})
         return self._runs.get(plain) or simulate(self.deployment(plain), self.workload)
+
+    def trials(self, jobs: Iterable[tuple[FleetSpec, str]], to_the_end: bool = False) -> list[Trial]:
+        """Each fleet on its end of the range, side by side."""
+        return in_parallel(lambda job: self.trial(*job, to_the_end), jobs)
 
     def trial(self, fleet: FleetSpec, end: str, to_the_end: bool = False) -> Trial:
         """The simulation stops once it has clearly missed, unless it is to run `to_the_end`."""
