@@ -98,6 +98,6 @@ def test_a_bad_option(cli, flags, cause):
 def test_changes_are_chosen_on_the_server_that_must_meet_the_target(real_file):
     """By the prediction alone, a prefill pool joins the best changes, and the slow end then misses the target."""
     fleet = {"model": "llama-3.1-70b", "gpu": "h100", "tp": 4, "replicas": 32, "routing": "round-robin"}
-    log = real_file("mooncake/mooncake_trace_1000.jsonl")
-    best = compare(log, **fleet, users=4, target_p99="15s", target_tpot="60ms").options[0]
+    log = real_file("mooncake/conversation_trace.jsonl")
+    best = compare(log, **fleet, users=4, requests=2000, target_p99="15s", target_tpot="60ms").options[0]
     assert (best.lever, best.misses) == ("together", ())
