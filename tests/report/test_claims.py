@@ -36,6 +36,12 @@ def test_only_the_values_of_a_findings_own_claims_are_linked_and_its_text_stays_
     )
 
 
+def test_two_claims_that_round_alike_are_each_linked_in_turn():
+    claims = [claim("a", None, 17.7), claim("b", None, 18.2)]
+    finding = Finding("18% and 18%", Evidence.MODELLED, ("a", "b"))
+    assert linked(finding, claims) == '<a href="#a">18</a>% and <a href="#b">18</a>%'
+
+
 def test_each_verdict_on_the_published_cpu_is_a_measured_claim():
     results = HOME / "results" / "published"
     claims = {one["id"]: one for one in read_json(results / "claims.json")}

@@ -1,4 +1,4 @@
-"""The study report and the pages of `size` and `plan`, in a real browser."""
+"""The study's report and each command's page, in a real browser on a phone's screen."""
 
 import csv
 import io
@@ -11,11 +11,19 @@ from playwright.sync_api import sync_playwright
 
 from cachecliff import InputError
 from cachecliff.files import sha256_file
+from cachecliff.receipts.verify import verified
 from cachecliff.report.figures import axes, picture
+from cachecliff.report.plan.text import verdict_in_words
 from cachecliff.report.sizing.text import ttft_in_words
+from cachecliff.runner.explain import explain
 from cachecliff.runner.home import HOME
+from cachecliff.studies.audit import CHECKS
 from cachecliff.studies.overview import write_report
 from cachecliff.units import count, show_bytes, show_seconds, show_span, size_bytes
+from reuse.planted import clock, traffic, write_tokenizer
+from servers import written
+from servers.test_check import benchmark
+from traces.logs import write
 
 HOSTILE = "<script>window.hacked=1<\\script><img src=x onerror='window.hacked=1'>$x^$"
 SERVER = ("--model", "llama-3.1-8b", "--gpu", "h100")
@@ -51,8 +59,8 @@ def opened(browser):
         assert len(widths) >= least_figures and min(widths, default=301) > 300
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.evaluate("window.hacked") is None
-        assert not {"None", "nan", "inf"} & set(page.inner_text("main").split())
         text = page.inner_text("main")
+        assert not {"None", "nan", "inf"} & set(text.split())
         page.evaluate(fold, False)
         papers = []
         for media in ({"color_scheme": "light"}, {"color_scheme": "dark"}, {"media": "print"}):
@@ -67,6 +75,15 @@ def opened(browser):
     yield open_page
     for context in browser.contexts:
         context.close()
+
+
+@pytest.fixture
+def published(browser):
+    """The published report, which one test holds to what every page must do."""
+    with browser.new_context(viewport={"width": 390, "height": 800}) as context:
+        page = context.new_page()
+        page.goto((HOME / "results" / "published" / "report.html").as_uri())
+        yield page
 
 
 @pytest.fixture
@@ -91,9 +108,8 @@ def test_the_published_report_shows_every_figure(opened):
     assert "anchors are reconstructed" in page.all_text
 
 
-def test_a_headline_number_leads_to_its_id_file_and_digest_by_visible_text(opened, cli):
-    results = HOME / "results" / "published"
-    page = opened(results / "report.html", least_figures=6)
+def test_a_headline_number_leads_to_its_id_file_and_digest_by_visible_text(published, cli):
+    results, page = HOME / "results" / "published", published
     page.get_by_role("link", name="13.004").first.click()
     row = page.locator(":target")
     row.wait_for()
@@ -125,8 +141,8 @@ def test_a_traces_title_stays_text_in_the_study_report(opened, tmp_path):
     assert HOSTILE in opened(tmp_path / "page.html", least_figures=6).all_text
 
 
-def test_the_first_screen_says_what_was_measured_and_what_was_not(opened):
-    page = opened(HOME / "results" / "published" / "report.html", least_figures=6)
+def test_the_first_screen_says_what_was_measured_and_what_was_not(published):
+    page = published
     box = page.get_by_text("Nothing in this run was measured on a GPU.").bounding_box()
     assert box["y"] + box["height"] < 800
     assert all(row.locator(".tag").count() for row in page.locator("main > .figures tr").all())
@@ -134,14 +150,18 @@ def test_the_first_screen_says_what_was_measured_and_what_was_not(opened):
     page.get_by_text("Does a set-aside reserve").wait_for()
 
 
-def test_explain_takes_any_number_of_the_findings(opened, cli):
-    page = opened(HOME / "results" / "published" / "report.html", least_figures=6)
-    links = page.locator(".finding a[href^='#']").evaluate_all("all => all.map(a => [a.textContent, a.hash])")
+def test_explain_takes_any_number_of_the_findings(published):
+    links = published.locator(".finding a[href^='#']").evaluate_all(
+        "all => all.map(a => [a.textContent, a.hash])"
+    )
     numbers = {text: anchor[1:] for text, anchor in links if re.fullmatch(r"[\d,]+\.\d\d+", text)}
     assert len(numbers) > 10
-    for text, claim in numbers.items():
-        done = cli("explain", text, "--dir", HOME)
-        assert claim in done.out + done.err
+    with verified(HOME, "published", CHECKS) as history:
+        for text, claim in numbers.items():
+            try:
+                assert explain(history, text).claim.id == claim
+            except InputError as several:
+                assert claim in str(several)
 
 
 def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
@@ -170,6 +190,7 @@ def test_no_position_on_the_size_page_beats_the_recommendation(opened, cli, tmp_
     answer = json.loads(cli("size", chat, "--report", tmp_path / "page.html", "--json").out)
     page, cost = opened(tmp_path / "page.html", least_figures=2), round(answer["recommended"]["cost"])
     assert (readouts(page)["Target"], readouts(page)["Cost"]) == ("met", f"{cost:,}")
+    assert readouts(page)["Mean, simulated"] == show_seconds(answer["simulated"]["worst_ttft_mean_s"])
     cheapest = page.evaluate("""() => {
         const [ddr, storage] = document.querySelectorAll("[type=range]");
         const [cost, target] = document.querySelectorAll(".explorer dd");
@@ -242,25 +263,12 @@ def test_the_simulation_page_leads_to_the_worst_moment(opened, cli, tmp_path):
 
 
 def test_a_cheaper_fleet_can_be_picked_and_shows_its_true_figures(opened, cli, log, tmp_path):
-    asked = (
-        "plan",
-        log,
-        "--model",
-        "llama-3.1-8b",
-        "--gpu",
-        "l4=0.8/h",
-        "--tp",
-        1,
-        "--routing",
-        "round-robin",
-    )
+    asked = ("plan", log, "--model", "llama-3.1-8b", "--gpu=l4=0.8/h", "--tp=1", "--routing=round-robin")
     asked += ("--rate-scale", 20, "--target-p99", "8s", "--report", tmp_path / "page.html", "--json")
     answer = json.loads(cli(*asked).out)
     page = opened(tmp_path / "page.html", least_figures=1)
     assert answer["answer"][0] in page.inner_text("main") and str(tmp_path) not in page.content()
-    for heading in ("Fleet", "Cost/h", "p99 TTFT", "TPOT"):
-        box = page.get_by_role("columnheader", name=heading, exact=True).bounding_box()
-        assert box["x"] + box["width"] <= 390
+    assert all(in_view(page, heading) for heading in ("Fleet", "Cost/h", "p99 TTFT", "TPOT", "Target"))
     card = page.locator(".card:visible")
     assert "It meets the target" in card.inner_text()
 
@@ -278,6 +286,7 @@ def test_a_cheaper_fleet_can_be_picked_and_shows_its_true_figures(opened, cli, l
     page.mouse.down()
     page.mouse.up()
     page.locator(".card[data-for=fleet-0]").wait_for()
+    assert card.bounding_box()["y"] < 800
     assert (
         show_seconds(true_s) in card.locator(".tiles").inner_text()
         and "against a limit of 8 s" in card.inner_text()
@@ -296,6 +305,80 @@ def test_the_compare_page_shows_each_option(opened, cli, log, tmp_path):
         assert show_seconds(option["ttft_s"]["p99"]) in page.locator(".card:visible .tiles").inner_text()
 
 
+def in_view(page, heading):
+    box = page.get_by_role("columnheader", name=heading, exact=True).first.bounding_box()
+    return box["x"] + box["width"] <= page.viewport_size["width"]
+
+
+def test_the_headroom_page_gives_the_command_lines_numbers_for_any_typed_size(opened, cli, log, tmp_path):
+    assert cli("headroom", log, "--report", tmp_path / "page.html").code == 0
+    page = opened(tmp_path / "page.html", least_figures=2)
+    assert HOSTILE in page.all_text and str(tmp_path) not in page.content()
+    assert in_view(page, "Engine (tokens)") and in_view(page, "Flat (blocks)")
+    gpu, tier = (page.get_by_role("textbox", name=name) for name in ("GPU cache", "Offload tier"))
+
+    def agrees():
+        sizes = ("--gpu-tokens", gpu.input_value(), "--tier-tokens", tier.input_value())
+        engine, flat = map(json.loads(cli("headroom", log, *sizes, "--json").out).get, ("engine", "flat"))
+        return page.locator(".capacities dd").all_inner_texts() == [
+            f"{engine['gpu_hit_rate']:.2%}",
+            f"{engine['tier_hit_rate']:.2%}",
+            f"{engine['headroom_pp']:.3f}",
+            f"{flat['gpu_hit_rate']:.2%}",
+            f"{flat['headroom_pp']:.3f}",
+        ]
+
+    assert agrees()
+    slider = page.get_by_role("slider", name="GPU cache")
+    for sizes in [("0", "900M"), ("5e6", "0"), ("77,777", "123k")]:
+        gpu.fill(sizes[0])
+        tier.fill(sizes[1])
+        assert agrees()
+    assert 512 * 2 ** float(slider.input_value()) == pytest.approx(77_777)
+    assert slider.get_attribute("aria-valuetext") == "77,777 tokens"
+    slider.fill("6")
+    assert gpu.input_value() == "32,768" and agrees()
+    for typed, cause in (("many", "is not a quantity"), ("5,5m", "has a decimal comma")):
+        gpu.fill(typed)
+        assert set(page.locator(".capacities dd").all_inner_texts()) == {"–"}
+        assert cause in page.inner_text(".capacities")
+
+
+def test_the_diagnosis_page(opened, cli, tmp_path):
+    rows = traffic("question", [clock()], app=HOSTILE) + traffic("question")
+    flags = (
+        "--tokenizer",
+        write_tokenizer(tmp_path / "model", 0),
+        "--by",
+        "app",
+        "--report",
+        tmp_path / "page.html",
+    )
+    answer = json.loads(cli("diagnose", write(tmp_path / "log.jsonl", rows), *flags, "--json").out)
+    page = opened(tmp_path / "page.html", least_figures=1)
+    shown, (found,) = page.inner_text("main"), answer["breaks"]
+    assert all(
+        part in shown
+        for part in (found["where"], found["fix"], f"{found['recoverable_tokens']:,}", HOSTILE[:19])
+    )
+    assert str(tmp_path) not in page.content()
+    assert "break 1 began" in page.locator(".annotation").text_content()
+    label, column = (page.locator(one).first.bounding_box() for one in (".annotation-text", ".nsewdrag"))
+    assert label["y"] + label["height"] <= column["y"] + 3
+    assert in_view(page, "Share") and in_view(page, "Broken")
+
+
+def test_the_check_page(opened, cli, tmp_path):
+    result = written.saved(tmp_path / "result.json", written.vllm(benchmark(slowed=3)))
+    done = cli("check", result, *SERVER, "--report", tmp_path / "page.html", "--json")
+    answer, page = json.loads(done.out), opened(tmp_path / "page.html", least_figures=3)
+    assert answer["verdict"] in page.inner_text(".lead") and str(tmp_path) not in page.content()
+    assert page.locator("main > .table").evaluate("one => one.scrollWidth <= one.clientWidth")
+    ttft = answer["metrics"]["ttft_mean_s"]
+    drawn = page.locator(".chart").first.evaluate("one => one.data[1].y[0]")
+    assert drawn == pytest.approx(ttft["measured"] / ttft["predicted"], rel=1e-5)
+
+
 def test_a_figure_is_the_same_bytes_each_time_and_its_table_holds_no_formula():
     def draw():
         with axes() as (plot,):
@@ -305,6 +388,30 @@ def test_a_figure_is_the_same_bytes_each_time_and_its_table_holds_no_formula():
 
     assert draw() == draw()
     assert list(csv.reader(io.StringIO(draw().csv.decode()))) == [["name", "value"], ["'=1+1", "-0.5"]]
+
+
+def test_one_legend_lies_above_all_panels_and_powers_of_ten_are_written_out():
+    with axes(panels=2) as plots:
+        for plot in plots:
+            plot.loglog([1, 10_000], [1, 10_000], label="same")
+        picture(plots[0], [{"value": 1}])
+        (legend,) = plots[0].figure.legends
+        assert [text.get_text() for text in legend.get_texts()] == ["same"]
+        assert legend.get_window_extent().y0 >= plots[0].get_window_extent().y1
+        assert "10,000" in [label.get_text() for label in plots[1].get_xticklabels()]
+
+
+@pytest.mark.parametrize(
+    ("misses", "only_range", "words"),
+    [
+        ((), False, "met"),
+        (("ttft", "tpot"), False, "misses TTFT and TPOT"),
+        (("tpot",), True, "misses TPOT (range)"),
+        (("overloaded", "ttft"), False, "overloaded"),
+    ],
+)
+def test_a_verdict_names_each_limit_that_is_missed(misses, only_range, words):
+    assert verdict_in_words(misses, only_range) == words
 
 
 def test_the_last_digits_of_a_layout_do_not_change_a_figure():

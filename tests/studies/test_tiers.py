@@ -125,7 +125,7 @@ def test_an_absent_source_is_not_run_and_the_rest_is(validated):
         figures=figures,
     )
     assert "60.1,52" in figures[14].read_text()
-    assert figures[-1].read_text() == "status\nnot run\n"
+    assert figures[-1].read_text() == "note\nNot run: the log was not at hand\n"
 
 
 def test_mooncake_is_sized_as_the_command_line_sizes_it(validated, real_file, cli, tmp_path):

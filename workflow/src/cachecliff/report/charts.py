@@ -17,26 +17,12 @@ from cachecliff.units import show_number, show_span
 
 Colour = Literal["blue", "red", "green", "amber", "violet", "soft", "ink", "line"]
 COLOURS: tuple[Colour, ...] = ("blue", "red", "green", "amber", "violet", "soft", "ink")
-MOST_TICKS = 6
+MOST_TICKS, ROW_PX = 6, 16
+_PARTS_OF_SIXTY = (1, 2, 5, 10, 15, 30)
 _TIME_STEPS_S = (
-    1,
-    2,
-    5,
-    10,
-    15,
-    30,
-    60,
-    120,
-    300,
-    600,
-    900,
-    1800,
-    3600,
-    7200,
-    10_800,
-    21_600,
-    43_200,
-    86_400,
+    *_PARTS_OF_SIXTY,
+    *(60 * minutes for minutes in _PARTS_OF_SIXTY),
+    *(3600 * hours for hours in (1, 2, 3, 6, 12, 24)),
 )
 
 
@@ -80,7 +66,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Mark:
-    """A line across the chart at `x` or at `y`, or a band from `x` to `x_end`."""
+    """A line at `x`, named above the chart, a line at `y`, named in the legend, or a band from `x` to `x_end`."""
 
     label: str
     x: float | None = None
@@ -123,7 +109,7 @@ def _scale(axis: Axis, values: Iterable[float | None], *, padded: bool) -> dict[
         "log": log,
         "ends": [low, high],
         "ticks": ticks,
-        "words": [*map(axis.show, ticks)],
+        "words": [axis.show(tick) if tick or axis.ticks else "0" for tick in ticks],
     }
 
 
@@ -189,12 +175,15 @@ class Chart:
             for index, one in enumerate(self.series)
             if len(one.x)
         ]
+        flagged = [mark for mark in self.marks if mark.label and mark.x is not None]
         tops = [*map(sum, zip(*stacked, strict=True)), *(mark.y for mark in self.marks)]
         return {
             "x": _scale(self.x, xs, padded=any(one.kind in ("points", "rings") for one in self.series)),
             "y": _scale(self.y, [*ys, *tops], padded=True),
             "series": series,
             "marks": [vars(mark) for mark in self.marks],
+            "flagged": [vars(mark) for mark in sorted(flagged, key=lambda mark: mark.x or 0)],
+            "row_px": ROW_PX,
         }
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from markupsafe import Markup, escape
 
-from cachecliff.evidence import Claim, Finding, Standing
+from cachecliff.evidence import Claim, Evidence, Finding, Standing, Status
+from cachecliff.files import six_digits
 
 MEANINGS = {
     Standing.REPRODUCED: "we got the published figure from the real input",
@@ -25,16 +26,25 @@ _TALLY = {
 }
 HEADLINES = {
     "headroom.mooncake.headroom": "Hit rate that offload can add, on the publication's slice of a chat log",
-    "headroom.mooncake.whole": "The same, on the whole log",
+    "headroom.mooncake.whole": "The same on the whole log, with the smaller GPU cache that the publication states",
     "residency.ratio_verdict": "The published law of L2 eviction, on a GPU that it had not seen",
-    "residency.test.cpu-lru.lru": "The law that a CPU's L2 evicts its least recently used line",
-    "tiers.load.hopper.tpot_error": "Our model's error in the time for each token, on runs that its fit left out",
+    "residency.test.cpu-lru.lru": "The law that a CPU's L2 evicts its least recently used line, by sampled lines",
+    "residency.test.cpu-lru.lru-whole": "The same law, by a read of all the data",
+    "tiers.load.hopper.tpot_error": "Our error in the time for each token, on left-out vLLM runs on H100 and H200",
     "tiers.load.hopper.ttft_error": "The same, in the time to the first token",
+    "tiers.range.ttft_inside": "Left-out runs of every kind whose time to the first token is inside our range",
 }
-_MOST_LEADING = 3
 _OTHER_UNITS = {"GB": (1e-3,), "MB": (1e-3,), "s": (1e3,), "ms": (1e-3,), "tokens": (1e-3, 1e-6), "": (100,)}
 # Not the digits of a name, such as H100 or llama-3.1.
 _NUMBER = re.compile(r"(?<![\w.\-])\d+(?:,\d{3})*(?:\.\d+)?(?![\w\-]|\.\d)")
+
+
+def own_claim(
+    id: str, title: str, unit: str, value: float | None, evidence: str, source: str, note: str = ""
+) -> Claim:
+    """A figure that no publication gives, so there is nothing to match."""
+    status = Status.NOT_RUN if value is None else Status.ARITHMETIC_ONLY
+    return Claim(id, title, unit, None, value and six_digits(value), Evidence(evidence), status, source, note)
 
 
 def tally(claims: Sequence[Claim]) -> str:
@@ -64,9 +74,10 @@ def rounds_to(value: float | str | None, written: str) -> bool:
 
 def states(claim: Claim, value: float | str | None, written: str) -> bool:
     """Whether a number on the page is this value, in the claim's unit or in one that the page puts in its place."""
-    scales = _OTHER_UNITS.get(claim.unit, ()) if isinstance(value, int | float) else ()
-    shown = [value * scale for scale in scales if isinstance(value, int | float) and value * scale >= 1]
-    return any(rounds_to(one, written) for one in (value, *shown))
+    if value is None or isinstance(value, str):
+        return False
+    scaled = [value * scale for scale in _OTHER_UNITS.get(claim.unit, ()) if value * scale >= 1]
+    return any(rounds_to(one, written) for one in (value, *scaled))
 
 
 def numbers_in(text: str) -> list[str]:
@@ -74,8 +85,9 @@ def numbers_in(text: str) -> list[str]:
 
 
 def prose(text: str) -> Markup:
-    """Text whose `commands` are set as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    """Text whose `commands` are set as code, and whose [class of evidence] as a tag."""
+    coded = re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(re.sub(rf"\[({'|'.join(Evidence)})]", r'<span class="tag \1">\1</span>', coded))
 
 
 def first_sentence(finding: Finding) -> tuple[Finding, Finding]:
@@ -86,10 +98,7 @@ def first_sentence(finding: Finding) -> tuple[Finding, Finding]:
 
 def leading(finding: Finding, claims: Mapping[str, Claim]) -> list[Claim]:
     """The figures with which a finding opens."""
-    known = [
-        claims[name] for name in finding.claims if name in claims and claims[name].reproduced is not None
-    ]
-    return known if all(isinstance(claim.reproduced, str) for claim in known) else known[:_MOST_LEADING]
+    return [claims[name] for name in finding.claims if name in claims and claims[name].reproduced is not None]
 
 
 def linked(finding: Finding, claims: Sequence[Claim]) -> Markup:
@@ -102,4 +111,5 @@ def linked(finding: Finding, claims: Sequence[Claim]) -> Markup:
             link = Markup('<a href="#{}">{}</a>').format(claim.id, number[0])
             parts += [prose(finding.text[end : number.start()]), link]
             end = number.end()
+            own.append(own.pop(own.index(claim)))  # Of two that round alike, the next number is the other's.
     return Markup("").join([*parts, prose(finding.text[end:])])

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import math
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogFormatter, LogLocator
 
 from cachecliff.evidence import Evidence
 from cachecliff.files import six_digits
@@ -22,6 +25,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#0
 # Narrow enough that the text can be read where the figure spans a phone.
 WIDTH_IN = 5.6
 GREY = "#666666"
+Rows = Sequence[Mapping[str, Any]]
+_LEGEND_CHARACTERS, _KEY_CHARACTERS, _LEGEND_ROW_IN = 76, 8, 0.2
 _MARKERS = {
     Evidence.MEASURED: "o",
     Evidence.REPORTED: "s",
@@ -74,7 +79,7 @@ def point_style(evidence: str, colour: str) -> dict[str, Any]:
     }
 
 
-def draw_lines(plot: Axes, rows: Sequence[Mapping[str, Any]], x: str, y: str, by: str, **looks: Any) -> None:
+def draw_lines(plot: Axes, rows: Rows, x: str, y: str, by: str, **looks: Any) -> None:
     """From tidy rows, one line for each value of `by`, whose markers show the rows' `evidence`."""
     import pandas
     import seaborn
@@ -90,14 +95,59 @@ def draw_lines(plot: Axes, rows: Sequence[Mapping[str, Any]], x: str, y: str, by
         line.set(label=name, markeredgecolor=palette[name], **point_style(its_class, palette[name]))
 
 
+def draw_points(plot: Axes, rows: Rows, x: str, y: str, by: str | None = None, **looks: Any) -> None:
+    """From tidy rows, in one colour for each value of `by`. The marker is that of a modelled figure."""
+    import pandas
+    import seaborn
+
+    looks = {"marker": _MARKERS[Evidence.MODELLED], "linewidth": 0} | looks
+    seaborn.scatterplot(pandas.DataFrame(rows), x=x, y=y, hue=by, ax=plot, **looks)
+
+
+def name_rows(plot: Axes, names: Sequence[str]) -> None:
+    """For a figure with one row for each thing, from the top down."""
+    wrapped = ["\n".join(textwrap.fill(line, 28) for line in name.splitlines()) for name in names]
+    plot.set_yticks(range(len(names)), wrapped, fontsize=9.5)
+    plot.set_ylim(len(names) - 0.5, -0.5)
+    plot.grid(False, axis="y")
+
+
 @contextmanager
-def axes(panels: int = 1, height_in: float = 4.2) -> Iterator[list[Axes]]:
-    """Axes in the house style, one above the other so that they stay legible on a phone."""
+def axes(panels: int = 1, height_in: float = 4, beside: bool = False) -> Iterator[list[Axes]]:
+    """Axes in the house style, one above the other so that they stay legible on a phone.
+
+    Those that are `beside` each other share their rows.
+    """
     import seaborn
 
     with matplotlib.style.context([seaborn.axes_style("whitegrid"), _STYLE], after_reset=True):
         figure = Figure(figsize=(WIDTH_IN, height_in), layout="constrained")
-        yield list(figure.subplots(panels, 1, squeeze=False)[:, 0])
+        shape = (1, panels) if beside else (panels, 1)
+        yield list(figure.subplots(*shape, sharey=beside, squeeze=False).flat)
+
+
+def _write_out_powers(figure: Figure) -> None:
+    """Powers of ten are set as mathematics, which the house style leaves unparsed."""
+    for axis in (axis for plot in figure.axes for axis in (plot.xaxis, plot.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            low, high = axis.get_view_interval()
+            if high < 100 * low:
+                axis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.set_major_formatter("{x:,.10g}")
+            axis.set_minor_formatter("")
+
+
+def _add_legend(figure: Figure) -> None:
+    """One for all panels, and above them, where its keys neither hide the data nor pass for it."""
+    keys = {}
+    for plot in figure.axes:
+        handles, labels = plot.get_legend_handles_labels()
+        keys |= dict(zip(labels, handles, strict=True))
+        plot.legend_ = None
+    if keys:
+        columns = max(1, _LEGEND_CHARACTERS // (max(map(len, keys)) + _KEY_CHARACTERS))
+        figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_IN * math.ceil(len(keys) / columns))
+        figure.legend(keys.values(), keys, loc="outside upper center", ncols=columns)
 
 
 def _cell(value: Any) -> Any:
@@ -122,10 +172,12 @@ def _settle_layout(figure: Figure) -> None:
         plot.set_position((left, bottom, width, height))
 
 
-def picture(drawn: Axes, rows: Sequence[Mapping[str, Any]]) -> Picture:
-    """Finish the figure that holds `drawn`. Call it inside `axes()`."""
+def picture(drawn: Axes, rows: Rows) -> Picture:
+    """Finish the figure that holds `drawn`, with a legend of what has a label. Call it inside `axes()`."""
     figure = drawn.get_figure(root=True)
     assert figure is not None
+    _write_out_powers(figure)
+    _add_legend(figure)
     _settle_layout(figure)
     svg, png, table = io.BytesIO(), io.BytesIO(), io.StringIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
@@ -138,8 +190,12 @@ def picture(drawn: Axes, rows: Sequence[Mapping[str, Any]]) -> Picture:
     return Picture(svg.getvalue(), png.getvalue(), table.getvalue().encode())
 
 
-def not_run_figure() -> Picture:
-    with axes(height_in=1) as (plot,):
-        plot.text(0.5, 0.5, "Not run: the log was not at hand.", ha="center", va="center")
+def nothing(why: str) -> Picture:
+    with axes(height_in=1.2) as (plot,):
         plot.set_axis_off()
-        return picture(plot, [{"status": "not run"}])
+        plot.text(0.5, 0.5, why, ha="center", va="center", color=GREY)
+        return picture(plot, [{"note": why}])
+
+
+def not_run_figure() -> Picture:
+    return nothing("Not run: the log was not at hand")

@@ -1,4 +1,4 @@
-"""Render a self-contained HTML page. The study, headroom and size pages all come through here."""
+"""Render a self-contained HTML page. Every page comes through here."""
 
 import base64
 import re
@@ -6,12 +6,14 @@ from pathlib import PurePath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from cachecliff import units
 from cachecliff.report.charts import library
 from cachecliff.report.claims import prose
 
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:m?s|min|h|[KMGT]B)\b)")
+_RANGE = re.compile(r" (\([^()]*(?:–| to )[^()]*\))$")
 
 
 def _number(value: float | str | None, digits: int = 4) -> str:
@@ -23,7 +25,13 @@ def _number(value: float | str | None, digits: int = 4) -> str:
 
 
 def _percent(share: float, places: int = 1) -> str:
-    return f"{100 * share:.{places}f}%"
+    return f"{100 * share:z.{places}f}%"
+
+
+def _cell(value: object) -> Markup:
+    """A figure stays on one line with its unit, and its range goes beneath it."""
+    unbroken = _BEFORE_UNIT.sub("\u00a0", str(escape(value)))
+    return Markup(_RANGE.sub(r' <small class="range">\1</small>', unbroken))
 
 
 def render(template: str, **context: Any) -> bytes:
@@ -38,7 +46,7 @@ def render(template: str, **context: Any) -> bytes:
         "number": _number,
         "percent": _percent,
         "prose": prose,
-        "unbroken": lambda text: _BEFORE_UNIT.sub("\u00a0", str(text)),
+        "cell": _cell,
         "base_name": lambda path: PurePath(path).name,
         "svg_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }

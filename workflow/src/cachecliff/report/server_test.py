@@ -9,7 +9,7 @@ from cachecliff.calibration.verdict import OF_THE_PREDICTION, RunCheck
 from cachecliff.evidence import Claim, Evidence, Finding, Status, Summary
 from cachecliff.hardware.calibration import Calibration
 from cachecliff.report.checking import TITLES, answer_of, findings_of, metrics_table, sent_line, shown
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture
+from cachecliff.report.figures import GREY, Picture, axes, draw_points, nothing, picture
 from cachecliff.wording import listed
 
 MOST_POINTS = 2000
@@ -115,9 +115,6 @@ def summary_of(tests: Sequence[SealedServer]) -> ServersSummary:
 
 
 def requests_figure(found: RunCheck) -> Picture:
-    import pandas
-    import seaborn
-
     sent, names = found.benchmark.sent, {"ttft_s": "Time to first token", "tpot_s": "Time per later token"}
     chosen = np.flatnonzero(sent.counted)
     chosen = chosen[:: len(chosen) // MOST_POINTS + 1]
@@ -129,20 +126,12 @@ def requests_figure(found: RunCheck) -> Picture:
         )
         if predicted > 0 and measured > 0
     ]
-    frame = pandas.DataFrame(rows, columns=["figure", "predicted_s", "measured_s"])
-    with axes(height_in=5) as (plot,):
-        palette = dict(zip(names.values(), PALETTE, strict=False))
-        seaborn.scatterplot(
-            frame, x="predicted_s", y="measured_s", hue="figure", palette=palette, alpha=0.6, ax=plot
-        )
-        times_s = frame[["predicted_s", "measured_s"]].to_numpy()
-        ends = (times_s.min() / 2, times_s.max() * 2) if rows else (0.01, 1)
-        plot.plot(ends, ends, color=GREY, linestyle="--", label="As predicted")
-        plot.set(
-            xscale="log", yscale="log", xlim=ends, ylim=ends, xlabel="Predicted (s)", ylabel="Measured (s)"
-        )
-        for axis in (plot.xaxis, plot.yaxis):
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("")
-        plot.legend()
+    if not rows:
+        return nothing("No request was both predicted and measured")
+    with axes(height_in=4.6) as (plot,):
+        draw_points(plot, rows, "predicted_s", "measured_s", "figure", marker="o", alpha=0.6)
+        times_s = [row[key] for row in rows for key in ("predicted_s", "measured_s")]
+        ends = min(times_s) / 2, max(times_s) * 2
+        plot.loglog(ends, ends, color=GREY, linestyle="--", label="As predicted")
+        plot.set(xlim=ends, ylim=ends, xlabel="Predicted (s)", ylabel="Measured (s)")
         return picture(plot, rows)

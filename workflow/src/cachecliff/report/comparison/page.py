@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 _TIMES = {"ttft_p99_s": "p99 TTFT", "tpot_mean_s": "mean TPOT"}
 
 
-def _card(at: int, one: "Compared", name: str) -> Choice:
-    changes = [text.change_in_words(one.change[key]) if one.change else "" for key in _TIMES]
-    users = text.users_in_words(one.users_held)
-    said = [fleet_in_words(one.simulation.run.deployment), untested_in_words(one.simulation.untested)]
-    tiles = [*range_tiles(one.simulation), ("Users that it holds", users, "")]
-    row = [f"{at}. {name}" if at else name, text.label(one), *changes, users]
+def _card(at: int, one: "Compared", row: list[str]) -> Choice:
+    """`row` is that of the terminal's table, which ends with the flags."""
+    name, *figures, flags = row
+    said = f"{fleet_in_words(one.simulation.run.deployment)} {untested_in_words(one.simulation.untested)}"
+    tiles = [*range_tiles(one.simulation), ("Users that it holds", text.users_in_words(one.users_held), "")]
+    cells = [f"{at}. {name}" if at else name, flags, *figures]
     return Choice(
-        f"option-{at}", row, text.label(one), " ".join(said), tiles, *commands_of(one.settings, one.simulate)
+        f"option-{at}", cells, text.label(one), said, tiles, *commands_of(one.settings, one.simulate)
     )
 
 
@@ -54,13 +54,11 @@ def _chart(comparison: "Comparison", key: str) -> Chart | None:
 
 
 def comparison_page(comparison: "Comparison") -> bytes:
-    sides, names = (
-        (comparison.base, *comparison.options),
-        [row[0] for row in text.comparison_table(comparison)[1:]],
-    )
+    sides, (headings, *rows) = (comparison.base, *comparison.options), text.comparison_table(comparison)
     return render(
         "compare.html.j2",
         comparison=comparison,
-        cards=[_card(at, one, name) for at, (one, name) in enumerate(zip(sides, names, strict=True))],
+        headings=headings[:-1],
+        cards=[_card(at, one, row) for at, (one, row) in enumerate(zip(sides, rows, strict=True))],
         charts=[chart for key in _TIMES if (chart := _chart(comparison, key))],
     )

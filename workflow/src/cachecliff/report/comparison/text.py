@@ -50,6 +50,12 @@ def _helps(option: "Compared", base: "Compared") -> bool:
     return option.simulation.rejected <= base.simulation.rejected and (more > 0 or (more == 0 and faster))
 
 
+def _best(comparison: "Comparison") -> "Compared | None":
+    """A change to the model's output is never the advice, unless it was asked about."""
+    helping = (one for one in comparison.options if _helps(one, comparison.base))
+    return next((one for one in helping if one.lever != "FP8 KV"), None)
+
+
 def _gain(option: "Compared", base: "Compared") -> str:
     assert option.change
     moved = [
@@ -64,15 +70,12 @@ def _gain(option: "Compared", base: "Compared") -> str:
 
 def answer_in_words(comparison: "Comparison") -> tuple[str, ...]:
     base, goal, seen = comparison.base, comparison.goal, comparison.base.simulation
-    helping = [option for option in comparison.options if _helps(option, base)]
-    # A change to the model's output is never the advice, unless it was asked about.
-    best = next((option for option in helping if option.lever != "FP8 KV"), None)
     given = any(option.lever == "given" for option in comparison.options)
-    if best:
+    if best := _best(comparison):
         first = f"{'The best of these is' if given else 'Change to'} {label(best)}. {_gain(best, base)}"
     else:
         first = f"Keep the fleet as it is. {'None of these' if given else 'No change'} is clearly better."
-    fp8 = next((option for option in helping if option.lever == "FP8 KV"), None)
+    fp8 = any(option.lever == "FP8 KV" and _helps(option, base) for option in comparison.options)
     tpot = "" if math.isnan(seen.tpot_s.mean) else f" and the mean TPOT is {show_seconds(seen.tpot_s.mean)}"
     today = (
         f"Today {'it is overloaded: ' * seen.overloaded}the p99 TTFT is {show_seconds(seen.ttft_s.p99)}{tpot}"
@@ -81,11 +84,11 @@ def answer_in_words(comparison: "Comparison") -> tuple[str, ...]:
         held = "With no target given, users are held while the times stay within 10% of today's."
     else:
         met = "misses" if base.misses else "meets"
-        held = f"That {met} {goal_in_words(goal)} in the worst window, which is what users are held to."
+        held = f"The target is {goal_in_words(goal)}, in the worst window. Today's fleet {met} it."
     lines = (
         first,
         f"{today} [{seen.evidence}]. {held}",
-        "FP8 KV helps, but changes the model's output." * bool(fp8),
+        "FP8 KV helps, but changes the model's output." * fp8,
     )
     return tuple(filter(None, lines))
 
@@ -114,9 +117,7 @@ def comparison_in_words(comparison: "Comparison", verbose: bool = False) -> str:
     base, sides = comparison.base.simulation, (comparison.base, *comparison.options)
     untested = dict.fromkeys(phrase for one in sides for phrase in one.simulation.untested)
     uncovered = f"No measurement covers {listed(list(untested))}." * bool(untested)
-    best = next(
-        (one for one in comparison.options if one.lever != "FP8 KV" and _helps(one, comparison.base)), None
-    )
+    best = _best(comparison)
     commands = [*best.settings, "# To check it:", shlex.join(["cachecliff", *best.simulate])] if best else []
     return blocks(
         paragraphs(comparison.answer),

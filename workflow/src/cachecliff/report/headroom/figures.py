@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullLocator
 
 from cachecliff.evidence import Evidence
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, picture
+from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, name_rows, picture
 from cachecliff.report.headroom.page import CONTROLS
 
 
@@ -41,12 +40,6 @@ def _short(label: str) -> str:
     return textwrap.shorten(label, 60, placeholder="…").lstrip("_")
 
 
-def _legend(panel: Axes, columns: int = 2) -> None:
-    figure = panel.get_figure(root=True)
-    assert figure is not None
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=columns)
-
-
 def curves(series: Sequence[TraceCurves], gpu_tokens: int) -> Picture:
     rows = [
         {
@@ -66,7 +59,6 @@ def curves(series: Sequence[TraceCurves], gpu_tokens: int) -> Picture:
             panel.axvline(gpu_tokens, color=GREY, linewidth=1.2, label=f"GPU cache, {gpu_tokens:,} tokens")
         panel.set(xscale="log", xlabel="LRU capacity (tokens)", ylabel="Hit rate (%)", ylim=(0, None))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        _legend(panel)
         return picture(panel, rows)
 
 
@@ -100,32 +92,23 @@ def controls(series: Sequence[TraceCurves]) -> Picture:
             panel.xaxis.set_major_formatter(
                 FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else "")
             )
-        _legend(panels[0])
         return picture(panels[0], rows)
 
 
 def by_trace(bars: Sequence[TraceBar]) -> Picture:
-    import pandas
-    import seaborn
-
-    with axes(height_in=1.3 + 0.52 * len(bars)) as (panel,):
-        frame = pandas.DataFrame(map(vars, bars))
-        frame["gpu"] = 100 * frame["gpu_hit_rate"]
-        frame["all"] = frame["gpu"] + frame["headroom_pp"]
-        for column, colour in (("all", PALETTE[1]), ("gpu", "#b8c2cc")):
-            seaborn.barplot(
-                frame.reset_index(), x=column, y="index", orient="y", color=colour, saturation=1, ax=panel
-            )
-        for patch, bar in zip(panel.patches, cycle(bars)):
-            patch.set_hatch("" if bar.evidence == Evidence.MEASURED else "///")
-        for at, (end, bar) in enumerate(zip(frame["all"], bars, strict=True)):
-            panel.text(end + 1.5, at, f"{bar.headroom_pp:.1f}", va="center", fontweight="bold", fontsize=10)
-        panel.barh(0, 0, color="#b8c2cc", label="GPU hit rate")
-        panel.barh(0, 0, color=PALETTE[1], label="Headroom (points)")
-        panel.set_yticks(
-            range(len(bars)), [f"{_short(bar.label)}\n({bar.evidence})" for bar in bars], fontsize=9.5
+    places, hits = range(len(bars)), [100 * bar.gpu_hit_rate for bar in bars]
+    hatches = ["" if bar.evidence == Evidence.MEASURED else "///" for bar in bars]
+    with axes(height_in=1 + 0.6 * len(bars)) as (panel,):
+        panel.barh(places, hits, color="#b8c2cc", hatch=hatches)
+        gains = panel.barh(
+            places, [bar.headroom_pp for bar in bars], left=hits, color=PALETTE[1], hatch=hatches
         )
-        panel.set(xlabel="Share of lookups (%)", ylabel="", xlim=(0, 112), xticks=range(0, 101, 20))
-        panel.grid(False, axis="y")
-        _legend(panel)
+        panel.bar_label(
+            gains, [f"{bar.headroom_pp:.1f}" for bar in bars], padding=3, fontweight="bold", fontsize=10
+        )
+        # Keys of their own, since those of the bars would take the first one's hatching.
+        panel.fill([], [], color="#b8c2cc", label="GPU hit rate")
+        panel.fill([], [], color=PALETTE[1], label="Headroom (points)")
+        name_rows(panel, [f"{_short(bar.label)} ({bar.evidence})" for bar in bars])
+        panel.set(xlabel="Share of lookups (%)", xlim=(0, 112), xticks=range(0, 101, 20))
         return picture(panel, list(map(vars, bars)))

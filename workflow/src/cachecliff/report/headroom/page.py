@@ -53,8 +53,8 @@ def _curve_chart(answer: "Headroom", gpu_tokens: int) -> Chart:
     )
 
 
-def _control_charts(controls: Sequence[ControlPoint]) -> list[Chart]:
-    charts = []
+def _control_charts(controls: Sequence[ControlPoint]) -> dict[str, Chart]:
+    charts = {}
     for control, label in CONTROLS.items():
         if own := [point for point in controls if point.control == control]:
             settings = [float(point.setting) for point in own]
@@ -62,10 +62,8 @@ def _control_charts(controls: Sequence[ControlPoint]) -> list[Chart]:
                 Series("Engine count", settings, [point.engine_pp for point in own]),
                 Series("Flat count", settings, [point.flat_pp for point in own], "dashed"),
             ]
-            across = Axis(label, show_count, log=True)
-            charts.append(
-                Chart(f"With --{control}", across, Axis("Headroom in points"), series, height_px=200)
-            )
+            axes = Axis(label, show_count, log=True), Axis("Points")
+            charts[control] = Chart(f"Headroom against {label.lower()}", *axes, series, height_px=200)
     return charts
 
 

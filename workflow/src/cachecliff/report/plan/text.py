@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cachecliff.calibration.ranges import Interval
-from cachecliff.planning.fleet.decision import GROWTH, Decision, JudgedFleet
+from cachecliff.planning.fleet.decision import GROWTH, Allowance, Decision, JudgedFleet
 from cachecliff.planning.fleet.fleets import Exclusion, FleetSpec
 from cachecliff.planning.fleet.space import Space
 from cachecliff.planning.goal import Goal
@@ -22,12 +22,30 @@ if TYPE_CHECKING:
 
 _FOR_SPEED = "Try a looser target, a faster GPU, FP8 weights, or more GPUs in a replica with --tp."
 _FOR_MEMORY = "Try a GPU with more memory, an FP8 --dtype or --kv-dtype, or more GPUs in a replica with --tp."
-_MISSES = {
-    "memory": "rejects requests",
-    "overloaded": "overloaded",
-    "ttft": "misses TTFT",
-    "tpot": "misses TPOT",
-}
+_STATES = {"memory": "rejects requests", "overloaded": "overloaded"}
+
+
+class Time(NamedTuple):
+    """One of a fleet's times in its worst window, with its range."""
+
+    label: str
+    value_s: float
+    low_s: float
+    high_s: float
+    limit_s: float | None
+
+
+def times_of(fleet: JudgedFleet, limits: Allowance) -> dict[str, Time]:
+    """By the name of the miss. A log without replies has no TPOT."""
+    seen, ends = fleet.latency, fleet.range
+    times = {"ttft": Time("p99 TTFT", seen.worst_ttft_p99_s, *ends["worst_ttft_p99_s"], limits.ttft_p99_s)}
+    if seen.worst_tpot_s is not None:
+        times["tpot"] = Time("Mean TPOT", seen.worst_tpot_s, *ends["worst_tpot_s"], limits.tpot_s)
+    return times
+
+
+def standing(fleet: JudgedFleet) -> str:
+    return "misses the target" if fleet.misses else "the plan" if fleet.role == "plan" else "meets the target"
 
 
 def gpu_name(typed: str) -> str:
@@ -55,7 +73,7 @@ def fleet_in_words(fleet: FleetSpec) -> str:
     return f"{fleet.gpus} × {gpu_name(fleet.gpu)} as {replicas}, with {listed(parts)}"
 
 
-def _tiers(fleet: FleetSpec) -> str:
+def tiers_of(fleet: FleetSpec) -> str:
     return ", ".join(f"{show_bytes(t.capacity_bytes)} {t.kind}{' shared' * t.shared}" for t in fleet.tiers)
 
 
@@ -106,7 +124,10 @@ def goal_in_words(goal: Goal) -> str:
 
 
 def verdict_in_words(misses: Sequence[str], only_range: bool) -> str:
-    return f"{_MISSES[misses[0]]}{' (range)' * only_range}" if misses else "met"
+    if not misses:
+        return "met"
+    words = _STATES.get(misses[0]) or f"misses {listed([miss.upper() for miss in misses])}"
+    return words + " (range)" * only_range
 
 
 def _tier_verdict(decision: Decision, space: Space) -> str:
@@ -143,7 +164,7 @@ def _only_range(decision: Decision) -> str:
     if not (fleet := next(cheaper, None)):
         return ""
     return (
-        f"Only the range fails {short_name(fleet, decision.plan)} with {_tiers(fleet) or 'no tier'}, at "
+        f"Only the range fails {short_name(fleet, decision.plan)} with {tiers_of(fleet) or 'no tier'}, at "
         f"{fleet.cost_per_hour:,.2f} an hour. `cachecliff calibrate` narrows the range."
     )
 
@@ -172,7 +193,8 @@ def _excluded(one: Exclusion) -> str:
 
 def _what_binds(decision: Decision, space: Space) -> list[str]:
     """The cause, and then the way out."""
-    for closest in decision.frontier:
+    if decision.frontier:
+        closest = decision.frontier[0]
         why = verdict_in_words(closest.misses, False)
         return [
             f"The closest within --max-gpus {space.max_gpus} is {fleet_in_words(closest)}, at "
@@ -277,8 +299,9 @@ def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str,
 def notes_of(decision: Decision, space: Space) -> tuple[str, ...]:
     """How much was searched, what was ruled out, and what the plan assumes of its server and of the load."""
     search = {
-        f"{len(decision.candidates):,} fleets were simulated, from {decision.kinds_searched:,} of the "
-        f"{decision.kinds:,} kinds. A kind is a GPU, a split, a router, a token budget and a set of tiers.": True,
+        f"The search covered {decision.kinds_searched:,} of the {decision.kinds:,} kinds of fleet, and simulated "
+        f"{counted(len(decision.candidates), 'fleet')}. A kind is a GPU, a split, a router, a token budget and a set "
+        "of tiers.": True,
         "The rest looked the least promising, and --effort 10 tries more.": decision.kinds_searched
         < decision.kinds,
         f"Kinds were compared with blocks of {decision.coarse_block_tokens or 0:,} tokens, and so were FP8 KV, more "
@@ -305,7 +328,7 @@ def fleet_table(fleets: Sequence[JudgedFleet]) -> Table:
                 with_range(seen.worst_ttft_p99_s, fleet.range["worst_ttft_p99_s"]),
                 with_range(seen.worst_tpot_s, fleet.range["worst_tpot_s"]),
                 "met: the plan" if fleet.role == "plan" else verdict_in_words(fleet.misses, fleet.only_range),
-                _tiers(fleet) or "none",
+                tiers_of(fleet) or "none",
             ]
         )
     return rows

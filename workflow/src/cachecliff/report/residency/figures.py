@@ -14,7 +14,7 @@ from cachecliff.cliff.rule import ObservedHalf
 from cachecliff.cliff.seal import Estimator, Seal
 from cachecliff.probe.measurement import Measurement
 from cachecliff.records import Json
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, picture, point_style
+from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_lines, nothing, picture, point_style
 
 ARMS = {
     "unprotected": "Plain reads",
@@ -28,13 +28,6 @@ _ESTIMATORS = {"sampled": "Timed by sampled lines", "whole-read": "Timed by a wh
 _DASHES = ("--", "-", "-.", (0, (3, 3)), "-", "-.")
 # More bands than this would shade the whole panel.
 _MOST_BANDS = 6
-
-
-def nothing(why: str) -> Picture:
-    with axes(height_in=1.2) as (plot,):
-        plot.set_axis_off()
-        plot.text(0.5, 0.5, why, ha="center", va="center", color=GREY)
-        return picture(plot, [{"note": why}])
 
 
 def anchor_fit(fitted: Fit, published_x_half: float) -> Picture:
@@ -62,7 +55,6 @@ def anchor_fit(fitted: Fit, published_x_half: float) -> Picture:
                 **point_style(own[0].evidence, colour),
             )
         plot.set(xlabel="Pollution (share of the L2)", ylabel="Survival (1 at no pollution)")
-        plot.legend(labelspacing=0.9)
         line = [
             {
                 "device": "refit",
@@ -76,7 +68,6 @@ def anchor_fit(fitted: Fit, published_x_half: float) -> Picture:
 
 
 def _draw_observed(plot: Axes, observed: Sequence[ObservedHalf], evidence: str, scale: float) -> None:
-    labelled = set()
     for seen in observed:
         if seen.half_survival_bytes is None:
             continue
@@ -86,8 +77,7 @@ def _draw_observed(plot: Axes, observed: Sequence[ObservedHalf], evidence: str, 
             ends = [seen.low_bytes / scale, seen.high_bytes / scale]
             plot.plot([x, x], ends, marker="_", markersize=12, color=colour)
         style: Json = point_style(evidence, colour) | {"linestyle": "none"}
-        plot.plot(x, seen.half_survival_bytes / scale, label=None if label in labelled else label, **style)
-        labelled.add(label)
+        plot.plot(x, seen.half_survival_bytes / scale, label=label, **style)
 
 
 def half_survival(sealed: Seal, measured: Json, post_hoc: CapacityFit | None = None) -> Picture:
@@ -98,7 +88,7 @@ def half_survival(sealed: Seal, measured: Json, post_hoc: CapacityFit | None = N
     looks = dict(zip(LAWS, zip(cycle(PALETTE), cycle(_DASHES)), strict=False))
     estimators: list[Estimator] = sorted(set(map(sealed.estimator, sealed.predictions))) or ["sampled"]
     rows: list[Json] = []
-    with axes(panels=len(estimators), height_in=5.2 * len(estimators)) as plots:
+    with axes(panels=len(estimators), height_in=3.9 * len(estimators)) as plots:
         for plot, estimator in zip(plots, estimators, strict=True):
             named = {"estimator": estimator} if sealed.estimators else {}
             series = [
@@ -131,8 +121,6 @@ def half_survival(sealed: Seal, measured: Json, post_hoc: CapacityFit | None = N
             _draw_observed(plot, observed, evidence, scale)
             plot.set(xlabel=f"Blob size ({unit})", ylabel=f"Pollution at half-survival ({unit})")
             plot.set_title(_ESTIMATORS[estimator] if named else "")
-            if plot.get_legend_handles_labels()[0]:
-                plot.legend(loc="upper center", bbox_to_anchor=(0.45, -0.2), ncols=2)
         return picture(plots[0], rows)
 
 
@@ -143,7 +131,7 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
         return nothing("No curve could be measured")
     colours = dict(zip(sorted({curve.blob for _, _, curve in curves}), cycle(PALETTE), strict=False))
     rows: list[Json] = []
-    with axes(panels=2, height_in=7.6) as plots:
+    with axes(panels=2, height_in=6.4) as plots:
         for role, made, curve in curves:
             assert curve.sampled and made.l2_bytes
             name = f"Blob {curve.blob:g} × L2, {role} ({made.evidence})"
@@ -162,7 +150,7 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
             }
             for plot, column in zip(plots, ("normalised", "absolute"), strict=True):
                 draw_lines(plot, own, "pollution_share", column, "series", **looks)
-            plots[0].lines[-1].set_label(name if curve.arm == "unprotected" else "")
+                plot.lines[-1].set_label(name if curve.arm == "unprotected" else "")
             rows += own
         plots[0].axhline(0.5, color=GREY, linestyle=":")
         plots[0].set(xlabel="", ylabel="Survival (1 at no pollution)")
@@ -170,7 +158,4 @@ def survival_curves(campaigns: Sequence[tuple[str, Measurement]]) -> Picture:
         arms = dict.fromkeys(curve.arm for _, _, curve in curves)
         for arm in arms if len(arms) > 1 else ():
             plots[0].plot([], [], color=GREY, linestyle=_ARM_DASHES[arm], label=ARMS[arm])
-        plots[1].legend(
-            *plots[0].get_legend_handles_labels(), loc="upper center", bbox_to_anchor=(0.45, -0.25)
-        )
         return picture(plots[0], rows)

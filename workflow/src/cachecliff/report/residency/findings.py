@@ -8,6 +8,7 @@ from cachecliff.cliff.posthoc import Mechanisms, PostHoc, PublishedPoint
 from cachecliff.cliff.seal import Inconclusive
 from cachecliff.cliff.verdict import LawScore, ShownVerdict, Verdict
 from cachecliff.evidence import Claim, Evidence, Finding, Status, weakest
+from cachecliff.report.claims import own_claim
 from cachecliff.wording import listed, that_hold
 
 _FIXED_SHARE = "a blob is half evicted by a fixed share of the cache"
@@ -65,6 +66,10 @@ _AGREEMENT = {"agrees": "{} agree.", "disagrees": "{} disagree.", "inconclusive"
 _QUESTIONS = ((_POLLUTERS, _AGAINST_READS), (_OPINIONS, _PROTECTION), (_COMPARED, _AGREEMENT))
 
 
+def _law(name: str) -> str:
+    return _LAWS.get(name, f"the law {name}")
+
+
 def retry_command(test: str, run_name: str) -> str:
     return f"cachecliff retry {test} --name {run_name}"
 
@@ -111,30 +116,20 @@ def _largest_miss(points: Sequence[PublishedPoint], law: str) -> float:
     return max((point.miss.get(law, 0) for point in points), default=0)
 
 
-def mechanism_claims(found: Mechanisms) -> list[Claim]:
-    return [
-        Claim(
-            f"residency.mechanism.{key}",
-            f"Largest miss of {title}",
-            "× L2",
-            None,
-            _largest_miss(points, law),
-            found.evidence,
-            Status.ARITHMETIC_ONLY,
-            "residency/mechanisms.json",
-            "The law was written with these figures in view.",
-        )
-        for key, title, points, law in (
-            ("lru_held_out", "plain LRU on the held-out GPU", found.held_out, "lru-whole"),
-            ("lru_trained", "plain LRU on the training GPUs", found.trained, "lru-whole"),
-            (
-                "copied_reads",
-                "LRU with copied reads on the training GPUs",
-                found.trained,
-                "lru-copied-reads-whole",
-            ),
-        )
-    ]
+def mechanism_claims(found: Mechanisms) -> Iterator[Claim]:
+    note, source = "The law was written with these figures in view.", "residency/mechanisms.json"
+    for key, title, points, law in (
+        ("lru_held_out", "plain LRU on the held-out GPU", found.held_out, "lru-whole"),
+        ("lru_trained", "plain LRU on the training GPUs", found.trained, "lru-whole"),
+        (
+            "copied_reads",
+            "LRU with copied reads on the training GPUs",
+            found.trained,
+            "lru-copied-reads-whole",
+        ),
+    ):
+        name, miss = f"residency.mechanism.{key}", _largest_miss(points, law)
+        yield own_claim(name, f"Largest miss of {title}", "× L2", miss, found.evidence, source, note)
 
 
 def on_mechanisms(found: Mechanisms) -> Finding:
@@ -142,11 +137,11 @@ def on_mechanisms(found: Mechanisms) -> Finding:
         listed(list(dict.fromkeys(p.device for p in part))) for part in (found.trained, found.held_out)
     )
     text = (
-        f"Suppose instead that {_LRU}, which needs no fitted constant. That misses the published ranges by at "
+        f"Suppose instead that {_LRU}, a hypothesis that has no verdict because we chose it with the figures in "
+        "view. It needs no fitted constant, and misses the published ranges by at "
         f"most {_largest_miss(found.held_out, 'lru-whole'):.3f} of the cache on the {held_out}, and by "
         f"{_largest_miss(found.trained, 'lru-whole'):.3f} on the {trained}. If those copy reads between the two "
-        f"partitions of their L2, their miss is {_largest_miss(found.trained, 'lru-copied-reads-whole'):.3f}. "
-        "We chose this explanation with the figures in view, so it is a hypothesis and has no verdict."
+        f"partitions of their L2, their miss is {_largest_miss(found.trained, 'lru-copied-reads-whole'):.3f}."
     )
     return Finding(text, found.evidence, tuple(claim.id for claim in mechanism_claims(found)))
 
@@ -162,7 +157,7 @@ def _is_narrow(law: LawScore, verdict: ShownVerdict) -> bool:
 
 def _sentences(outcomes: Mapping[str, str], judgements: Mapping[str, str], brief: bool) -> Iterator[str]:
     for outcome, result in _OUTCOMES.items():
-        laws = [_LAWS.get(law, f"the law {law}") for law, its in outcomes.items() if its == outcome]
+        laws = [_law(law) for law, its in outcomes.items() if its == outcome]
         if brief and len(laws) > _MOST_NAMED and outcome in ("falsified", "inconclusive"):
             how_many = "all" if len(laws) == len(outcomes) else len(laws)
             yield f"Of its {len(outcomes)} laws, {how_many} {result}."
@@ -200,39 +195,29 @@ def verdict_claims(verdict: ShownVerdict) -> list[Claim]:
     """What was found on a device that was measured here: each law's outcome, and each judgement."""
     if verdict.evidence != Evidence.MEASURED or verdict.inconclusive:
         return []
-    found: list[tuple[str, str, str, Evidence, bool]] = [
-        (
-            law.law,
-            _LAWS.get(law.law, f"the law {law.law}"),
-            law.outcome,
-            law.evidence,
-            _is_narrow(law, verdict),
-        )
-        for law in verdict.laws
-    ]
-    names = {key: words for subjects, _ in _QUESTIONS for key, words in subjects.items()}
-    for question, outcome in verdict.judgements.items():
-        title = (
-            f"{names.get(question, question).rstrip(',')}{', against plain reads' * (question in _POLLUTERS)}"
-        )
-        found.append((question, title, outcome, _judged_evidence(verdict), False))
-    return [
-        Claim(
+
+    def claim(key: str, title: str, outcome: str, evidence: Evidence, narrow: bool = False) -> Claim:
+        notes = {"It passed, but only just.": narrow, _why_exploratory(verdict): verdict.exploratory}
+        return Claim(
             f"residency.test.{verdict.test}.{key}",
             f"{title[0].upper()}{title[1:]}",
             "",
             None,
             outcome,
-            weakest([verdict.evidence, evidence]),
+            evidence,
             Status.REPRODUCED,
             f"residency/tests/{verdict.test}/verdict.json",
-            " ".join(
-                that_hold(
-                    {"It passed, but only just.": narrow, _why_exploratory(verdict): verdict.exploratory}
-                )
-            ),
+            " ".join(that_hold(notes)),
         )
-        for key, title, outcome, evidence, narrow in found
+
+    names = {key: words.rstrip(",") for key, words in (_OPINIONS | _COMPARED).items()}
+    names |= {key: f"{words}, against plain reads" for key, words in _POLLUTERS.items()}
+    return [
+        claim(law.law, _law(law.law), law.outcome, law.evidence, _is_narrow(law, verdict))
+        for law in verdict.laws
+    ] + [
+        claim(question, names.get(question, question), outcome, _judged_evidence(verdict))
+        for question, outcome in verdict.judgements.items()
     ]
 
 

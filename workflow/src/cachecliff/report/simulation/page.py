@@ -77,7 +77,7 @@ def _charts(simulation: "Simulation") -> tuple[list[tuple[Chart, str]], str]:
         (latency("Time to the first token", "TTFT", ttft_s), "By the time at which the requests arrived."),
         (
             chart("The queue", Axis("Requests"), sampled_s, {"running": running, "waiting": waiting}),
-            "The mean over all replicas together. A request that is loading from a tier counts as waiting.",
+            "Summed over the replicas. A request that is loading from a tier counts as waiting.",
         ),
         (
             chart("Cache hits", Axis("Prompt tokens that hit", show_share), grouped_s, {"hit rate": hits}),

@@ -2,62 +2,39 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-
-import numpy as np
+from statistics import fmean
 
 from cachecliff.evidence import Claim, Evidence, Finding, Status
-from cachecliff.files import six_digits
+from cachecliff.report.claims import own_claim
 from cachecliff.report.simulation.study_figures import Agreement, SweepPoint
 
 RESULT = "simulation/checks.json"
 TOLERANCE_MS = 0.1
 
 
-def _claim(key: str, title: str, unit: str, value: float, evidence: Evidence, note: str) -> Claim:
-    status = Status.ARITHMETIC_ONLY
-    return Claim(f"simulation.{key}", title, unit, None, six_digits(value), evidence, status, RESULT, note)
-
-
 def claims(runs: list[Agreement], rows: list[SweepPoint]) -> Iterator[Claim]:
+    def claim(key: str, title: str, unit: str, value: float, note: str) -> Claim:
+        evidence = Evidence.REPORTED if key.startswith("vllm") else Evidence.MODELLED
+        return own_claim(f"simulation.{key}", title, unit, value, evidence, RESULT, note)
+
     for run in runs:
         title = f"Requests of {run.name} on which the simulator equals vLLM's scheduler"
         note = f"Hits and preemptions exactly, and times to {TOLERANCE_MS} ms."
-        claim = _claim(f"vllm.{run.name}", title, "requests", run.equal, Evidence.REPORTED, note)
-        yield replace(
-            claim,
-            published=run.requests,
-            tests_us=True,
-            status=claim.status if run.equal == run.requests else Status.DIFFERS,
-        )
+        status = Status.ARITHMETIC_ONLY if run.equal == run.requests else Status.DIFFERS
+        equal = claim(f"vllm.{run.name}", title, "requests", run.equal, note)
+        yield replace(equal, published=run.requests, tests_us=True, status=status)
     title = "Requests on which the simulator equals vLLM's scheduler, over all these runs"
     note = f"The runs have {sum(run.requests for run in runs):,} requests."
-    yield _claim(
-        f"vllm.in_{len(runs)}_runs",
-        title,
-        "requests",
-        sum(run.equal for run in runs),
-        Evidence.REPORTED,
-        note,
-    )
+    yield claim(f"vllm.in_{len(runs)}_runs", title, "requests", sum(run.equal for run in runs), note)
     note = "The simulated figure is the mean TTFT of 16 clients in a closed loop, which is our reading of the batch."
-    for slide in ("slide 11", "slide 12"):
-        errors = [
-            abs(row.ttft_s / row.reported_ttft_s - 1)
-            for row in rows
-            if row.sweep == slide and row.reported_ttft_s
-        ]
-        title = f"{slide.capitalize()}: mean error of the simulator on all its points"
-        yield _claim(
-            f"{slide.replace(' ', '')}.error",
-            title,
-            "%",
-            100 * float(np.mean(errors)),
-            Evidence.MODELLED,
-            note,
-        )
+    for slide in (11, 12):
+        own = [row for row in rows if row.sweep == f"slide {slide}"]
+        errors = [abs(row.ttft_s / row.reported_ttft_s - 1) for row in own if row.reported_ttft_s]
+        title = f"Slide {slide}: mean error of the simulator on all its points"
+        yield claim(f"slide{slide}.error", title, "%", 100 * fmean(errors), note)
     gap = max(abs(row.closed_form_reuse - row.reuse) for row in rows if row.sweep != "rate")
     title = "Slides 11 to 13: the largest gap in reuse between the closed form and the simulator"
-    yield _claim("slides.reuse_gap", title, "points", 100 * gap, Evidence.MODELLED, "Both are models.")
+    yield claim("slides.reuse_gap", title, "points", 100 * gap, "Both are models.")
 
 
 def findings(found: list[Claim]) -> list[Finding]:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.axis import Axis
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from cachecliff.evidence import Evidence
-from cachecliff.report.figures import GREY, PALETTE, Picture, axes, picture, point_style
+from cachecliff.report.figures import GREY, PALETTE, Picture, axes, draw_points, picture, point_style
 
 MOST_POINTS = 60
 WIDE_SWEEPS = ("slide 13", "rate")
@@ -46,16 +44,7 @@ class SweepPoint:
     reported_ttft_s: float | None
 
 
-def plain_log_ticks(axis: Axis) -> None:
-    """The house style draws no mathematics, so powers of ten are written out."""
-    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axis.set_minor_formatter(NullFormatter())
-
-
 def agreement_figure(runs: list[Agreement]) -> Picture:
-    import pandas
-    import seaborn
-
     rows = []
     for run in runs:
         shown = np.argsort(run.vllm_ttft_s, kind="stable")[
@@ -64,16 +53,10 @@ def agreement_figure(runs: list[Agreement]) -> Picture:
         pairs = zip(run.vllm_ttft_s[shown].round(4), run.ttft_s[shown].round(4), strict=True)
         rows += [{"run": run.name, "vllm_ttft_s": x, "ttft_s": y} for x, y in pairs]
     with axes() as (plot,):
-        frame = pandas.DataFrame(rows)
-        seaborn.scatterplot(
-            frame, x="vllm_ttft_s", y="ttft_s", hue="run", palette="colorblind", marker="^", ax=plot
-        )
+        draw_points(plot, rows, "vllm_ttft_s", "ttft_s")
         plot.set(xscale="log", yscale="log")
         plot.axline((1, 1), (10, 10), color=GREY, linewidth=0.8)
         plot.set(xlabel="TTFT under vLLM's scheduler (s)", ylabel="Simulated TTFT (s)")
-        plain_log_ticks(plot.xaxis)
-        plain_log_ticks(plot.yaxis)
-        plot.legend()
         return picture(plot, rows)
 
 
@@ -86,20 +69,11 @@ def comparison_figure(rows: list[SweepPoint]) -> Picture:
     with axes(len(SWEEPS), 10) as plots:
         for plot, (sweep, label) in zip(plots, SWEEPS.items(), strict=True):
             for (name, key, evidence), colour in zip(lines, PALETTE, strict=False):
-                known = [
-                    (row.setting, getattr(row, key))
-                    for row in rows
-                    if row.sweep == sweep and getattr(row, key)
-                ]
-                joined = "-" if evidence == Evidence.MODELLED else ""
-                if known:
+                if known := [row for row in rows if row.sweep == sweep and getattr(row, key)]:
+                    joined = "-" if evidence == Evidence.MODELLED else ""
+                    settings, times_s = [row.setting for row in known], [getattr(row, key) for row in known]
                     plot.plot(
-                        *zip(*known, strict=True),
-                        label=name,
-                        linestyle=joined,
-                        **point_style(evidence, colour),
+                        settings, times_s, label=name, linestyle=joined, **point_style(evidence, colour)
                     )
             plot.set(xlabel=label, ylabel="TTFT (s)", yscale="log" if sweep in WIDE_SWEEPS else "linear")
-            plain_log_ticks(plot.yaxis)
-        plots[0].legend()
         return picture(plots[0], [vars(row) for row in rows])

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from cachecliff.report.load import block_warnings, load_assumptions, load_line, load_warnings, window_in_words
-from cachecliff.report.servers import ENGINE_NAMES, caveats_of, storage_warnings
+from cachecliff.report.servers import caveats_of, storage_warnings
 from cachecliff.report.terminal import Table, blocks, columns, paragraphs
 from cachecliff.simulator import Deployment, Run
 from cachecliff.simulator.layout import DepthLayout
@@ -41,10 +41,11 @@ def tier_size(run: Run, depth: DepthLayout) -> str:
 def fleet_in_words(deployment: Deployment) -> str:
     roles = {"both": "replica", "prefill": "prefill replica", "decode": "decode replica"}
     pools = [
-        counted(pool.replicas, roles[pool.role]) + (f" of {pool.server.title}" if pool.server else "")
+        counted(pool.replicas, roles[pool.role])
+        + (f" of {pool.server.title}{' each' * (pool.replicas > 1)}" if pool.server else "")
         for pool in deployment.pools
     ]
-    engine = ENGINE_NAMES["sglang" if deployment.engine == "sglang" else "vllm"]
+    engine = "SGLang" if deployment.engine == "sglang" else "vLLM"
     parts = {
         f"{engine}'s {deployment.scheduling} scheduler": True,
         f"{deployment.routing} routing": any(pool.replicas * pool.ranks > 1 for pool in deployment.pools),

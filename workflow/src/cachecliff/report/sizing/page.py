@@ -13,14 +13,24 @@ if TYPE_CHECKING:
     from cachecliff.api.sizing import Sizing
 
 
+def _mean_name(sizing: "Sizing") -> str:
+    return "Mean TTFT" if sizing.log else "TTFT, closed form"
+
+
 def _option(sizing: "Sizing", one: TierOption) -> dict[str, Any]:
     figures = {
         "Target": "met" if one.meets else "not met",
         "Hit rate": f"{one.outcome.reuse:.1%}",
-        "Mean TTFT": text.ttft_in_words(one.outcome.ttft_s),
+        _mean_name(sizing): text.ttft_in_words(one.outcome.ttft_s),
     }
     if sizing.log and sizing.log.queued:
         figures["p99 TTFT"] = text.ttft_in_words(one.outcome.ttft_p99_s)
+    # The times by which the target is judged, which the figures above can flatter.
+    seen, target, where = one.simulated, sizing.target, "worst window" if sizing.log else "simulated"
+    if target.ttft_s:
+        figures[f"Mean, {where}"] = show_seconds(seen.worst_ttft_mean_s) if seen else "–"
+    if target.ttft_p99_s:
+        figures[f"p99, {where}"] = show_seconds(seen.worst_ttft_p99_s) if seen else "–"
     name = text.tiers_in_words(one)
     role = " This is the recommendation." * bool(
         sizing.recommended and one.sizes_bytes == sizing.shown.sizes_bytes
@@ -49,18 +59,14 @@ def _ttft_chart(sizing: "Sizing", depth: int) -> Chart:
         if (*one.sizes_bytes[:depth], shown[depth], *one.sizes_bytes[depth + 1 :]) == shown
     ]
     sizes = [one.sizes_bytes[depth] for one in line]
-    series = [Series("mean", sizes, [one.outcome.ttft_s or math.nan for one in line])]
+    series = [Series(_mean_name(sizing), sizes, [one.outcome.ttft_s or math.nan for one in line])]
     if sizing.log and sizing.log.queued:
-        series.append(Series("p99", sizes, [one.outcome.ttft_p99_s or math.nan for one in line]))
-    kind, marks = sizing.tiers[depth].kind, [Mark(_shown_as(sizing), x=shown[depth])] * bool(shown[depth])
+        series.append(Series("p99 TTFT", sizes, [one.outcome.ttft_p99_s or math.nan for one in line]))
+    kind, marks = sizing.tiers[depth].kind, [Mark(text.shown_as(sizing), x=shown[depth])] * bool(shown[depth])
     across = Axis(f"Size of {kind}", show_bytes, log=False)
     return Chart(
         f"TTFT against the size of {kind}", across, Axis("TTFT", show_seconds, log=None), series, marks, 240
     )
-
-
-def _shown_as(sizing: "Sizing") -> str:
-    return "recommended" if sizing.recommended else "default" if sizing.default_tiers else "as given"
 
 
 def _reuse_chart(sizing: "Sizing") -> Chart:
@@ -72,8 +78,8 @@ def _reuse_chart(sizing: "Sizing") -> Chart:
     ]
     if sizing.log:
         series.insert(0, Series("the log, exact", sizes, [point.exact or 0 for point in curve]))
-    marks = [Mark(_shown_as(sizing), x=size) for size in [sizing.shown.bounds.capacity_bytes] if size]
-    across = Axis("All caches together", show_bytes, log=True)
+    marks = [Mark(text.shown_as(sizing), x=size) for size in [sizing.shown.bounds.capacity_bytes] if size]
+    across = Axis("HBM and tiers of one replica", show_bytes, log=True)
     return Chart("Reuse against capacity", across, Axis("Prompt tokens that hit", show_share), series, marks)
 
 
@@ -126,7 +132,6 @@ def sizing_page(sizing: "Sizing") -> bytes:
         words=text,
         grid=grid,
         start=_option(sizing, sizing.shown),
-        shown_as=_shown_as(sizing),
         reuse_chart=_reuse_chart(sizing),
         ttft_charts=[_ttft_chart(sizing, depth) for depth in depths],
         closed_form_charts=_closed_form_charts(sizing),

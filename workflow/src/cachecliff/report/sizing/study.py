@@ -1,12 +1,13 @@
 """The tier study's claims and findings: the talk's figures beside ours, and our error on real servers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from cachecliff.calibration.records import Ladder, ServersCheck
 from cachecliff.evidence import Claim, Evidence, Finding, Status, status_of
-from cachecliff.files import six_digits
 from cachecliff.hardware.calibration import Calibration
 from cachecliff.records import Json
+from cachecliff.report.claims import own_claim
 from cachecliff.report.sizing.stored import MissRate, SizedScenario, TalkCheck, TierValidation
 from cachecliff.serving.accuracy import GENERATION_GPUS
 
@@ -28,19 +29,8 @@ def _against(
     return Claim(f"tiers.{key}", title, unit, published, ours, evidence, status, _VALIDATION, note)
 
 
-def _ours(
-    key: str,
-    title: str,
-    unit: str,
-    value: float | None,
-    evidence: str,
-    source: str = _VALIDATION,
-    note: str = "",
-) -> Claim:
-    """A figure that the talk does not give, so there is nothing to match."""
-    value = None if value is None else six_digits(value)
-    status = Status.NOT_RUN if value is None else Status.ARITHMETIC_ONLY
-    return Claim(f"tiers.{key}", title, unit, None, value, Evidence(evidence), status, source, note)
+def _percent(key: str, title: str, share: float | None, note: str, source: str = _VALIDATION) -> Claim:
+    return own_claim(f"tiers.{key}", title, "%", share and 100 * share, Evidence.MODELLED, source, note)
 
 
 def _slide_11(slide: MissRate) -> Iterator[Claim]:
@@ -57,17 +47,18 @@ def _slide_11(slide: MissRate) -> Iterator[Claim]:
             margin * bar.reported_ttft_s,
         )
     title = "Slide 11: mean error of {} model on the first four points"
-    yield _ours("slide11.micron_error", title.format("Micron's"), "%", 100 * margin, Evidence.REPORTED)
+    yield replace(
+        _percent("slide11.micron_error", title.format("Micron's"), margin, ""), evidence=Evidence.REPORTED
+    )
     note = "No constant is fitted to them, but the reading of the batch was chosen with them in view."
-    yield _ours("slide11.error", title.format("our"), "%", 100 * slide.error, Evidence.MODELLED, note=note)
+    yield _percent("slide11.error", title.format("our"), slide.error, note)
 
 
 def _shapes(talk: TalkCheck, said: Json) -> Iterator[Claim]:
     shape = talk.slide_12.shape
     yield _against("slide12.shape", "Slide 12: TTFT against capacity", "", "falls, then flat", shape, _FITTED)
     note = f"{_FITTED} Only its shape was fitted, and the times are this far off."
-    title = "Slide 12: mean error of our closed form"
-    yield _ours("slide12.error", title, "%", 100 * talk.slide_12.error, Evidence.MODELLED, note=note)
+    yield _percent("slide12.error", "Slide 12: mean error of our closed form", talk.slide_12.error, note)
     one_threshold = "The slide's reuse and TTFT level off at different sizes. In the model they cannot."
     for slide, key, title, unit, note in (
         (12, "ttft_flat_from_gb", "TTFT is flat from", "GB", _FITTED),
@@ -90,9 +81,9 @@ def _error_claims(fitted: Calibration) -> Iterator[Claim]:
         ("held_out_error", "Mean TTFT error of single requests, leaving out one set-up at a time"),
         ("check_error", "Mean TTFT error on further single requests that no fit used"),
     ):
-        note = "The model's form was chosen with these points in view."
-        error = getattr(fitted, key)
-        yield _ours(key, title, "%", error and 100 * error, Evidence.MODELLED, note=note)
+        yield _percent(
+            key, title, getattr(fitted, key), "The model's form was chosen with these points in view."
+        )
 
 
 def _scenario_claims(result: SizedScenario) -> Iterator[Claim]:
@@ -103,8 +94,8 @@ def _scenario_claims(result: SizedScenario) -> Iterator[Claim]:
     if sizing and sizing["time_evidence"] == Evidence.SYNTHETIC:
         return
     smallest = sizing["tiers"][1]["smallest_bytes"] if sizing else None
-    yield _ours(
-        f"{name}.smallest_tier",
+    yield own_claim(
+        f"tiers.{name}.smallest_tier",
         f"{name}: the smallest first tier that meets the target",
         "GB",
         smallest and smallest / 1e9,
@@ -117,32 +108,21 @@ def _scenario_claims(result: SizedScenario) -> Iterator[Claim]:
 def _load_claims(servers: ServersCheck) -> Iterator[Claim]:
     every_row = {one.gpus: one for one in servers.every_row}
     for scored in (one for one in servers.kept if one.gpus in GENERATION_GPUS):
+        whole, gpus = every_row[scored.gpus], GENERATION_GPUS[scored.gpus]
+        doubtful = whole.runs - scored.runs
         for name in ("ttft", "tpot"):
-            whole = every_row[scored.gpus]
-            yield _ours(
-                f"load.{scored.gpus}.{name}_error",
-                f"Mean {name.upper()} error under load, for vLLM on {GENERATION_GPUS[scored.gpus]}",
-                "%",
-                100 * vars(scored)[name],
-                Evidence.MODELLED,
-                _SERVERS,
-                f"Each of {scored.runs} runs is predicted by a fit that left out its set-up.",
-            )
-            yield _ours(
-                f"load.{scored.gpus}.{name}_error_all_rows",
-                f"The same {name.upper()} error with the doubtful rows, on {GENERATION_GPUS[scored.gpus]}",
-                "%",
-                100 * vars(whole)[name],
-                Evidence.MODELLED,
-                _SERVERS,
-                f"The {whole.runs - scored.runs} further rows repeat others, or contradict themselves or their sweep.",
-            )
+            key = f"load.{scored.gpus}.{name}_error"
+            title = f"Mean {name.upper()} error under load, for vLLM on {gpus}"
+            note = f"Each of {scored.runs} runs is predicted by a fit that left out its set-up."
+            yield _percent(key, title, vars(scored)[name], note, _SERVERS)
+            title = f"The same {name.upper()} error with the doubtful rows, on {gpus}"
+            note = f"The {doubtful} further rows repeat others, or contradict themselves or their sweep."
+            yield _percent(f"{key}_all_rows", title, vars(whole)[name], note, _SERVERS)
     note = (
         f"The errors under load come from a long fit whose predictions are stored. {servers.resimulated} of them "
         "were simulated again here, and this is the largest change."
     )
-    title = "Drift of the stored predictions under load"
-    yield _ours("load.drift", title, "%", 100 * servers.drift, Evidence.MODELLED, _SERVERS, note)
+    yield _percent("load.drift", "Drift of the stored predictions under load", servers.drift, note, _SERVERS)
 
 
 def _coverage_claims(servers: ServersCheck) -> Iterator[Claim]:
@@ -150,17 +130,11 @@ def _coverage_claims(servers: ServersCheck) -> Iterator[Claim]:
         note = f"Of {one.count:,} published figures, each predicted by a fit that left out its set-up."
         if one.runs == "All":
             title = f"Left-out runs whose mean {one.figure.upper()} is inside the range"
-            yield _ours(
-                f"range.{one.figure}_inside", title, "%", 100 * one.inside, Evidence.MODELLED, _SERVERS, note
-            )
+            yield _percent(f"range.{one.figure}_inside", title, one.inside, note, _SERVERS)
         elif one.figure == "gain":
-            key, title = (
-                "small" if "under" in one.runs else "large",
-                f"{one.runs} in throughput from a tier: mean miss",
-            )
-            yield _ours(
-                f"gain.{key}_error", title, "points", 100 * one.error, Evidence.MODELLED, _SERVERS, note
-            )
+            key = f"gain.{'small' if 'under' in one.runs else 'large'}_error"
+            title = f"{one.runs} in throughput from a tier: mean miss"
+            yield replace(_percent(key, title, one.error, note, _SERVERS), unit="points")
 
 
 def _ladder_claim(ladder: Ladder) -> Claim:

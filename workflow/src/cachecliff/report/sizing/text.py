@@ -55,6 +55,11 @@ def tiers_in_words(option: TierOption) -> str:
     return words or "HBM alone"
 
 
+def shown_as(sized: Sized) -> str:
+    """Why the answer is about the sizes that it shows."""
+    return "recommended" if sized.recommended else "default" if sized.default_tiers else "as given"
+
+
 def _offer(option: TierOption) -> str:
     return tiers_in_words(option) + ("" if option.cost is None else f" (cost {option.cost:,.0f})")
 
@@ -129,15 +134,14 @@ def _no_purchase(sized: Sized) -> str:
 
 def _slow_end(sized: Sized) -> str:
     """The sizes are the least that meet the target, so a slower server may miss it."""
-    target = sized.target
-    name, key, most_s = (
-        ("p99", "worst_ttft_p99_s", target.ttft_p99_s)
-        if target.ttft_p99_s
-        else ("mean", "ttft_mean_s", target.ttft_s)
-    )
-    if not (sized.range and most_s and (high_s := sized.range[key].high) > most_s):
-        return ""
-    return f" At the slow end of the range the {name} is {show_seconds(high_s)}, which misses the target."
+    limits = {
+        "p99": ("worst_ttft_p99_s", sized.target.ttft_p99_s),
+        "mean": ("ttft_mean_s", sized.target.ttft_s),
+    }
+    for name, (key, most_s) in limits.items():
+        if sized.range and most_s and (high_s := sized.range[key].high) > most_s:
+            return f" At the slow end of the range the {name} is {show_seconds(high_s)}, which misses the target."
+    return ""
 
 
 def recommendation(sized: Sized) -> str:
@@ -157,8 +161,8 @@ def recommendation(sized: Sized) -> str:
     )
     others = "".join(f" The target is also met by {_offer(other)}." for other in sized.alternatives)
     return (
-        f"{verb} {_offer(way)}. That meets the target of {target}. With this, {latency}. "
-        f"With HBM alone, {alone}.{others}{_slow_end(sized)}"
+        f"{verb} {_offer(way)}. That meets the target of {target}. With this, {latency}.{_slow_end(sized)} "
+        f"With HBM alone, {alone}.{others}"
     )
 
 
@@ -171,7 +175,7 @@ def load_in_words(sizer: Sizer) -> str:
         return f"{load}, each with {assumed.prompt_tokens:,} tokens in and {assumed.output_tokens:,} out"
     parts = {
         f"a mean of {workload.prompt_tokens.mean():,.0f} tokens in and {workload.output_tokens.mean():,.0f} out": True,
-        f"over {deployment.replicas} replicas by {deployment.routing}": deployment.replicas > 1,
+        f"over {deployment.replicas} replicas by {deployment.routing} routing": deployment.replicas > 1,
         f"a time-to-live of {format_timespan(deployment.ttl_s or 0)}": deployment.ttl_s,
     }
     return ", ".join(that_hold(parts))
@@ -319,8 +323,9 @@ def outcome_table(sizing: "Sizing", variants: bool = True) -> Table:
         ),
         (f"unlimited {sizing.tiers[1].kind}", sizing.unlimited),
     ]
-    shown = "recommended" if sizing.recommended else "default" if sizing.default_tiers else "as given"
-    cases += [(f"{shown}, but {one.label}", one.outcome) for one in (sizing.variants if variants else ())]
+    cases += [
+        (f"{shown_as(sizing)}, but {one.label}", one.outcome) for one in (sizing.variants if variants else ())
+    ]
     waits = not _is_unqueued(sizing)
     rows = [
         {"Case": label, "Reuse": f"{one.reuse:.1%}"}
@@ -368,9 +373,8 @@ def reuse_in_words(sized: Sized, option: TierOption) -> str:
         if size
     )
     point, slower = option.bounds, option.outcome.recomputed_share
-    exact = (
-        "" if point.exact is None else f" With ideal routing, the log's exact curve gives {point.exact:.1%}."
-    )
+    routed = ", with ideal routing" * bool(sized.log and sized.log.replicas > 1)
+    exact = "" if point.exact is None else f" The log's exact curve gives {point.exact:.1%}{routed}."
     recomputed = f" {slower:.1%} of prompt tokens are cached but faster to recompute." * (slower >= 0.0005)
     return (
         f"The traffic allows {sized.workload_reuse:.1%} reuse{sets and f', from a working set of {sets}'}. "

@@ -9,9 +9,16 @@
   const text = (words) => words.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
   const wrapped = (words) => words.replace(/(.{28,}?) /g, "$1\n").split("\n").map(text).join("<br>");
 
+  // How far along its axis a value lies, from 0 to 1.
+  const along = ({ log, ends }, value) => {
+    const [low, high, at] = [...ends, value].map(log ? Math.log10 : Number);
+    return (at - low) / (high - low);
+  };
   // Ticks are left out where their labels would touch.
-  const axis = ({ label, log, ends, ticks, words }, widthPx = Infinity) => {
-    const every = Math.max(1, Math.ceil((ticks.length * 7 * (1 + Math.max(...words.map((one) => one.length)))) / widthPx));
+  const axis = (scale, widthPx = Infinity) => {
+    const { label, log, ends, ticks, words } = scale;
+    const gapPx = widthPx * Math.min(...ticks.slice(1).map((tick, at) => along(scale, tick) - along(scale, ticks[at])));
+    const every = Math.max(1, Math.ceil((7.5 * (1 + Math.max(...words.map((one) => one.length)))) / gapPx));
     const kept = (all) => all.filter((_, at) => at % every === 0);
     return {
       title: { text: text(label), standoff: 8 }, type: log ? "log" : "linear", range: log ? ends.map(Math.log10) : ends,
@@ -40,30 +47,34 @@
       error_y: { visible: ranges.length > 0, symmetric: false, array: reach(1), arrayminus: reach(0), color, thickness: 1.2 },
     };
   };
-  const shape = ({ label, x, y, x_end: end }, { x: { ends, log } }, at) => {
-    const late = log ? Math.log(x / ends[0]) / Math.log(ends[1] / ends[0]) > 0.6 : (x - ends[0]) / (ends[1] - ends[0]) > 0.6;
-    const place = y !== null ? { textposition: "start", yanchor: "bottom" } : end !== null ? { textposition: "top center" }
-      : { textposition: "end", textangle: 0, xanchor: late ? "right" : "left", yanchor: "top", padding: 3 + 15 * (at % 4) };
-    return {
-      ...(y === null ? { x0: x, x1: end ?? x, y0: 0, y1: 1, yref: "paper" } : { y0: y, y1: y, x0: 0, x1: 1, xref: "paper" }),
-      ...(end === null ? { type: "line", line: { color: colour("ink"), width: 1.2, dash: "dot" } }
-        : { type: "rect", layer: "below", fillcolor: `${colour("amber")}33`, line: { width: 0 } }),
-      label: { text: text(label), font: { size: 12, color: colour("ink") }, ...place },
-    };
-  };
+  const shape = ({ x, y, x_end: end }) => ({
+    ...(y === null ? { x0: x, x1: end ?? x, y0: 0, y1: 1, yref: "paper" } : { y0: y, y1: y, x0: 0, x1: 1, xref: "paper" }),
+    ...(end === null ? { type: "line", line: { color: colour("ink"), width: 1.2, dash: "dot" } }
+      : { type: "rect", layer: "below", fillcolor: `${colour("amber")}33`, line: { width: 0 } }),
+  });
+  // Each upright line is named on a row of its own above the chart, where no data lies.
+  const flags = ({ x: scale, flagged, row_px: rowPx }) => flagged.map(({ label, x }, at) => ({
+    text: text(label), font: { color: colour("ink") }, xref: "paper", x: along(scale, x), yref: "paper", y: 1,
+    xanchor: along(scale, x) > 0.6 ? "right" : "left", ax: 0, ay: rowPx * (at + 0.3 - flagged.length),
+    arrowhead: 0, arrowwidth: 1, arrowcolor: colour("ink"), borderpad: 0,
+  }));
 
   const charts = [...document.querySelectorAll(".chart")].map((box) => [box, JSON.parse(box.dataset.chart)]);
   const draw = () => Promise.all(charts.map(([box, chart]) => Plotly.react(box, chart.series.map(trace), {
-    xaxis: axis(chart.x, box.clientWidth - 80), yaxis: axis(chart.y), shapes: chart.marks.map((mark, at) => shape(mark, chart, at)),
+    xaxis: axis(chart.x, box.clientWidth - 102), yaxis: axis(chart.y), shapes: chart.marks.map(shape), annotations: flags(chart),
     barmode: "stack", hovermode: "closest", hoverdistance: 60, dragmode: false, showlegend: false,
-    margin: { l: 80, r: 22, t: 8, b: 50 }, paper_bgcolor: "#0000", plot_bgcolor: "#0000",
+    margin: { l: 80, r: 22, t: 8 + chart.row_px * chart.flagged.length, b: 50 }, paper_bgcolor: "#0000", plot_bgcolor: "#0000",
     font: { family: "system-ui, sans-serif", size: 12, color: colour("soft") },
     hoverlabel: { bgcolor: colour("panel"), font: { color: colour("ink") }, align: "left" },
   }, { displayModeBar: false, responsive: true })));
   await draw();
   matchMedia("screen and (prefers-color-scheme: dark)").addEventListener("change", draw);
 
-  const pick = (id) => typeof id === "string" && document.getElementById(id).click();
+  const pick = (id) => {
+    if (typeof id !== "string") return;
+    document.getElementById(id).click();
+    document.querySelector(`[data-for="${id}"]`).scrollIntoView({ block: "nearest" });
+  };
   for (const [box, { series }] of charts) {
     box.on("plotly_click", ({ points }) => pick(points[0].customdata));
     // Left and right go along a series, up and down change it, and Enter picks the point.

@@ -98,7 +98,7 @@ def decide_plan(
             (coarse := coarse_copy(space)).recall(known)
             found = Plan.of(space, coarse)
         planned = planned.answered(found, space.workload.trace.sources)
-        picture = cost_figure(found) if found.frontier else None
+        picture = cost_figure(found)
     plan.write_bytes(rounded_json_bytes(encode(planned)))
     (picture or not_run_figure()).write(figure)
 

@@ -14,6 +14,7 @@ from cachecliff.evidence import Evidence, weakest
 from cachecliff.files import json_bytes, read_as, read_json, six_digits
 from cachecliff.probe.measurement import read_measurement
 from cachecliff.records import encode
+from cachecliff.report.figures import nothing
 from cachecliff.report.residency import experiment_figures
 from cachecliff.report.residency import figures as draw
 from cachecliff.studies.residency.prediction import training_of
@@ -90,7 +91,7 @@ def draw_test(
 ) -> None:
     campaigns = [("training", read_measurement(path)) for path in training]
     if is_inconclusive(measured := read_json(measurement)):
-        draw.nothing("Nothing held out was measured").write(laws_figure)
+        nothing("Nothing held out was measured").write(laws_figure)
     else:
         sealed, held_out = read_as(Seal, seal), read_measurement(measurement)
         if sealed.protocol.kind == "pollution" and not sealed.predictions:
@@ -110,5 +111,5 @@ def draw_experiment(*, seal: Path, measurement: Path, result_figure: list[Path])
     elif found and found.step_times:
         picture = experiment_figures.steps(found, found.step_times, read_as(Seal, seal))
     else:
-        picture = draw.nothing("Nothing could be measured")
+        picture = nothing("Nothing could be measured")
     picture.write(result_figure)
