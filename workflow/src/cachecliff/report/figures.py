@@ -139,7 +139,7 @@ def _write_out_powers(figure: Figure) -> None:
 
 def _add_legend(figure: Figure) -> None:
     """One for all panels, and above them, where its keys neither hide the data nor pass for it."""
-    keys = {}
+    keys: dict[str, Any] = {}
     for plot in figure.axes:
         handles, labels = plot.get_legend_handles_labels()
         keys |= dict(zip(labels, handles, strict=True))
@@ -147,7 +147,7 @@ def _add_legend(figure: Figure) -> None:
     if keys:
         columns = max(1, _LEGEND_CHARACTERS // (max(map(len, keys)) + _KEY_CHARACTERS))
         figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_IN * math.ceil(len(keys) / columns))
-        figure.legend(keys.values(), keys, loc="outside upper center", ncols=columns)
+        figure.legend(list(keys.values()), list(keys), loc="outside upper center", ncols=columns)
 
 
 def _cell(value: Any) -> Any:
