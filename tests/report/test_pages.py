@@ -165,7 +165,7 @@ def test_explain_takes_any_number_of_the_findings(published):
 
 
 def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
-    server = ("--model", "llama-3.1-8b", "--gpu", "l4")
+    server = ("--model", "llama-3.1-8b", "--gpu", "l4", "--target-p99", "1h", "--rate-scale", 0.5)
     made = cli("size", "--trace", log, *server, "--tier", "ddr=256GB", "--report", tmp_path / "page.html")
     assert made.code == 0
     page = opened(tmp_path / "page.html", least_figures=2)
@@ -174,9 +174,11 @@ def test_the_size_page_agrees_with_the_command_line(opened, cli, log, tmp_path):
     for position in ("0", slider.get_attribute("max")):
         slider.fill(position)
         size = page.get_by_role("textbox", name="ddr").input_value()
-        outcome = json.loads(cli("size", "--trace", log, *server, "--tier", f"ddr={size}", "--json").out)[
-            "outcome"
+        given = json.loads(cli("size", "--trace", log, *server, "--tier", f"ddr={size}", "--json").out)[
+            "given"
         ]
+        outcome, worst_s = given["outcome"], given["simulated"]["worst_ttft_p99_s"]
+        assert readouts(page)["p99, worst window"] == show_seconds(worst_s)
         assert readouts(page)["Hit rate"] == f"{outcome['reuse']:.1%}"
         assert readouts(page)["p99 TTFT"] == ttft_in_words(outcome["ttft_p99_s"])
         shown = f"{show_bytes(size_bytes(size))} of ddr" if size_bytes(size) else "HBM alone"
@@ -190,7 +192,7 @@ def test_no_position_on_the_size_page_beats_the_recommendation(opened, cli, tmp_
     answer = json.loads(cli("size", chat, "--report", tmp_path / "page.html", "--json").out)
     page, cost = opened(tmp_path / "page.html", least_figures=2), round(answer["recommended"]["cost"])
     assert (readouts(page)["Target"], readouts(page)["Cost"]) == ("met", f"{cost:,}")
-    assert readouts(page)["Mean, simulated"] == show_seconds(answer["simulated"]["worst_ttft_mean_s"])
+    assert readouts(page)["TTFT, closed form"] == show_seconds(answer["recommended"]["outcome"]["ttft_s"])
     cheapest = page.evaluate("""() => {
         const [ddr, storage] = document.querySelectorAll("[type=range]");
         const [cost, target] = document.querySelectorAll(".explorer dd");

@@ -25,12 +25,11 @@ def _option(sizing: "Sizing", one: TierOption) -> dict[str, Any]:
     }
     if sizing.log and sizing.log.queued:
         figures["p99 TTFT"] = text.ttft_in_words(one.outcome.ttft_p99_s)
-    # The times by which the target is judged, which the figures above can flatter.
-    seen, target, where = one.simulated, sizing.target, "worst window" if sizing.log else "simulated"
-    if target.ttft_s:
-        figures[f"Mean, {where}"] = show_seconds(seen.worst_ttft_mean_s) if seen else "–"
-    if target.ttft_p99_s:
-        figures[f"p99, {where}"] = show_seconds(seen.worst_ttft_p99_s) if seen else "–"
+        # A target is judged by these, which the whole load's figures can flatter.
+        if one.simulated and sizing.target.ttft_s:
+            figures["Mean, worst window"] = show_seconds(one.simulated.worst_ttft_mean_s)
+        if one.simulated and sizing.target.ttft_p99_s:
+            figures["p99, worst window"] = show_seconds(one.simulated.worst_ttft_p99_s)
     name = text.tiers_in_words(one)
     role = " This is the recommendation." * bool(
         sizing.recommended and one.sizes_bytes == sizing.shown.sizes_bytes
