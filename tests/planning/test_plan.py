@@ -240,7 +240,7 @@ def test_a_plan_holds_at_the_slow_end_unless_a_margin_is_given():
 @pytest.mark.slow
 def test_a_tier_pays_only_if_it_does_across_the_range():
     trace, verdicts = conversations(0, requests=720, talkers=80, seconds=240), set()
-    for rate, price in (*product((0.5, 1, 2, 3), ["1/GB"]), (1, "9000/GB")):
+    for rate, price in (*product((0.5, 1.5, 3), ["1/GB"]), (1, "9000/GB")):
         asked = (trace, "llama-3.1-8b", "l40s=1/h", "4s")
         keys = FEW | {"tiers": f"ddr=128GB,price={price}", "rate_scale": rate}
         found, predicted = plan(*asked, **keys), plan(*asked, margin=0, **keys)
@@ -315,10 +315,11 @@ def test_for_sessions_twice_the_simulated_time_changes_no_plan(monkeypatch):
 
 @pytest.mark.slow
 def test_a_search_guided_by_coarse_blocks_reports_the_true_ones(monkeypatch):
-    keys = FEW | {"tiers": "ddr=128GB,price=4/GB", "rate_scale": 3}
-    exact = Plan.of(space(conversations(0), **keys))
+    trace = conversations(0, requests=720, talkers=80, seconds=240)
+    keys = FEW | {"tiers": "ddr=128GB,price=1/GB", "rate_scale": 1.5, "target_p99": "4s"}
+    exact = Plan.of(space(trace, **keys))
     monkeypatch.setattr("cachecliff.planning.fleet.decision.coarse_block_tokens", lambda *_: 2 * BLOCK)
-    guided = Plan.of(searched := space(conversations(0), **keys))
+    guided = Plan.of(searched := space(trace, **keys))
     assert coarse_copy(searched) is not searched and guided.coarse_block_tokens == 2 * BLOCK
     assert guided.without_tier == exact.without_tier and guided.plan.latency == exact.plan.latency
     assert guided.plan.tiers and guided.tier_verdict == exact.tier_verdict

@@ -66,7 +66,7 @@ class Compared:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        change = self.change and {key: asdict(one) for key, one in self.change.items()}
+        change = {key: asdict(one) for key, one in self.change.items()} if self.change else None
         fields = vars(self) | {"change": change} | self.simulation.as_dict()
         return {key: value for key, value in fields.items() if key not in ("simulation", "format", "version")}
 

@@ -103,15 +103,10 @@ class WorkingSets:
         self.requests_per_s, self.output_tokens = workload.requests_per_s, float(workload.output_tokens)
         self._prompt = float(workload.prompt_tokens)
         system, session = workload.system_prompt, workload.session
-        self._system_tokens, self._system_reuse = (
-            (float(system.tokens), system.reuse) if system else (0.0, 0.0)
-        )
-        self._session_tokens = self._system_tokens + (session.tokens if session else 0)
-        storage = server.storage
-        self._system_tokens, self._session_tokens = map(
-            storage.hit, (self._system_tokens, self._session_tokens)
-        )
-        self._session_reuse = session.reuse if session else 0.0
+        storage, system_tokens = server.storage, float(system.tokens if system else 0)
+        self._system_tokens = storage.hit(system_tokens)
+        self._session_tokens = storage.hit(system_tokens + (session.tokens if session else 0))
+        self._system_reuse, self._session_reuse = (part.reuse if part else 0.0 for part in (system, session))
         self.concurrency = (session.concurrency or workload.batch or 0) if session else 0
 
         prompts = max(1.0, (self.requests_per_s or 0) * (system.window_s or 0)) if system else 0.0
@@ -128,6 +123,7 @@ class WorkingSets:
         cached = np.array([self._session_tokens, self._system_tokens, 0], float)
         weights = np.array([*chances, 1 - sum(chances)])
         self.workload_reuse = float(weights @ cached) / self._prompt
+        self._prefixes = [Prefix.of(server, self._prompt, float(tokens)) for tokens in cached]
         self.running = running_requests(
             server,
             scenario.gpu_memory_share,
@@ -135,7 +131,7 @@ class WorkingSets:
             self.output_tokens,
             batch=workload.batch or 1,
             requests_per_s=self.requests_per_s or 0.0,
-            best_prefill_s=float(weights @ np.asarray(server.prefill(self._prompt, cached).total_s)),
+            best_prefill_s=float(weights @ [prefix.prefill_s for prefix in self._prefixes]),
         )
         free = self.running.free_bytes if scenario.gpu_cache_bytes is None else scenario.gpu_cache_bytes
         tiers = tuple(effective_tier(server, tier) for tier in scenario.tiers)
@@ -167,10 +163,9 @@ class WorkingSets:
         """Capacities and bandwidths may be arrays, for a sweep."""
         server, depths = self.server, range(len(hierarchy.tiers) + 1)
         session, system = self._hit_chances(hierarchy.reach_bytes(server.kv_copies))
-        nothing = Prefix.of(server, self._prompt, 0.0)
+        *prefixes, nothing = self._prefixes
         cases = [(1 - session[-1] - system[-1], serve([nothing], []))]
-        for tokens, chances in ((self._session_tokens, session), (self._system_tokens, system)):
-            prefix = Prefix.of(server, self._prompt, float(tokens))
+        for prefix, chances in zip(prefixes, (session, system), strict=True):
             for depth, (above, chance) in enumerate(pairwise([0.0, *chances])):
                 held = [prefix if other >= depth else nothing for other in depths]
                 cases.append((chance - above, serve(held, hierarchy.tiers)))

@@ -7,11 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
-import numpy as np
-
-from cachecliff.calibration.ranges import Interval
+from cachecliff.calibration.ranges import FIGURES, Interval
 from cachecliff.serving.server import Server
-from cachecliff.simulator import Latency, Run, Workload, starts_together
+from cachecliff.simulator import Run, Workload, starts_together
 from cachecliff.simulator.windows import window_bounds, worst_windows
 
 COARSE_BLOCKS = 64
@@ -42,32 +40,33 @@ class Figures:
     def of(cls, run: Run) -> Self:
         slowest, busiest = worst_windows(run)
         ttft_s = run.first_token_s - run.arrival_s
-        mean_s = np.nanmax(
-            [Latency.of(ttft_s[part]).mean for part in window_bounds(run.arrival_s, run.workload.load)]
-        )
-        tpot_s, worst_tpot_s = (
-            s if math.isfinite(s) else None for s in (run.tpot_s.mean, busiest.tpot_mean_s)
-        )
-        times = (run.ttft_s.mean, run.ttft_s.p99, tpot_s, float(mean_s), slowest.ttft_p99_s, worst_tpot_s)
+        windows = (ttft_s[part][run.served[part]] for part in window_bounds(run.arrival_s, run.workload.load))
         prompts_per_s = int(run.prompt_tokens[run.served].sum()) / (run.duration_s or math.inf)
-        rates = (prompts_per_s + run.output_tokens_per_s, run.output_tokens_per_s)
-        return cls(*times, run.hit_rate, *rates, run.overloaded, run.rejected)
+        return cls(
+            ttft_mean_s=run.ttft_s.mean,
+            ttft_p99_s=run.ttft_s.p99,
+            tpot_s=_if_known(run.tpot_s.mean),
+            worst_ttft_mean_s=max((float(one.mean()) for one in windows if len(one)), default=math.nan),
+            worst_ttft_p99_s=slowest.ttft_p99_s,
+            worst_tpot_s=_if_known(busiest.tpot_mean_s),
+            hit_rate=run.hit_rate,
+            tokens_per_s=prompts_per_s + run.output_tokens_per_s,
+            output_tokens_per_s=run.output_tokens_per_s,
+            overloaded=run.overloaded,
+            rejected=run.rejected,
+        )
+
+
+def _if_known(seconds: float) -> float | None:
+    return seconds if math.isfinite(seconds) else None
 
 
 def range_of(runs: Sequence[Figures]) -> dict[str, Interval]:
     """Under the keys of `simulate`'s range, and those of the worst window."""
     names = {"tpot_mean_s": "tpot_s"}
-    keys = (
-        "ttft_mean_s",
-        "ttft_p99_s",
-        "tpot_mean_s",
-        "output_tokens_per_s",
-        "worst_ttft_p99_s",
-        "worst_tpot_s",
-    )
-    values = {key: [getattr(seen, names.get(key, key)) for seen in runs] for key in keys}
     return {
-        key: Interval.around([math.nan if x is None else x for x in each]) for key, each in values.items()
+        key: Interval.around([getattr(seen, names.get(key, key)) or math.nan for seen in runs])
+        for key in (*FIGURES, "worst_ttft_p99_s", "worst_tpot_s")
     }
 
 
