@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from cachecliff import CachecliffError, InputError
+from cachecliff.files import write_whole
 from cachecliff.receipts import ledger, store
 from cachecliff.receipts.ledger import TimestampEntry
 from cachecliff.receipts.seal import amend
@@ -189,3 +190,8 @@ def test_without_a_token_the_held_out_step_has_nothing_to_start_from(tmp_path, a
 def test_the_config_takes_only_a_plain_web_address(tmp_path, url):
     with pytest.raises(InputError, match="timestamp_url"):
         load_config(tmp_path, {"receipts": {"timestamp_url": url}})
+
+
+def test_signing_leaves_the_results_that_a_run_is_laying_out(small, sign):
+    write_whole(incoming := small.run.incoming_results / "claims.json", b"[]")
+    assert (sign(small.run).code, incoming.exists()) == (0, True)

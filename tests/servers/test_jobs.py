@@ -1,5 +1,6 @@
 """One load of a server test as a job: what stops it, and what it leaves behind."""
 
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from cachecliff import CachecliffError
 from cachecliff.files import read_json
 from cachecliff.receipts import ledger
 from cachecliff.receipts.ledger import AttemptEntry
+from cachecliff.runner.dispatch import server
 from cachecliff.runner.dispatch.job import EXECUTOR_VARIABLE
 from cachecliff.studies.config import load_config
 from cachecliff.studies.servers import measuring, steps
@@ -125,3 +127,10 @@ def test_on_slurm_it_asks_for_its_gpus_and_runs_once(run, prepared, slurm, monke
     assert history(run) == ["started", "submitted", "measured"]
     assert slurm("squeue", "-h", "--states=all", "-o", "%b %C").split() == ["gres:gpu:l40s:2", "12"]
     assert read_json(tmp_path / "measurement.json")["inconclusive"] is None
+
+
+def test_an_error_page_of_several_lines_is_still_a_reason():
+    failed = {"metadata": {"request_start_ns": 1}, "metrics": {}}
+    failed["error"] = {"code": 502, "message": "<h1>\nBad Gateway\n"}
+    with pytest.raises(CachecliffError, match="The server answered 502 <h1> Bad Gateway"):
+        server._require_answers(server.read_export(json.dumps(failed)), 1)

@@ -9,7 +9,7 @@ from cachecliff.receipts import ledger
 from cachecliff.receipts.checks import Check
 from cachecliff.receipts.history import Checks, History
 from cachecliff.receipts.ledger import AttemptEntry, MeasurementEntry, Request, SealEntry, VerdictEntry
-from cachecliff.records import decode
+from cachecliff.records import Digest, decode
 from cachecliff.wording import counted
 
 if TYPE_CHECKING:
@@ -32,29 +32,22 @@ def _copies(history: History) -> Iterator[tuple[str, str, str]]:
             yield name, "/".join(filter(None, ("server", match[1], match[2]))), match[3].partition(".")[0]
 
 
-def _in_ledger(history: History, subject: str, part: str) -> list[str]:
+def _in_ledger(history: History, subject: str, part: str) -> list[Digest]:
     """The digests that such a copy may have."""
     entries = [entry for entry in history.covered if entry.subject == subject]
     seals = [entry.seal for entry in ledger.select(entries, SealEntry)][-1:]
     taken = ledger.select(entries, MeasurementEntry)
     if seals:
-        taken = ledger.select(
-            taken, MeasurementEntry, request=Request(subject, history.seal(seals[0])["protocol"]).digest
-        )[-1:]
+        request = Request(subject, history.seal(seals[0])["protocol"]).digest
+        taken = ledger.select(taken, MeasurementEntry, request=request)[-1:]
     verdicts = [
         entry.verdict
         for entry in ledger.select(entries, VerdictEntry)
         if entry.seal in seals and entry.measurement in [one.measurement for one in taken]
     ]
+    measurements = [one.measurement for one in taken]
     exports = [digest for one in taken for digest in one.attachments]
-    return [
-        *{
-            "seal": seals,
-            "measurement": [one.measurement for one in taken],
-            "export": exports,
-            "verdict": verdicts,
-        }[part]
-    ]
+    return {"seal": seals, "measurement": measurements, "export": exports, "verdict": verdicts}[part]
 
 
 def check_copies(check: Check, history: History) -> None:
@@ -70,9 +63,8 @@ def check_copies(check: Check, history: History) -> None:
                 named == entry.attachments, history.place(entry), "its export is not the measurement's"
             )
     judged = {subject for _, subject, part in copies if part == "verdict"}
-    for test in {
-        entry.subject for entry in ledger.select(history.covered, AttemptEntry, study="server") if entry.seal
-    } - judged:
+    attempts = ledger.select(history.covered, AttemptEntry, study="server")
+    for test in sorted({entry.subject for entry in attempts if entry.seal} - judged):
         check.notes.append(
             f"{test}: the ledger shows an attempt, but the results show no verdict file for it."
         )

@@ -99,12 +99,9 @@ def give_verdict(*, run: StudyRun, seal: Path, measurement: Path, export: Path, 
     found = judged(sealed, read_as(ServerMeasurement, measurement), export.read_bytes())
     with ledger.writing(run) as book:
         require(run, book.entries, sealed.test, of_seal)
-        taken = ledger.select(
-            book.entries, MeasurementEntry, request=Request(sealed.test, sealed.protocol).digest
-        )
-        if [(entry.measurement, entry.attachments) for entry in taken[-1:]] != [
-            (of_data, (sha256_file(export),))
-        ]:
+        request = Request(sealed.test, sealed.protocol).digest
+        taken = ledger.select(book.entries, MeasurementEntry, request=request)
+        if not taken or (taken[-1].measurement, *taken[-1].attachments) != (of_data, sha256_file(export)):
             raise CachecliffError(f"{measurement} is not the ledger's measurement of test {sealed.test!r}.")
         given = encode(verdict_of(book.entries, sealed, of_seal, of_data, found))
         enter_verdict(book, sealed.test, of_seal, of_data, given)

@@ -42,9 +42,8 @@ def write_load(
         trace = excerpt_of(log, settings.build(Portion, excerpt))
         if trace.requests < rule.least_requests:
             raise InputError(f"this load has only {trace.requests} requests. Widen its `window`.")
-        if (
-            refused := int(np.sum(~simulate(deployment_of(keys), _workload(trace)).served))
-        ) > rule.failures * trace.requests:
+        refused = int(np.sum(~simulate(deployment_of(keys), _workload(trace)).served))
+        if refused > rule.failures * trace.requests:
             raise InputError(
                 f"the server in `with` would refuse {refused:,} of this load's {trace.requests:,} requests."
             )
