@@ -83,6 +83,12 @@ def test_the_published_headline_claims(claim, figure, evidence, status):
     assert (found["evidence"], found["status"]) == (evidence, status)
 
 
+def test_with_every_source_only_what_rests_on_the_probe_is_set_apart(study, every_source):
+    steps = read_manifest(StudyRun(study.root, "local")).steps
+    apart = {file.name.partition("/")[0] for step in steps for file in step.outputs if file.mark == "machine"}
+    assert apart == {"residency", "claims.json", "report.html"}
+
+
 def test_every_claim_has_a_class_and_a_source(study):
     run = StudyRun(study.root, "local")
     claims = read_json(run.results / "claims.json")

@@ -36,17 +36,6 @@ def shards(entry, options):
     return expand(rules.convert_shard.output, job=jobs)
 
 
-rule convert_shard:
-    input:
-        lambda w: files_of_job(RUN, w.job),
-    output:
-        touch(str(RUN.shards / "{job}.done")),
-    log:
-        log_file("shards/{job}"),
-    conda:
-        ANALYSIS_ENV
-    params:
-        call=call("shards:convert", record=False, job=lambda w: w.job),
-        files=named_files,
-    shell:
-        STEP
+def logs_if_named(entry):
+    """An empty `logs` means a log that could not be had, and a result that no other run's is compared with."""
+    return {"logs": log_files(entry, source, RUN)} if entry.keys() & {"logs", "source"} else {}

@@ -51,8 +51,8 @@ rule check_servers:
 rule size_scenario:
     input:
         lambda w: shards(SCENARIOS[w.scenario], SCENARIOS[w.scenario]["read"]),
+        unpack(lambda w: logs_if_named(SCENARIOS[w.scenario])),
         files=lambda w: scenario_files(SCENARIOS[w.scenario], resource),
-        logs=lambda w: log_files(SCENARIOS[w.scenario], source, RUN),
         calibration=rules.validate_tiers.output.calibration,
     output:
         sizing=result("tiers/scenarios/{scenario}.json"),

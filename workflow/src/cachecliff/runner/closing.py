@@ -37,7 +37,7 @@ def close(ours: Any, theirs: Any) -> bool:
 
 def _cell(text: str) -> float | str:
     try:
-        return float(text)
+        return text if math.isnan(float(text)) else float(text)
     except ValueError:
         return text
 

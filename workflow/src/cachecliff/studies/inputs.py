@@ -64,7 +64,7 @@ def scenario_files(entry: Json, resource: Callable[[str], str]) -> list[str]:
 def log_files(entry: Json, source: Callable[[str], list[str]], run: StudyRun) -> list[str]:
     """The logs that a job reads, found while the jobs are planned."""
     if "logs" not in entry:
-        return source(entry["source"]) if "source" in entry else []
+        return source(entry["source"])
     from cachecliff.runner.launch import stop_planning
     from cachecliff.traces.files.streams import list_files
 
