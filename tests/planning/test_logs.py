@@ -92,6 +92,11 @@ def test_reuse_is_not_bought_from_a_cheap_tier_that_slows_every_request(target):
     assert found.recommended.tiers and found.recommended.outcome.ttft_s < 1.05 * found.gpu_only.ttft_s
 
 
+def test_a_default_tier_does_not_stop_a_server_that_starts_without_it():
+    found = size(scenario(model="llama-3.1-70b", tp=2, max_model_len=40_000), returning(requests=10))
+    assert [tier.kind for tier in found.tiers] == ["hbm", "ddr"]
+
+
 def test_no_sliver_of_a_tier_is_advised():
     """Here any memory at all above the drive would do, since it keeps the drive's writes from holding steps up."""
     tiers = ["ddr=1GB,price=4/GB", "nvme=1TB,bandwidth=1GB/s,price=1/TB"]

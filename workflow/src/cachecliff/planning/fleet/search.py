@@ -80,6 +80,32 @@ class Search:
         fits = not any(trial.latency and trial.latency.rejected for trial in ended)
         return not fits or (level and not any(trial.meets for trial in ended))
 
+    def _next_count(self, kind: FleetKind, counts: list[int], bound: float) -> int | None:
+        """The number of servers to try next with the largest tiers. None once that is settled."""
+        tried, hint = self.trials[kind], self._hints.get(kind)
+        largest = self.space.choices(kind.shape, kind.tiers)[-1]
+        met = [one.servers for one, trial in tried.items() if trial.meets]
+        settled = {one.servers for one, trial in tried.items() if trial.meets or one.tiers == largest}
+        untried = [count for count in counts if count not in settled and count < min(met, default=math.inf)]
+        if not untried:
+            return None
+        # A hint is near the answer, so the steps away from it start small.
+        if met:
+            step = 2 ** (len(met) - 1) if hint else len(untried)
+            return untried[max(len(untried) // 2, len(untried) - step)]
+        most = max((one.servers for one in tried if one.tiers == largest), default=0)
+        alike = (
+            trials for other, trials in self.trials.items() if other.shape == kind.shape and other != kind
+        )
+        if hint:
+            wanted = max(hint.servers, most + 2 ** max(0, len(settled) - 1))
+        elif math.isinf(bound) and (self._met or not any(alike)):
+            wanted = max(self.space.likely_servers(kind.shape), math.ceil(1.6 * most))
+        else:
+            # Most kinds fail, and the largest fleet that could be of use shows that in one simulation.
+            wanted = counts[-1]
+        return next((count for count in untried if count >= wanted), untried[-1])
+
     def _next(self, kind: FleetKind, bound: float) -> FleetSpec | None:
         """The number of servers is settled first, with the largest tiers. Then the tiers shrink."""
         space, tried, misses = self.space, self.trials[kind], self._clear_misses(kind)
@@ -95,26 +121,8 @@ class Search:
             counts.append(servers)
         if hint and not tried and hint.servers in counts and hint.tiers in choices:
             return fleet(hint.servers, hint.tiers)
-        met = [one.servers for one, trial in tried.items() if trial.meets]
-        settled = {one.servers for one, trial in tried.items() if trial.meets or one.tiers == largest}
-        if untried := [
-            servers for servers in counts if servers not in settled and servers < min(met, default=math.inf)
-        ]:
-            # A hint is near the answer, so the steps away from it start small.
-            if met:
-                step = 2 ** (len(met) - 1) if hint else len(untried)
-                return fleet(untried[max(len(untried) // 2, len(untried) - step)], largest)
-            most = max((one.servers for one in tried if one.tiers == largest), default=0)
-            if hint:
-                wanted = max(hint.servers, most + 2 ** max(0, len(settled) - 1))
-            elif math.isinf(bound) and not any(
-                self.trials[k] for k in self.trials if k.shape == kind.shape and k != kind
-            ):
-                wanted = max(space.likely_servers(kind.shape), math.ceil(1.6 * most))
-            else:
-                # Most kinds fail, and the largest fleet that could be of use shows that in one simulation.
-                wanted = counts[-1]
-            return fleet(next((servers for servers in untried if servers >= wanted), untried[-1]), largest)
+        if count := self._next_count(kind, counts, bound):
+            return fleet(count, largest)
         for servers in counts:
             fleets = [
                 one

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from cachecliff.errors import InputError
 from cachecliff.evidence import Evidence, weakest
 from cachecliff.hardware.specs import Tier
 from cachecliff.planning.figures import in_parallel
@@ -14,7 +15,9 @@ from cachecliff.planning.sizing.least_cost import round_steps
 from cachecliff.planning.sizing.logged import LogSizer
 from cachecliff.planning.sizing.options import Sized, TierOption, TierSizing, TierTarget
 from cachecliff.planning.sizing.sizer import Sizer
+from cachecliff.simulator.layout import layout_of
 from cachecliff.simulator.scenario import Scenario
+from cachecliff.simulator.spec import deployment_of
 from cachecliff.units import round_up
 
 DEFAULT_TARGET_SHARE = 0.95
@@ -26,10 +29,15 @@ NEAR_THE_ADVICE = (0.5, 2, 0.9, 1.1, 0.75, 1.25, 0.25, 4)
 
 
 def with_default_tiers(scenario: Scenario) -> Scenario:
+    """Storage is left out where LMCache, which keeps it, would leave the engine too little memory to start."""
     if scenario.tiers:
         return scenario
     sizes = {"ddr": f"{256 * scenario.server().tp} GB", "storage": "16 TB"}
     tiers = tuple(Tier.parse({"kind": kind, "capacity": size}, "") for kind, size in sizes.items())
+    try:
+        layout_of(deployment_of(scenario.keys | {"tiers": tiers}), None)
+    except InputError:
+        tiers = tiers[:1]
     return scenario.model_copy(update={"tiers": tiers})
 
 

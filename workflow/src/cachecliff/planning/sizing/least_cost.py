@@ -87,7 +87,7 @@ class SizeSearch:
         nothing, everything = (0,) * len(tiers), (everything_bytes,) * len(tiers)
         if self.enough(nothing):
             return [nothing]
-        given = tuple(tier.capacity_bytes for tier in tiers)
+        given = tuple(max(tier.capacity_bytes, self.least_bytes) for tier in tiers)
         alone = list(
             filter(None, in_parallel(partial(self.alone, given, everything_bytes), range(len(tiers))))
         )
