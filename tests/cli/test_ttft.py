@@ -118,7 +118,8 @@ def test_own_points_recalibrate_ttft_and_size(cli, ttft, tmp_path):
     assert cli("calibrate", points, "-o", saved).code == 0
     answer = ttft("--calibration", saved)
     assert answer["ttft_s"] == pytest.approx(1.79, rel=0.02)
-    chat = POINTS.with_name("scenarios") / "chat.yaml"
+    chat = tmp_path / "chat.yaml"  # With no target, which would take simulations to confirm.
+    chat.write_text((POINTS.with_name("scenarios") / chat.name).read_text().partition("target:")[0])
     before, after = (json.loads(cli("size", chat, "--json", *f).out) for f in ((), ("--calibration", saved)))
     assert after["gpu_only"]["unqueued_ttft_s"] > 1.4 * before["gpu_only"]["unqueued_ttft_s"]
     written = json.loads(saved.read_text())

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from cachecliff import InputError, Trace, load_scenario, read_trace, simulate, size
+from cachecliff.planning.sizing.logged import LogSizer
 from cachecliff.report.sizing.text import sizing_in_words
+from cachecliff.simulator.spec import Load, deployment_of
 from cachecliff.units import show_bytes, show_number
 
 B = 2
@@ -154,9 +156,10 @@ def test_mooncake_hits_are_the_reference_values(real_file):
     block = 512 * 131_072
     tiers = [{"kind": "ddr", "capacity": f"{8192 * block} B"}, {"kind": "ssd", "capacity": "100 TB"}]
     trace = read_trace([real_file("mooncake/conversation_trace.jsonl")])
-    found = size(scenario(gpu_cache=f"{128 * block} B", tiers=tiers, target={"reuse": "99%"}), trace)
+    asked = scenario(gpu_cache=f"{128 * block} B", tiers=tiers)
+    facts = LogSizer(asked, deployment_of(asked.keys), trace, Load()).facts()
     reference = [0, 6_183_936, 27_846_144, 54_063_104]
-    assert list(found.log.hit_tokens) == [below - above for above, below in pairwise(reference)]
+    assert list(facts.hit_tokens) == [below - above for above, below in pairwise(reference)]
 
 
 def test_reuse_lost_to_a_time_to_live_is_not_blamed_on_the_traffic():
