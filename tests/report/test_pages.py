@@ -130,7 +130,7 @@ def test_a_headline_number_leads_to_its_id_file_and_digest_by_visible_text(publi
     )
 
 
-def test_a_traces_title_stays_text_in_the_study_report(opened, tmp_path):
+def test_the_study_report_keeps_a_title_as_text_and_marks_the_misses_of_our_model(opened, tmp_path):
     results = shutil.copytree(HOME / "results" / "published", tmp_path / "results")
     trace = results / "headroom" / "traces" / "weka.json"
     trace.write_text(json.dumps(json.loads(trace.read_text()) | {"title": HOSTILE}))
@@ -138,7 +138,11 @@ def test_a_traces_title_stays_text_in_the_study_report(opened, tmp_path):
     write_report(
         results=files, names=[str(path.relative_to(results)) for path in files], page=tmp_path / "page.html"
     )
-    assert HOSTILE in opened(tmp_path / "page.html", least_figures=6).all_text
+    page = opened(tmp_path / "page.html", least_figures=6)
+    assert HOSTILE in page.all_text
+    ours = [one for one in json.loads((results / "claims.json").read_text()) if one.get("tests_us")]
+    marked = page.locator("tr[id]:has(.differs)").evaluate_all("all => all.map(row => row.id)")
+    assert ours and marked == [one["id"] for one in ours if one["status"] == "differs"]
 
 
 def test_the_first_screen_says_what_was_measured_and_what_was_not(published):

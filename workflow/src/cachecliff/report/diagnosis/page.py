@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 _SHOWN_GROUPS, _MOST_MARKS = 50, 8
 # What no change can win is grey.
 _COLOURS: dict[str, Colour] = {
-    "hit": "green",
+    "hit": "blue",
     "broken_prefix": "red",
-    "evicted": "blue",
+    "evicted": "green",
     "split_cache": "violet",
     "new_content": "line",
     "partial_block": "soft",

@@ -141,7 +141,7 @@ def _tier_verdict(decision: Decision, space: Space) -> str:
     none = f"no fleet of up to {space.max_gpus} GPUs meets the target without one"
     if decision.tier_verdict == "needed":
         return f"The tier is needed: {none}."
-    spread = f" Across the range it saves {ends.low:,.2f} to {ends.high:,.2f}." if ends else ""
+    spread = f" Across the range it saves {ends.low:,.2f} to {ends.high:,.2f} an hour." if ends else ""
     if bare and saving:
         fact = f"it saves {saving:,.2f} an hour ({saving / bare.cost_per_hour:.0%}) against the best fleet with no tier"
     else:
@@ -247,9 +247,9 @@ def growth_in_words(decision: Decision) -> str:
     if (holds := decision.holds_traffic) is None:
         return ""
     room = (
-        f"It holds less than {GROWTH[0] - 1:.0%} more users."
+        f"The plan holds less than {GROWTH[0] - 1:.0%} more users."
         if holds == 1
-        else f"It holds {'at least ' * (holds == GROWTH[-1])}{holds - 1:.0%} more users."
+        else f"The plan holds {'at least ' * (holds == GROWTH[-1])}{holds - 1:.0%} more users."
     )
     if holds >= 2:
         return room
@@ -298,10 +298,12 @@ def warnings_of(decision: Decision, space: Space, run: Run | None) -> tuple[str,
 
 def notes_of(decision: Decision, space: Space) -> tuple[str, ...]:
     """How much was searched, what was ruled out, and what the plan assumes of its server and of the load."""
+    simulated = counted(len(decision.candidates), "fleet") + " with the true blocks" * bool(
+        decision.coarse_block_tokens
+    )
     search = {
         f"The search covered {decision.kinds_searched:,} of the {decision.kinds:,} kinds of fleet, and simulated "
-        f"{counted(len(decision.candidates), 'fleet')}. A kind is a GPU, a split, a router, a token budget and a set "
-        "of tiers.": True,
+        f"{simulated}. A kind is a GPU, a split, a router, a token budget and a set of tiers.": True,
         "The rest looked the least promising, and --effort 10 tries more.": decision.kinds_searched
         < decision.kinds,
         f"Kinds were compared with blocks of {decision.coarse_block_tokens or 0:,} tokens, and so were FP8 KV, more "

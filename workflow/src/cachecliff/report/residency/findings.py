@@ -195,12 +195,13 @@ def verdict_claims(verdict: ShownVerdict) -> list[Claim]:
     """What was found on a device that was measured here: each law's outcome, and each judgement."""
     if verdict.evidence != Evidence.MEASURED or verdict.inconclusive:
         return []
+    device = "a CPU" if verdict.protocol.device == "cpu" else f"the {verdict.protocol.model}"
 
     def claim(key: str, title: str, outcome: str, evidence: Evidence, narrow: bool = False) -> Claim:
         notes = {"It passed, but only just.": narrow, _why_exploratory(verdict): verdict.exploratory}
         return Claim(
             f"residency.test.{verdict.test}.{key}",
-            f"{title[0].upper()}{title[1:]}",
+            f"{title[0].upper()}{title[1:]}, on {device}",
             "",
             None,
             outcome,

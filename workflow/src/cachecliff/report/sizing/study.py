@@ -144,13 +144,13 @@ def _ladder_claim(ladder: Ladder) -> Claim:
     return Claim(
         f"tiers.ladder.{ladder.source}.{ladder.arm}",
         f"The rate at which the {ladder.source} ladder saturates ({ladder.arm})",
-        "requests/s" if ladder.measured_saturates_at else "",
+        "requests/s",
         measured,
         simulated,
         Evidence.MODELLED,
         Status.ARITHMETIC_ONLY if ladder.stages_apart <= 1 else Status.DIFFERS,
         _SERVERS,
-        "We count it as a match within one stage. The fit left out its set-up.",
+        "A rate within one stage counts as a match. The fit left out its set-up.",
         tests_us=True,
     )
 
