@@ -62,6 +62,14 @@ def test_every_case_has_the_figures_that_simulate_gives(keys, load):
         assert option.outcome.ttft_s == (None if again.overloaded else again.ttft_s.mean)
 
 
+def test_a_mean_target_is_held_against_the_slow_end_of_the_worst_window():
+    found = size(scenario(tiers=["ddr=128GB"]), returning(), window="4min")
+    whole_s, worst_s = (found.range[key].high for key in ("ttft_mean_s", "worst_ttft_mean_s"))
+    assert whole_s < worst_s
+    between = replace(found, target=replace(found.target, ttft_s=(whole_s + worst_s) / 2))
+    assert "At the slow end of the range the mean is" in " ".join(sizing_in_words(between).split())
+
+
 def test_a_log_that_arrives_too_fast_has_no_ttft():
     found = size(scenario(), returning(seconds=20))
     assert (found.outcome.sustainable, found.outcome.ttft_s, found.recommended) == (False, None, None)

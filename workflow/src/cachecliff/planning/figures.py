@@ -66,7 +66,7 @@ def range_of(runs: Sequence[Figures]) -> dict[str, Interval]:
     names = {"tpot_mean_s": "tpot_s"}
     return {
         key: Interval.around([getattr(seen, names.get(key, key)) or math.nan for seen in runs])
-        for key in (*FIGURES, "worst_ttft_p99_s", "worst_tpot_s")
+        for key in (*FIGURES, "worst_ttft_mean_s", "worst_ttft_p99_s", "worst_tpot_s")
     }
 
 

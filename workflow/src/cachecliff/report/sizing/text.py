@@ -136,7 +136,7 @@ def _slow_end(sized: Sized) -> str:
     """The sizes are the least that meet the target, so a slower server may miss it."""
     limits = {
         "p99": ("worst_ttft_p99_s", sized.target.ttft_p99_s),
-        "mean": ("ttft_mean_s", sized.target.ttft_s),
+        "mean": ("worst_ttft_mean_s", sized.target.ttft_s),
     }
     for name, (key, most_s) in limits.items():
         if sized.range and most_s and (high_s := sized.range[key].high) > most_s:
