@@ -41,8 +41,8 @@ TIER_SIZES = 6
 """Each is half of the one above."""
 # An idle server's sums and the simulator differ a little, so a bound rules a fleet out only with this to spare.
 IDLE_SLACK, BOUND_SLACK = 1.05, 1.15
-ROOM = 4
-"""The search goes up to this many times the first guess at the GPUs."""
+ROOM = 2
+"""The search goes up to this many times the first guess for the type of GPU that takes the most."""
 ENDS = ("slow", "kind", "unkind", "fast")
 """The servers of the range, in the order of `variations`. Two are as kind and as unkind to a tier as can be."""
 SETUP_S, STEP_S, BLOCK_S = 3e-3, 4e-8, 1.5e-7
@@ -312,8 +312,12 @@ class Space:
     @cached_property
     def max_gpus(self) -> int:
         """Left out, it grows with the load, so that it rules out no cheaper fleet of more and lesser GPUs."""
-        likely = (self.likely_servers(shape) * shape.gpus for shape, why in self.excluded.items() if not why)
-        return self.market.max_gpus or min(max(USUAL_MAX_GPUS, ROOM * min(likely, default=0)), MAX_GPUS)
+        shapes = [shape for shape, why in self.excluded.items() if not why]
+        likely = (
+            min(self.likely_servers(shape) * shape.gpus for shape in shapes if shape.gpu == gpu)
+            for gpu in {shape.gpu for shape in shapes}
+        )
+        return self.market.max_gpus or min(max(USUAL_MAX_GPUS, ROOM * max(likely, default=0)), MAX_GPUS)
 
     def fleet(self, kind: FleetKind, servers: int, tiers: Tiers) -> FleetSpec:
         shape, pool, gpus = kind.shape, None, servers * kind.shape.gpus
