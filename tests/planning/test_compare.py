@@ -99,5 +99,6 @@ def test_changes_are_chosen_on_the_server_that_must_meet_the_target(real_file):
     """By the prediction alone, a prefill pool joins the best changes, and the slow end then misses the target."""
     fleet = {"model": "llama-3.1-70b", "gpu": "h100", "tp": 4, "replicas": 32, "routing": "round-robin"}
     log = real_file("mooncake/conversation_trace.jsonl")
-    best = compare(log, **fleet, users=4, requests=2000, target_p99="15s", target_tpot="60ms").options[0]
-    assert (best.lever, best.misses) == ("together", ())
+    found = compare(log, **fleet, users=4, requests=2000, target_p99="15s", target_tpot="60ms")
+    assert (found.options[0].lever, found.options[0].misses) == ("together", ())
+    assert found.as_dict()["answer"][0].endswith("It meets the target.")

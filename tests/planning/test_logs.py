@@ -8,7 +8,7 @@ import pytest
 
 from cachecliff import InputError, Trace, load_scenario, read_trace, simulate, size
 from cachecliff.planning.sizing.logged import LogSizer
-from cachecliff.report.sizing.text import sizing_in_words
+from cachecliff.report.sizing.text import recommendation, sizing_in_words
 from cachecliff.simulator.spec import Load, deployment_of
 from cachecliff.units import show_bytes, show_number
 
@@ -66,8 +66,9 @@ def test_a_mean_target_is_held_against_the_slow_end_of_the_worst_window():
     found = size(scenario(tiers=["ddr=128GB"]), returning(), window="4min")
     whole_s, worst_s = (found.range[key].high for key in ("ttft_mean_s", "worst_ttft_mean_s"))
     assert whole_s < worst_s
-    between = replace(found, target=replace(found.target, ttft_s=(whole_s + worst_s) / 2))
-    assert "At the slow end of the range the mean is" in " ".join(sizing_in_words(between).split())
+    # Asked for this target, it would choose another size.
+    object.__setattr__(found, "target", replace(found.target, ttft_s=(whole_s + worst_s) / 2))
+    assert "At the slow end of the range the mean is" in recommendation(found)
 
 
 def test_a_log_that_arrives_too_fast_has_no_ttft():

@@ -73,6 +73,8 @@ def answer_in_words(comparison: "Comparison") -> tuple[str, ...]:
     given = any(option.lever == "given" for option in comparison.options)
     if best := _best(comparison):
         first = f"{'The best of these is' if given else 'Change to'} {label(best)}. {_gain(best, base)}"
+        if best.misses is not None:
+            first += f" It {'misses' if best.misses else 'meets'} the target."
     else:
         first = f"Keep the fleet as it is. {'None of these' if given else 'No change'} is clearly better."
     fp8 = any(option.lever == "FP8 KV" and _helps(option, base) for option in comparison.options)
