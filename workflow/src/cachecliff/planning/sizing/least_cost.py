@@ -36,12 +36,13 @@ class SizeSearch:
     tolerance: float = 0.002
     most_boxes: int = 1000
     least_bytes: int = 0
-    """A size is 0, or at least this."""
+    """Beside another tier, a size is 0 or at least this."""
 
     def shrunk(self, sizes: Sizes, index: int) -> Sizes:
         """Bisect one of these sizes, which are enough."""
-        low, high = min(self.least_bytes, sizes[index]), sizes[index]
-        for size in (0, low):
+        high = sizes[index]
+        low = min(self.least_bytes, high) * any(with_size(sizes, index, 0))
+        for size in sorted({0, low}):
             if self.enough(with_size(sizes, index, size)):
                 return with_size(sizes, index, size)
         while low < (middle := round_up((low + high) // 2)) < high and high - low > self.tolerance * high / 2:
@@ -87,11 +88,12 @@ class SizeSearch:
         nothing, everything = (0,) * len(tiers), (everything_bytes,) * len(tiers)
         if self.enough(nothing):
             return [nothing]
-        given = tuple(max(tier.capacity_bytes, self.least_bytes) for tier in tiers)
+        given = tuple(tier.capacity_bytes for tier in tiers)
+        together = tuple(max(size, self.least_bytes) for size in given)
         alone = list(
             filter(None, in_parallel(partial(self.alone, given, everything_bytes), range(len(tiers))))
         )
-        if not (starts := [*alone, *(sizes for sizes in (everything, given) if self.enough(sizes))]):
+        if not (starts := [*alone, *(sizes for sizes in (everything, together) if self.enough(sizes))]):
             return []
         if all(tier.price_per_byte is not None for tier in tiers):
             # A tier that costs nothing is still bought no larger than needed.

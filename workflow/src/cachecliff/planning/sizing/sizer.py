@@ -36,7 +36,7 @@ UNLIMITED_BYTES_PER_S = 1e18
 BINDING_GAIN = 0.02
 """Capacity or bandwidth binds if lifting it cuts the TTFT by this share."""
 LEAST_TIER_BYTES = 32 * 10**9
-"""One module of a server's memory. In a simulation a smaller tier would meet a target only by chance."""
+"""One module of a server's memory. Less of it above a drive would help only as a buffer for writes."""
 
 
 class Sizer(ABC):
