@@ -45,15 +45,15 @@ def _line_tables(stream: Stream) -> Iterator[Table]:
     """Another thread reads, hashes and parses each chunk, in order, while this one hands on the last."""
     line, rows, scratch = 1, 0, np.empty(SCRATCH_VALUES, np.int64)
 
-    def read() -> bytes:
-        chunk = stream.data.read(CHUNK_BYTES) + stream.data.readline(MAX_LINE_BYTES)
-        if len(chunk) >= CHUNK_BYTES + MAX_LINE_BYTES:
-            raise stream.line_too_long()
-        return chunk
+    def read() -> tuple[bytes, bytes]:
+        """A chunk and the rest of its last line. Joining them holds the interpreter, so it is left for later."""
+        return stream.data.read(CHUNK_BYTES), stream.data.readline(MAX_LINE_BYTES)
 
-    def parse(chunk: bytes) -> Table | None:
+    def parse(start: bytes, rest: bytes) -> Table | None:
         nonlocal line, rows
-        if not (chunk := chunk.removeprefix(BOM_UTF8)):
+        if len(rest) >= MAX_LINE_BYTES:
+            raise stream.line_too_long()
+        if not (chunk := (start + rest).removeprefix(BOM_UTF8)):
             return None
         if not chunk.endswith(b"\n"):
             whole, _, last = chunk.rpartition(b"\n")
@@ -67,15 +67,15 @@ def _line_tables(stream: Stream) -> Iterator[Table]:
         return table
 
     def next_table() -> Table | None:
-        return parse(early.popleft() if early else read())
+        return parse(*(early.popleft() if early else read()))
 
     with ThreadPoolExecutor(1) as other:
-        pending, early = deque([other.submit(parse, read())]), deque[bytes]()
+        pending, early = deque([other.submit(parse, *read())]), deque[tuple[bytes, bytes]]()
         # The first scan waits for numba to start, and meanwhile reading and hashing need no interpreter.
-        while (
-            not pending[0].done() and sum(map(len, early)) < _EARLY_CHUNKS * CHUNK_BYTES and (chunk := read())
-        ):
-            early.append(chunk)
+        while not pending[0].done() and len(early) < _EARLY_CHUNKS:
+            early.append(read())
+            if not 0 < len(early[-1][1]) < CHUNK_BYTES:
+                break  # The file has ended, or its lines are too long to hold many.
         pending.extend(other.submit(next_table) for _ in range(_CHUNKS_AHEAD - 1))
         while table := pending.popleft().result():
             pending.append(other.submit(next_table))
