@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 
 # Each of these starts Snakemake, Slurm, a browser or a job, or reads a large file.
 SLOW_FIXTURES = {"study", "study_in", "finished", "slurm", "start", "browser", "tiny", "real_file"}
-# The other tests that take over 0.7 s. `make slow-list` measures them.
+# The other tests that take over 0.35 s. `make slow-list` measures them.
 SLOW_LIST = Path(__file__).with_name("slow.txt")
 # A worker takes a whole file. The long ones go first, so that none is left with one at the end. The first makes
 # the `study`, and the last three wait until it is made.
@@ -61,7 +61,7 @@ def pytest_terminal_summary(terminalreporter, config):
         for report in terminalreporter.getreports("passed") + terminalreporter.getreports(""):
             if "slow" not in report.keywords:
                 took_s[report.nodeid.partition("[")[0]] += report.duration
-        SLOW_LIST.write_text("".join(f"{name}\n" for name in sorted(took_s) if took_s[name] > 0.7))
+        SLOW_LIST.write_text("".join(f"{name}\n" for name in sorted(took_s) if took_s[name] > 0.35))
 
 
 @pytest.fixture(scope="session")

@@ -114,7 +114,6 @@ def test_an_absent_source_is_not_run_and_the_rest_is(validated):
     assert differing == [
         "tiers.slide12.reuse_flat_from_gb",
         "tiers.rate",
-        "tiers.ladder.llmd-precise.precise",
         "tiers.ladder.llmd-route73.estimated",
     ]
     figures = [validated / f"figure-{n}" for n in range(27)]
