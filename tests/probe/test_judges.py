@@ -1,6 +1,7 @@
 """Each rule on a simulated set-associative cache, through the real host code. All of it is synthetic."""
 
 import copy
+import csv
 import re
 from itertools import product
 
@@ -10,6 +11,7 @@ from cachecliff import InputError
 from cachecliff.probe.advice import advice
 from cachecliff.probe.kinds import parse_protocol
 from cachecliff.probe.measurement import parse_measurement
+from cachecliff.report.residency import experiment_figures
 from probe.simulated import simulated_measurement
 
 pytestmark = pytest.mark.slow
@@ -96,6 +98,21 @@ def test_an_edited_set_conflict_file_is_refused(conflicts, edit, fault):
 def polluters(on_cache):
     grid = {"blobs": [0.25], "levels": [0, 0.25, 0.35, 0.45, 0.6, 0.75, 1.1], "repeats": 5}
     return on_cache({"kind": "pollution", **grid}, 2**21, [*CACHES, "deaf", "noise=700"])
+
+
+def test_the_figures_hold_the_caps_and_each_polluters_point(conflicts, polluters, tmp_path):
+    def rows(picture, name):
+        picture.write([tmp_path / f"{name}.{kind}" for kind in ("svg", "png", "csv")])
+        return list(csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines()))
+
+    made = parse_measurement(conflicts["two-partitions lru reserved"])
+    assert [
+        float(row["cap_lines"]) for row in rows(experiment_figures.caps(made, made.set_conflict), "caps")
+    ] == [1, 4]
+    made = parse_measurement(polluters["two-partitions lru"])
+    assert [row["arm"] for row in rows(experiment_figures.polluters(made), "arms")] == list(
+        made.protocol.arms
+    )
 
 
 @pytest.mark.parametrize("cache", CACHES)

@@ -67,7 +67,13 @@ def test_the_verdict_is_a_claim_that_verify_accepts(finished, cli):
     assert claim["reproduced"] == read_json(finished.results / "servers/tiny/verdict.json")["verdict"]
     assert claim["reproduced"] in ("agrees", "disagrees", "inconclusive")
     assert cli("explain", claim["id"], "--dir", finished.root, "--name", "local").code == 0
-    assert "&lt;b&gt;Tiny" in (finished.results / "report.html").read_text()
+    page = (finished.results / "report.html").read_text()
+    assert (
+        "&lt;b&gt;Tiny" in page
+        and 'href="#servers">The times of a real server' in page
+        and 'id="servers"' in page
+    )
+    assert "Nothing in this run was measured on a GPU" not in page
 
 
 def test_each_request_is_joined_to_its_row_and_hits_its_last_turn(finished):

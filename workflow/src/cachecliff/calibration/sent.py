@@ -220,7 +220,7 @@ def forecast_of(
     return Forecast(
         figures,
         start_s=run.arrival_s[order],
-        wait_s=np.maximum(run.admitted_s - run.arrival_s - front_end_s, 0)[order],
+        wait_s=np.maximum(run.admitted_s - run.arrival_s - front_end_s, 0).round(9)[order],
         ttft_s=(run.first_token_s - run.arrival_s)[order],
         tpot_s=run.each_tpot_s[order],
         prompt_tokens=run.prompt_tokens[order].astype(float),
