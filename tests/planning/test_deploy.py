@@ -92,6 +92,16 @@ def test_every_server_is_told_its_simulated_step(engine, kind):
     }
 
 
+def test_an_engines_own_settings_are_printed_only_if_they_were_given():
+    (words,) = commands(model="gpt-oss-120b", moe_backend="marlin", max_cudagraph_capture_size=2048)
+    assert (value(words, "--moe-backend"), value(words, "--max-cudagraph-capture-size")) == ("marlin", "2048")
+    assert (
+        value(commands(engine="sglang", scheduler_recv_interval=30)[0], "--scheduler-recv-interval") == "30"
+    )
+    assert not {"--moe-backend", "--max-cudagraph-capture-size"} & set(commands(model="gpt-oss-120b")[0])
+    assert "--scheduler-recv-interval" not in commands(engine="sglang")[0]
+
+
 def test_the_context_is_fitted_to_the_cache_unless_it_was_given():
     assert value(commands(model="llama-3.1-8b", gpu="l4")[0], "--max-model-len") == "-1"
     ((environment, words),) = run(printed(max_model_len=200_000)[1])

@@ -11,6 +11,7 @@ from cachecliff.calibration.loads import LoadRun, calibration_of, fitted_as
 from cachecliff.calibration.measurements import Measurements
 from cachecliff.calibration.own import fit_calibration
 from cachecliff.calibration.ranges import changes, simulate_range, untested, variations
+from cachecliff.closed_form.retrieval import effective_tier
 from cachecliff.hardware.calibration import read_calibration, shipped_calibration
 from cachecliff.hardware.specs import Tier
 from cachecliff.serving.server import build_server
@@ -133,11 +134,18 @@ def test_a_version_2_calibration_gives_the_released_times_but_not_on_what_it_can
 
 
 def test_storage_is_read_no_faster_than_an_engine_was_seen_to_unless_its_efficiency_is_given():
-    def channel(**keys):
-        tier = Tier.parse({"kind": "nvme", "capacity": "1 TB"} | keys, "")
-        return tier_channel(build_server("llama-3.1-8b", "h100"), tier)
+    server = build_server("llama-3.1-8b", "h100")
 
-    assert channel(bandwidth="50 GB/s").read_bytes_per_s == SHIPPED.storage_bytes_per_s < 10e9
+    def drive(**keys):
+        return Tier.parse({"kind": "nvme", "capacity": "1 TB"} | keys, "")
+
+    def channel(**keys):
+        return tier_channel(server, drive(**keys))
+
+    for swept in (None, 200e9):
+        delivered = effective_tier(server, drive(bandwidth="50 GB/s"), swept).delivered_bytes_per_s
+        assert delivered == SHIPPED.storage_bytes_per_s < 10e9
     stated = channel(bandwidth="50 GB/s", efficiency="100%")
     assert (stated.read_bytes_per_s, stated.write_bytes_per_s) == (50e9, 37.5e9)
+    assert stated.replica_bytes_per_s == np.inf
     assert channel(write_bandwidth="1 GB/s", efficiency="50%").write_bytes_per_s == 0.5e9

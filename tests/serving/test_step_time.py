@@ -22,6 +22,7 @@ from cachecliff.serving.step_time import read_step_time, step_time_of
 from cachecliff.serving.work import overlapped
 from cachecliff.simulator import Deployment, generated, simulate
 from cachecliff.simulator.scenario import load_scenario
+from cachecliff.simulator.spec import deployment_of
 from cachecliff.studies.sizing.slides import Slides, check_talk, shape_of
 
 RESOURCES = Path(__file__).parents[2] / "resources"
@@ -60,6 +61,39 @@ def test_large_experts_stream_as_fast_as_their_kernel_was_timed():
     """NVIDIA's table has 969 µs for one layer of Mixtral's experts on an H100, at 64 tokens."""
     work = build_server("mixtral-8x7b", "h100", 2).work
     assert 2 * sum(work.experts_read_s) / work.layers == pytest.approx(969e-6, rel=0.1)
+
+
+def test_gpt_oss_has_its_own_expert_kernel_unless_marlin_is_asked_for():
+    """NVIDIA's table has 246 ms for the experts of 16,384 tokens on an H100. Marlin reaches half of that rate."""
+    own, marlin = (build_server("gpt-oss-120b", "h100", moe_backend=name).work for name in ("auto", "marlin"))
+    assert 16_384 * (sum(own.experts_s) + sum(own.experts_side_s)) == pytest.approx(0.246, rel=0.1)
+    assert sum(marlin.experts_s) == pytest.approx(2 * sum(own.experts_s), rel=0.1)
+    other = build_server("qwen3-30b-a3b", "h100", dtype="mxfp4")
+    assert other.work.experts_s == replace(other, moe_backend="marlin").work.experts_s
+
+
+def test_a_larger_cuda_graph_spares_only_the_steps_that_it_holds_their_launches():
+    keys = {"model": "gpt-oss-120b", "gpu": "h200", "tp": 8}
+    usual, larger = (
+        deployment_of(keys | more).pools[0].step_time.table(4096)
+        for more in ({}, {"max_cudagraph_capture_size": 2048})
+    )
+    assert np.flatnonzero(larger < usual).tolist() == list(range(513, 2049)) and (larger <= usual).all()
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"moe_backend": "marlin", "model": "llama-3.1-8b", "dtype": "int4"}, "has none"),
+        ({"moe_backend": "marlin", "model": "qwen3-30b-a3b"}, "has none"),
+        ({"moe_backend": "marlin", "engine": "sglang"}, "are vLLM's"),
+        ({"max_cudagraph_capture_size": 2048, "engine": "sglang"}, "are vLLM's"),
+        ({"scheduler_recv_interval": 10}, "is SGLang's"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(keys, cause):
+    with pytest.raises(InputError, match=cause):
+        deployment_of({"model": "gpt-oss-120b", "gpu": "h200"} | keys)
 
 
 @pytest.mark.parametrize("gpu", ["a100", "l4", "l40s", "rtx-4090", "h20", "mi300x", "rtx-pro-6000", "gb300"])

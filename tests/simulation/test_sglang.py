@@ -79,6 +79,49 @@ def test_a_request_is_passed_over_while_its_prefetch_runs():
     assert run.first_token_s[2:] - 200 == pytest.approx([read_s + 0.01, 0.01])
 
 
+def slow_software(**changes):
+    slow = calibration_of(replace(SERVED.server.constants, storage_bytes_per_s=100e6))
+    storage = tier("nvme=1TB,shared,bandwidth=50TB/s")
+    return replace(SERVED, server=replace(SERVED.server, calibration=slow), tiers=(storage,), **changes)
+
+
+def test_each_replica_reads_shared_storage_at_its_own_limit():
+    """The third and fourth prompts push the first two out of HBM, and then both are read at once."""
+    ids = [A, B, C, C, A, B]
+    trace = trace_of(ids, [513] * 6, [1] * 6, [0, 0, 100, 100, 200, 200], 16)
+    run = simulate(slow_software(replicas=2, routing="round-robin"), workload_of(trace, ties="keep"))
+    read_s = 512 * TOKEN_BYTES / 100e6 + run.layout.depths[1].delay_s
+    assert run.first_token_s[4:] - 200 == pytest.approx([read_s + 0.01] * 2, abs=1e-4)
+
+
+def test_a_read_of_fast_storage_does_not_wait_for_the_engines_writes():
+    trace = trace_of([A, B, A], [513] * 3, [1] * 3, [0, 100, 100.1], 16)
+    run = simulate(slow_software(), workload_of(trace, ties="keep"))
+    read_s = 512 * TOKEN_BYTES / 100e6 + run.layout.depths[1].delay_s
+    assert run.cached_tokens[2] == 512 and run.first_token_s[2] - 100.1 == pytest.approx(
+        read_s + 0.01, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(("interval", "first_token_s"), [(1, 0.14), (10, 0.22), (30, 0.32)])
+def test_new_requests_are_taken_every_so_many_decode_steps(interval, first_token_s):
+    """The prefill ends at 0.01 s, and a decode step every 0.01 s after that."""
+    trace = trace_of([[0], [1]], [17, 17], [100, 1], [0, 0.125], 16)
+    deployment = replace(SERVED, scheduling="sync", scheduler_recv_interval=interval)
+    assert simulate(deployment, workload_of(trace, max_tokens="exact")).first_token_s[1] == pytest.approx(
+        first_token_s
+    )
+
+
+def test_without_a_prefix_cache_a_request_takes_one_recurrent_state_and_not_five():
+    cached = Deployment(build_server("Qwen/Qwen3.5-397B-A17B", "b200", 4, "fp8", engine="sglang"))
+    with_cache, without = (
+        one.pools[0].max_num_seqs for one in (cached, replace(cached, prefix_caching=False))
+    )
+    # A published server of this kind ran 256 requests at once.
+    assert with_cache == without // 5 and without >= 256
+
+
 def test_a_slow_prefetch_stops_at_the_timeout_with_what_has_come():
     storage = tier("nvme=1TB,bandwidth=20MB/s,efficiency=100%")
     run = simulate(replace(SERVED, tiers=(storage,)), spaced(A, B, A))

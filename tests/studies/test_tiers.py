@@ -59,7 +59,11 @@ def test_the_model_meets_its_targets_on_real_servers(validated):
     real = decode(ServersCheck, json.loads((validated / "servers.json").read_text()), "")
     assert real.errors == shipped_calibration().load_errors
     assert real.drift < 0.02, "the simulator or the model changed: run `make calibration`"
-    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.15, real.kept[0].tpot <= 0.08) == ("hopper", True, True)
+    assert (real.kept[0].gpus, real.kept[0].ttft <= 0.12, real.kept[0].tpot <= 0.08) == ("hopper", True, True)
+    errors = {(one.engine, one.generation, one.family, one.left_out): one for one in real.errors}
+    dense = errors["sglang", "hopper", "dense", "set-up"]
+    routed = {(one.runs, one.figure): one for one in real.coverage}["Routers and tiers under vLLM", "tpot"]
+    assert (dense.ttft <= 0.18, dense.tpot <= 0.1, routed.error <= 0.12) == (True,) * 3
     # One copy of llm-d's router stands for three settings of its scorers, and does not follow one of them.
     missed = [(one.source, one.arm) for one in real.ladders if one.stages_apart > 1]
     assert (len(real.ladders), missed) == (12, [("llmd-route73", "estimated")])

@@ -16,7 +16,7 @@ from cachecliff.calibration.replay import as_trace
 from cachecliff.calibration.sent import deployment_for, joined_with, predict_sent, require_usable
 from cachecliff.calibration.verdict import Metric, Outcome, RunCheck, compare
 from cachecliff.decoding import read_text
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, naming
 from cachecliff.evidence import Evidence
 from cachecliff.records import Json
 from cachecliff.report import checking as words
@@ -161,8 +161,6 @@ def check(
         scraped = prometheus.between(read_text(before), read_text(after), (str(before), str(after)))
     replayed, runs = None if log is None else as_replayed(read_log(log, keys), load), []
     for benchmark in benchmarks:
-        try:
+        with naming(benchmark.place):
             runs.append(_check_one(benchmark, keys, load, replayed, scraped))
-        except InputError as error:
-            raise InputError(f"{benchmark.place}: {error}") from None
     return Checked(tuple(runs))

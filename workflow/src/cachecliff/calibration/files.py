@@ -17,7 +17,7 @@ from cachecliff.calibration.results import add_benchmark, read_probe_times
 from cachecliff.calibration.sent import deployment_for
 from cachecliff.calibration.tables import read_times
 from cachecliff.decoding import ZIP_MAGIC, as_text, read_bytes
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, naming
 from cachecliff.traces import Trace
 
 MAX_SETUPS, MAX_LOADS = 100, 500
@@ -46,10 +46,8 @@ def read_measurements(paths: Sequence[Path], log: Trace | None = None, **given: 
     if (runs := len(benchmarks) + len(found.loads)) > MAX_LOADS:
         raise InputError(f"{runs:,} runs are too many. Give at most {MAX_LOADS}.")
     for benchmark in without_repeats(benchmarks):
-        try:
+        with naming(benchmark.place):
             add_benchmark(found, benchmark, deployment_for(benchmark, servers.given), log)
-        except InputError as error:
-            raise InputError(f"{benchmark.place}: {error}") from None
     if (setups := len({point.setup for point in found.points})) > MAX_SETUPS:
         raise InputError(f"{setups} set-ups are too many, and the limit is {MAX_SETUPS}. Split the file.")
     return found

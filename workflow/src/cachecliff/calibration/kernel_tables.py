@@ -82,6 +82,9 @@ def _experts(read: Table, gpu: Gpu) -> Samples:
     busy = table.num_tokens * table.topk >= 16 * table.num_experts
     table = table[table.distribution == np.where(busy, "power_law_1.01", "balanced")]
     for (kind, units, size), t in _typed(table, "moe_dtype", _EXPERTS):
+        # Marlin has the curve of the `widened` experts. This one is of gpt-oss's own kernel, if the GPU has one.
+        if kind == "mxfp4" and (own := ~t.kernel_source.str.contains("marlin")).any():
+            t = t[own]
         copies, params = t.num_tokens * t.topk, 3 * t.hidden_size * t.inter_size / t.moe_tp_size
         dispatch_s = 2 * copies * t.hidden_size / gpu.memory_bytes_per_s
         touched = np.minimum(copies, t.num_experts)

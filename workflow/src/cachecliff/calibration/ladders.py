@@ -1,8 +1,9 @@
 """Published open loops and runs with a tier on and off, rebuilt from what their pages say of the workload."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cachecliff.calibration.published import VLLM_MEMORY_SHARE
 from cachecliff.documents import Row, read_table
 from cachecliff.serving.server import Server
-from cachecliff.simulator import Deployment, Run, Workload, generated
+from cachecliff.simulator import Deployment, Run, Workload, generated, simulate
 from cachecliff.simulator.spec import deployment_of
 
 PROMPTS_PER_GROUP, BLOCK_TOKENS = 5, 128
+DRAWS = 5
+"""The sources do not give their random arrivals and order. One draw moves a gain by up to ten points."""
 STAGE_S, DRAIN_S = 60.0, 2000.0
 """A stage starts on an idle fleet with a warm cache."""
 WARM_UP = (15.0, 50.0)
@@ -28,6 +32,14 @@ _ROUTERS = {
 """Every other ladder was routed by llm-d's scorers."""
 _GUIDE_SHARES = {"llmd-precise": 0.95, "llmd-gpt-oss": 0.92}
 """Of HBM, from the manifests of llm-d's guides. The second sets none, and vLLM's default is 0.92 from 0.21 on."""
+QWEN_GROWTH = 1.053
+"""Before May 2026 inference-perf sent the text of random token ids, which Qwen cuts into this many times as many.
+
+Measured on 60 such prompts. With gpt-oss's tokenizer the same method turns 16,256 tokens into 16,754, where the
+published run counted 16,755.
+"""
+_GROWN = ("llmd-route73", "llmd-tier-vllm")
+"""The first is from 2025. The second's throughput at a light load is more than its stated lengths could give."""
 FIGURES = ("ttft_mean_s", "ttft_p90_s", "tpot_mean_s", "tokens_per_s")
 
 Stages = tuple[tuple[float, float], ...]
@@ -43,7 +55,7 @@ class Arm:
     source: str
     name: str
     deployment: Deployment
-    workload: Workload
+    draws: Sequence[Workload]
     stages: NDArray[np.float64]
     measured: dict[float, dict[str, float]]
     base: str = ""
@@ -56,35 +68,44 @@ class Arm:
         assert self.deployment.server
         return self.deployment.server
 
-    def figures(self, run: Run) -> dict[float, dict[str, float]]:
-        found = {}
-        for stage in self.measured:
-            own = (self.stages[run.source] == stage) & run.served
-            ttft_s, span_s = (
-                (run.first_token_s - run.arrival_s)[own],
-                run.finish_s[own].max() - run.arrival_s[own].min(),
-            )
-            tpot_s = run.each_tpot_s[own].mean()
-            rate = (run.prompt_tokens + run.output_tokens)[own].sum() / span_s
-            values = ttft_s.mean(), np.percentile(ttft_s, 90), tpot_s, rate
-            found[stage] = dict(zip(FIGURES, map(float, values), strict=True))
-        return found
+    def predicted(self, deployment: Deployment) -> dict[float, dict[str, float]]:
+        """Each figure is the median over the draws."""
+        with ThreadPoolExecutor() as pool:
+            runs = list(pool.map(partial(simulate, deployment), self.draws))
+        medians = (np.median([self._figures(run, stage) for run in runs], axis=0) for stage in self.measured)
+        return {
+            stage: dict(zip(FIGURES, own.tolist(), strict=True))
+            for stage, own in zip(self.measured, medians, strict=True)
+        }
+
+    def _figures(self, run: Run, stage: float) -> tuple[float, ...]:
+        own = (self.stages[run.source] == stage) & run.served
+        ttft_s = (run.first_token_s - run.arrival_s)[own]
+        span_s = run.finish_s[own].max() - run.arrival_s[own].min()
+        rate = (run.prompt_tokens + run.output_tokens)[own].sum() / span_s
+        return ttft_s.mean(), float(np.percentile(ttft_s, 90)), run.each_tpot_s[own].mean(), rate
 
 
 @cache
-def _ladder(stages: Stages, groups: int, prefix: int, tokens: int, outputs: int) -> tuple[Workload, Any]:
+def _ladder(
+    stages: Stages, groups: int, prefix: int, tokens: int, outputs: int
+) -> tuple[list[Workload], Any]:
     """inference-perf shuffles its prompts once, and each stage of a rate and a duration cycles through them."""
-    random, counts = np.random.default_rng(0), [round(rate * seconds) for rate, seconds in stages]
-    times_s = [
-        n * DRAIN_S + np.sort(random.uniform(0, stages[n][1], count)) for n, count in enumerate(counts)
-    ]
-    order = random.permutation(groups * PROMPTS_PER_GROUP)
-    prompt = np.concatenate([np.resize(order, count) for count in counts])
-    prefixes = ((prompt // PROMPTS_PER_GROUP, prefix), (prompt, tokens))
-    lengths = np.full(len(prompt), tokens)
-    workload = generated(lengths, outputs, np.concatenate(times_s), None, prefixes, BLOCK_TOKENS, "exact")
+    counts = [round(rate * seconds) for rate, seconds in stages]
+
+    def drawn(seed: int) -> Workload:
+        random = np.random.default_rng(seed)
+        times_s = [
+            n * DRAIN_S + np.sort(random.uniform(0, stages[n][1], count)) for n, count in enumerate(counts)
+        ]
+        order = random.permutation(groups * PROMPTS_PER_GROUP)
+        prompt = np.concatenate([np.resize(order, count) for count in counts])
+        prefixes = ((prompt // PROMPTS_PER_GROUP, prefix), (prompt, tokens))
+        lengths = np.full(len(prompt), tokens)
+        return generated(lengths, outputs, np.concatenate(times_s), None, prefixes, BLOCK_TOKENS, "exact")
+
     rates = [0.0 if stage == WARM_UP else stage[0] for stage in stages]
-    return workload, np.repeat(rates, counts)
+    return list(map(drawn, range(DRAWS))), np.repeat(rates, counts)
 
 
 def _measured(figures: dict[str, float], outputs: int) -> dict[str, float]:
@@ -132,6 +153,8 @@ def _llmd_arm(rows: list[Row], seconds_at: dict[float, float]) -> Arm:
         source, name = f"{source}-{engine}", "on" if offloads else "off"
     elif source == "llmd-precise":
         name = "round-robin" if routing == "round-robin" else "precise"
+    if source in _GROWN:
+        prefix, tokens = round(prefix * QWEN_GROWTH), round(tokens * QWEN_GROWTH)
     return Arm(
         source,
         name,
@@ -154,9 +177,9 @@ def llmd_arms(path: Path) -> Iterator[Arm]:
     return (_llmd_arm(list(stages), seconds_at) for _, stages in groupby(sorted(rows, key=name), name))
 
 
-def _rounds(clients: int, rounds: int, tokens: int, at_once: int) -> Workload:
+def _rounds(clients: int, rounds: int, tokens: int, at_once: int, seed: int) -> Workload:
     """SGLang's bench_multiturn: each round adds `tokens` to every client's prompt, in a random order."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     client = np.concatenate([random.permutation(clients) for _ in range(rounds)])
     lengths = np.repeat(np.arange(1, rounds + 1) * tokens, clients)
     return generated(lengths, 1, None, at_once, [(client, rounds * tokens)], BLOCK_TOKENS, "exact")
@@ -211,12 +234,13 @@ def offload_arms(path: Path) -> Iterator[Arm]:
             yield Arm(source, name, _with_cache(deployment, 321_856), *ladder, measured, base)
 
     # The host tier is twice the GPU's cache, and the pool is remote memory behind SGLang's interface to storage.
-    # A tenth round would pass the model's context.
-    below = ["ddr=38GB", "storage=80GiB,bandwidth=50GB/s", "nvme=14TB,bandwidth=27GB/s"]
-    keys, rounds = {"model": "qwen3-8b", "gpu": "a100-40gb", "engine": "sglang"}, _rounds(20, 9, 4096, 4)
+    # Mooncake keeps its 80 GiB from 90 to 95% full. A tenth round would pass the model's context.
+    below = ["ddr=38GB", "storage=74GiB,bandwidth=50GB/s", "nvme=14TB,bandwidth=27GB/s"]
+    keys = {"model": "qwen3-8b", "gpu": "a100-40gb", "engine": "sglang"}
+    rounds = [_rounds(20, 9, 4096, 4, seed) for seed in range(DRAWS)]
     depths = {name: below[:depth] for depth, name in enumerate(("gpu", "host", "pool", "nvme"))}
     for name, deployment, stages, base in arms("mooncake-nvme", keys, dict(depths)):
-        whole = np.zeros(rounds.requests)
+        whole = np.zeros(rounds[0].requests)
         yield Arm("mooncake-nvme", name, deployment, rounds, whole, {0.0: _measured(stages["all"], 1)}, base)
 
 
@@ -228,7 +252,7 @@ def logged_arms(runs: Path, requests: Path) -> Iterator[Arm]:
         named = ("model", "gpu", "tp", "max_num_batched_tokens", "max_num_seqs")
         keys = {name: row.text(name).removesuffix(".0") for name in named}
         deployment = deployment_of(
-            keys | {"gpu_memory_share": 0.9, "dp": 2 if "dp=2" in row.text("settings") else 1}
+            keys | {"gpu_memory_share": VLLM_MEMORY_SHARE, "dp": 2 if "dp=2" in row.text("settings") else 1}
         )
         if row.cells["gpu_kv_tokens_per_replica"]:
             deployment = replace(
@@ -244,7 +268,7 @@ def logged_arms(runs: Path, requests: Path) -> Iterator[Arm]:
             "request-logs",
             deployment.server.title,
             deployment,
-            workload,
+            [workload],
             np.full(len(prompts), rate),
             {rate: measured},
         )

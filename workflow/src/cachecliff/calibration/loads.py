@@ -9,12 +9,12 @@ from cachecliff.calibration.least_squares import Observation, Predictor
 from cachecliff.errors import InputError
 from cachecliff.hardware.calibration import Calibration, Constants
 from cachecliff.serving.server import Server
-from cachecliff.serving.step_time import GRAPH_TOKENS, SUMS, Floats
+from cachecliff.serving.step_time import SUMS, Floats
 from cachecliff.simulator import Deployment, Run, Workload, simulate
 
 REQUESTS_PER_CLIENT = 10
 MAX_REQUESTS, MAX_OUTPUT_TOKENS = 100_000, 200_000_000
-_TOKEN_GRID = np.unique(np.append(np.round(2 ** np.arange(0, 24, 0.5)), GRAPH_TOKENS + 1))
+_TOKEN_GRID = np.round(2 ** np.arange(0, 24, 0.5))
 
 
 def fitted_as(deployment: Deployment, calibration: Calibration) -> Deployment:
@@ -102,14 +102,16 @@ def _observation(run: Run, begin_s: Floats, end_s: Floats, shares: Floats, measu
     tokens = (sums[:, SUMS.index("prefill_tokens")] + sums[:, SUMS.index("decodes")]).astype(np.int64)
     by_tokens = np.bincount(tokens, weights)
     # A step between two sizes of the grid counts as a part of each.
-    place = np.interp(np.arange(len(by_tokens)), _TOKEN_GRID, np.arange(len(_TOKEN_GRID)))
-    below, size = place.astype(int), len(_TOKEN_GRID) + 1
+    server = run.deployment.server
+    assert server
+    grid = np.union1d(_TOKEN_GRID, [server.graph_tokens, server.graph_tokens + 1]).astype(np.float64)
+    place = np.interp(np.arange(len(by_tokens)), grid, np.arange(len(grid)))
+    below, size = place.astype(int), len(grid) + 1
     counts = np.bincount(below, by_tokens * (1 - place % 1), size)
     counts += np.bincount(below + 1, by_tokens * (place % 1), size)
     used = np.flatnonzero(counts > 1e-9)
-    assert run.deployment.server
-    work = replace(run.deployment.server.work, synchronous=float(run.deployment.scheduling == "sync"))
-    return Observation(work, measured_s, _TOKEN_GRID[used], counts[used].astype(float), weights @ sums)
+    work = replace(server.work, synchronous=float(run.deployment.scheduling == "sync"))
+    return Observation(work, measured_s, grid[used], counts[used].astype(float), weights @ sums)
 
 
 def observed_in(

@@ -54,7 +54,7 @@ def pass_point(
     server: Server, place: str, new_tokens: int, cached_tokens: int, loaded: bool, seconds: float
 ) -> Point:
     """A prefill that the probe replays as one CUDA graph, so that no kernel waits to be launched."""
-    work, prompt = replace(server.work, eager=0.0), new_tokens + cached_tokens
+    work, prompt = replace(server.work, graph_tokens=np.inf), new_tokens + cached_tokens
     seen = _loading(
         one_step(work, prefill_sums(work, prompt, cached_tokens), seconds), server, loaded * cached_tokens
     )

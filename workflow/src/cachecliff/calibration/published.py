@@ -1,8 +1,9 @@
 """The published closed loops in resources/serving/: how each row is read, and which rows are set aside."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from cachecliff.calibration.loads import REQUESTS_PER_CLIENT, LoadRun, drawn_lengths
 from cachecliff.documents import Row, read_table
@@ -47,17 +48,19 @@ class ClosedLoop:
     @property
     def request(self) -> tuple[object, ...]:
         """Equal for rows that one simulation answers."""
+        deployment, server = self.load.deployment, self.load.server
         pools = (
-            f"{pool.server and pool.server.title} {pool.replicas}" for pool in self.load.deployment.pools
+            f"{pool.server and pool.server.title} {pool.replicas} {pool.limits}" for pool in deployment.pools
         )
-        return *pools, self.load.server.engine, self.longest_tokens, self.load.workload.clients
+        flags = server.engine, server.graph_tokens, deployment.scheduler_recv_interval
+        return *pools, *flags, self.longest_tokens, self.load.workload.clients
 
 
 @cache
-def _server(model: str, gpu: str, dtype: str, tp: int, dp: int, engine: str) -> Server:
+def _server(model: str, gpu: str, dtype: str, tp: int, dp: int, engine: str, **flags: Any) -> Server:
     """The table gives no KV type. The rows' capacities fit FP8 for quantised models on Blackwell, and no others."""
     narrow = dtype in ("fp8", "fp4") and find_gpu(gpu).generation == "blackwell"
-    return build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp, engine=engine)
+    return build_server(model, gpu, tp, dtype, "fp8" if narrow else "bf16", dp=dp, engine=engine, **flags)
 
 
 @cache
@@ -68,18 +71,51 @@ def _workload(
     return generated(prompts, outputs, None, clients, max_tokens="exact")
 
 
-def _load(row: Row, server: Server, longest: tuple[int, int], clients: int) -> tuple[Deployment, Workload]:
+def _launch_flags(row: Row, prompt_tokens: int, clients: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A row's settings for its server and its deployment. The table omits them.
+
+    They are from the scripts that started InferenceX's servers (SemiAnalysisAI/InferenceX `80b284aa`,
+    `benchmarks/single_node`, and `7215f1f8` for the older releases of vLLM).
+    """
+    model, version, dtype = row.text("model"), row.cells["engine_version"], row.cells["dtype"]
+    blackwell = row.text("gpu").startswith("b")
+    if row.text("engine") == "sglang":
+        if not blackwell or "GLM" in model:
+            return {}, {}
+        fixed = dtype == "fp8" and (
+            row.number("tp") == 4 if "DeepSeek" in model else version.startswith("0.5.10")
+        )
+        return {}, {"scheduler_recv_interval": 10 if fixed or clients < 16 else 30}
+    share, graphs = {"gpu_memory_share": VLLM_MEMORY_SHARE}, {"max_cudagraph_capture_size": 2048}
+    if "gpt-oss" in model:
+        kernel = "auto" if blackwell else "marlin"
+        return graphs | {"moe_backend": kernel}, share | {"max_num_batched_tokens": 8192}
+    if "70B" in model:
+        return {}, share | {"max_num_batched_tokens": 8192}
+    if "MiniMax" in model and blackwell and version != "0.17.0":
+        return graphs, share | {"max_num_batched_tokens": 2 * prompt_tokens}
+    if dtype == "int4" or ("MiniMax" in model and blackwell):
+        return {}, {"gpu_memory_share": 0.95}
+    return {}, share
+
+
+def _load(row: Row, tp: int, dp: int, longest: tuple[int, int], clients: int) -> tuple[Deployment, Workload]:
     """Rows of Qwen3 and of the sweep are NVIDIA's own, with exactly the stated lengths and older engines.
 
     Their vLLM 0.12 schedules synchronously. They state no budget for a step. Of four that were tried, each
     set-up's TTFTs and TPOTs fit best with one prompt beside the other clients' decodes.
     """
-    own = "Qwen3-" in row.text("model") or longest[0] % 1000 == 0
-    deployment = Deployment(server, prefix_caching=False)
-    if server.engine == "vllm":
-        deployment = replace(deployment, gpu_memory_share=VLLM_MEMORY_SHARE)
-        if own:
-            deployment = replace(deployment, scheduling="sync", max_num_batched_tokens=longest[0] + clients)
+    model, engine = row.text("model"), row.text("engine")
+    own = "Qwen3-" in model or longest[0] % 1000 == 0
+    kernels, limits = ({}, {}) if own else _launch_flags(row, longest[0], clients)
+    if own and engine == "vllm":
+        limits = {
+            "gpu_memory_share": VLLM_MEMORY_SHARE,
+            "scheduling": "sync",
+            "max_num_batched_tokens": longest[0] + clients,
+        }
+    server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp, engine, **kernels)
+    deployment = Deployment(server, prefix_caching=False, **limits)
     layouts_of(deployment, None)  # Refuses a server with no room for KV.
     return deployment, _workload(longest, clients, 1.0 if own else SHORTEST_SHARE)
 
@@ -98,20 +134,19 @@ def read_closed_loops(path: Path) -> tuple[list[ClosedLoop], int]:
     """The rows, and the number of others that state no concurrency or whose server cannot be built."""
     loops, unusable, seen = [], 0, set()
     for row in read_table(path, ("engine", "model", "gpu", "concurrency", "ttft_ms", "tpot_ms")):
-        model, (tp, dp, agreed) = row.text("model"), _layout(row)
+        tp, dp, agreed = _layout(row)
         longest = int(row.number("input_tokens")), int(row.number("output_tokens"))
         try:
             clients = int(row.number("concurrency"))
-            server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp, row.text("engine"))
-            simulated = _load(row, server, longest, clients)
+            simulated = _load(row, tp, dp, longest, clients)
         except InputError:
             unusable += 1
             continue
         times = row.number("ttft_ms") / 1e3, row.number("tpot_ms") / 1e3
-        key = (server.title, longest, clients, round(times[0], 3), round(times[1], 4))
+        load = LoadRun(*simulated, f"{path.stem}:{row.line:04}", *times)
+        key = (load.server.title, longest, clients, round(times[0], 3), round(times[1], 4))
         broken = {REPEAT: key in seen, LAYOUT: not agreed, SWEEP: longest[0] % 1000 == 0}
         seen.add(key)
-        load = LoadRun(*simulated, f"{path.stem}:{row.line:04}", *times)
         rule = next((rule for rule in RULES if broken[rule]), "")
         loops.append(ClosedLoop(load, longest, rule))
     return loops, unusable

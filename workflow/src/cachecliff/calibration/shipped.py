@@ -45,7 +45,7 @@ PRIOR = replace(
     copy_stall=0.1,
     tier_step=0.02,
 )
-PULL, TTFT_WEIGHT, STAGE_WEIGHT, ALONE_WEIGHT = 0.3, 0.7, 2.5, 1.4
+PULL, TTFT_WEIGHT, STAGE_WEIGHT, ALONE_WEIGHT = 0.3, 0.7, 2.0, 1.4
 """The few stages of open loops are the only runs with long contexts and a recent engine, and the few single requests
 the only ones that time a prefill by itself. So each counts for more."""
 MAX_FOLDS = 6
@@ -97,7 +97,7 @@ class _Evidence:
             # A model with many rows counts for more than one with few, but not in proportion.
             server, (first, later) = loop.load.server, self.seen[loop]
             weight = (len(kept) / len(rows) / rows[server.model.name]) ** 0.25
-            # The table omits flags that move TTFT: how SGLang batched large models' arrivals, and an old vLLM's budget.
+            # TTFT scatters most for SGLang's large models, and under an old vLLM whose budget is not stated.
             unsure = (
                 server.engine == "sglang" and server.model.experts
             ) or loop.load.deployment.scheduling == "sync"
@@ -108,7 +108,7 @@ class _Evidence:
 
 def _stages(arm: Arm, constants: Constants) -> Iterator[tuple[Server, Observation]]:
     """Past saturation a stage's TTFT measures a backlog, and its TPOT still measures steps."""
-    run = simulate(fitted_as(arm.deployment, calibration_of(constants)), arm.workload, record_steps=True)
+    run = simulate(fitted_as(arm.deployment, calibration_of(constants)), arm.draws[0], record_steps=True)
     for stage in arm.fitted:
         ttft_s, tpot_s = (arm.measured[stage][name] for name in ("ttft_mean_s", "tpot_mean_s"))
         first, later = observed_in(run, arm.stages[run.source] == stage, ttft_s, tpot_s)

@@ -7,10 +7,10 @@ from itertools import product
 
 from cachecliff.calibration.ladders import Arm
 from cachecliff.calibration.loads import calibration_of, fitted_as
-from cachecliff.calibration.ranges import Change, Interval, simulate_range, variations
+from cachecliff.calibration.ranges import Change, Interval, variations, varied
 from cachecliff.calibration.records import StageFigure
 from cachecliff.hardware.calibration import Constants
-from cachecliff.simulator import Deployment, simulate
+from cachecliff.simulator import Deployment
 
 Costs = dict[str, float]
 CANDIDATES: list[Costs] = [
@@ -42,7 +42,7 @@ def fit_costs(arms: Sequence[Arm], constants_of: Callable[[Arm], Constants]) -> 
         key = arm, (bool(kinds) and costs["tier_step"], "storage" in kinds and costs["storage_bytes_per_s"])
         if key not in rates:
             constants = replace(constants_of(arm), **costs)
-            rates[key] = arm.figures(simulate(_deployment(arm, constants), arm.workload))
+            rates[key] = arm.predicted(_deployment(arm, constants))
         return rates[key][stage][RATE] / arm.measured[stage][RATE]
 
     def miss(costs: Costs, without: str) -> float:
@@ -62,11 +62,11 @@ def predicted_stages(arms: Sequence[Arm], constants_of: Callable[[Arm], Constant
     """The times of every stage with their range, and the gain in throughput from each tier with its own."""
     each = {}
     for arm in arms:
-        peers = [one.deployment for one in arms if one.source == arm.source and one.workload is arm.workload]
+        peers = [one.deployment for one in arms if one.source == arm.source and one.draws is arm.draws]
         compared = any(one.base for one in arms if one.source == arm.source)
-        by = variations(arm.workload, *peers if compared else [arm.deployment], crossed=compared)
-        runs = simulate_range(_deployment(arm, constants_of(arm)), arm.workload, by)
-        each[arm] = [arm.figures(run) for run in (runs.run, *runs.varied)]
+        by = variations(arm.draws[0], *peers if compared else [arm.deployment], crossed=compared)
+        central = _deployment(arm, constants_of(arm))
+        each[arm] = [arm.predicted(one) for one in (central, *(varied(central, one) for one in by))]
         for stage, measured in arm.measured.items():
             for name in (name for name in measured if name != RATE):
                 values = [each[arm][n][stage][name] for n in (0, 1, -1)]

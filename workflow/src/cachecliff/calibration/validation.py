@@ -56,6 +56,12 @@ def _coverage(runs: str, figure: str, rows: Sequence[tuple[float, float, float, 
     return Coverage(runs, figure, len(rows), error, inside, float(np.median(high / low)))
 
 
+def _kind_of_run(source: str) -> str:
+    if source == "request-logs":
+        return "Overloaded logs on RTX cards"
+    return f"Routers and tiers under {'SGLang' if 'sglang' in source or 'mooncake' in source else 'vLLM'}"
+
+
 def _coverages(closed: Sequence[Predicted], stages: Sequence[StageFigure]) -> Iterator[Coverage]:
     """The gains are split at `LARGE_GAIN`. The last two are over all the times before them."""
     groups: dict[tuple[str, str], list[tuple[float, float, float, float]]] = {}
@@ -66,7 +72,7 @@ def _coverages(closed: Sequence[Predicted], stages: Sequence[StageFigure]) -> It
         groups.setdefault((runs, "tpot"), []).append((load.tpot_s, row.tpot_s, tpot_low, tpot_high))
     for one in stages:
         size = "Gains of 50% or more" if one.measured >= LARGE_GAIN else "Gains under 50%"
-        key = (size, "gain") if one.figure == "gain" else ("Open loops and tiers", one.figure[:4])
+        key = (size, "gain") if one.figure == "gain" else (_kind_of_run(one.source), one.figure[:4])
         if one.figure != "ttft_p90_s":
             groups.setdefault(key, []).append((one.measured, one.predicted, one.low, one.high))
     for name in ("ttft", "tpot"):

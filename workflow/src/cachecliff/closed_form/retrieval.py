@@ -29,7 +29,7 @@ def effective_tier(server: Server, tier: Tier, bandwidth_bytes_per_s: Numbers | 
     channel = tier_channel(server, tier)
     faster = 1 if bandwidth_bytes_per_s is None else bandwidth_bytes_per_s / tier.bandwidth_bytes_per_s
     links = host_link_bytes_per_s(server) * server.tp * server.storage.tier_copies / server.kv_copies
-    delivered = np.minimum(channel.read_bytes_per_s * faster, links)
+    delivered = np.minimum(channel.read_bytes_per_s * faster, min(channel.replica_bytes_per_s, links))
     return EffectiveTier(float(tier.capacity_bytes), delivered, channel.delay_s)
 
 

@@ -83,16 +83,14 @@ def _limits_of_reuse(server: Server, prompts: Numbers) -> tuple[str, ...]:
     return that_hold(notes)
 
 
-def storage_warnings(server: Server | None, tiers: Sequence[Tier], replicas: int = 1) -> dict[str, object]:
+def storage_warnings(server: Server | None, tiers: Sequence[Tier]) -> dict[str, object]:
     """A drive's stated bandwidth is not what it is taken to deliver, so the answer says so."""
     if not server:
         return {}
     most = server.constants.storage_bytes_per_s
     return {
         f"Storage is read at no more than {show_bytes(most)}/s for each GPU, as measured engines read it. If yours "
-        "does better, give the tier its efficiency=.": any(
-            is_held_back(server, tier, replicas) for tier in tiers
-        )
+        "does better, give the tier its efficiency=.": any(is_held_back(server, tier) for tier in tiers)
     }
 
 

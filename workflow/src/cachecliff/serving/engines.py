@@ -32,6 +32,7 @@ SGLANG_FREE_SHARE = 0.98
 SGLANG_STATE_RATIO = 0.9
 """With recurrent layers, the memory for their states beside that for KV."""
 SGLANG_STATES_PER_REQUEST = 5
+"""With a prefix cache. Without one a request has a single state."""
 SGLANG_STORAGE_PAGE_TOKENS = 64
 """With storage, which keeps a file for each page."""
 SGLANG_SPECULATING_REQUESTS = 48
@@ -173,15 +174,16 @@ def _vllm_context(server: "Server", longest_tokens: int, asked: int | None) -> l
     return [f"vLLM would not start with the model's own context: {reason}. Start it with --max-model-len -1."]
 
 
-def _sglang_states(server: "Server", pool_bytes: float) -> int:
+def _sglang_states(server: "Server", pool_bytes: float, caching: bool) -> int:
     """The requests whose recurrent states fit."""
     states = int(pool_bytes * SGLANG_STATE_RATIO // server.storage.lanes[-1].hbm_bytes)
-    if states < SGLANG_STATES_PER_REQUEST:
+    each = SGLANG_STATES_PER_REQUEST if caching else 1
+    if states < each:
         raise InputError(
             f"SGLang would not start: {server.title} has no room for the recurrent states of one request. "
             "Use a higher --tp or a larger GPU."
         )
-    return states // SGLANG_STATES_PER_REQUEST
+    return states // each
 
 
 def _default_share(
@@ -211,6 +213,7 @@ def start(
     cache_tokens: int | None = None,
     draft_bytes: float | None = None,
     lmcache: bool = False,
+    caching: bool = True,
 ) -> Limits:
     """Fill in the settings that are None, and refuse those with which the engine would not start.
 
@@ -255,7 +258,7 @@ def start(
             usual = SGLANG_SPECULATING_REQUESTS // (server.dp if server else 1)
         sequences = max(1, min(sequences or usual, (cache_tokens or LONGEST_TOKENS) // 2))
         if server and server.model.recurrent and pool_bytes:
-            sequences = min(sequences, _sglang_states(server, pool_bytes))
+            sequences = min(sequences, _sglang_states(server, pool_bytes, caching))
     elif engine == "vllm" and server and sequences and sequences > tokens:
         raise InputError(
             f"vLLM would not start: a step of {tokens:,} tokens cannot serve {sequences:,} sequences. "

@@ -16,7 +16,7 @@ from cachecliff.models.dtypes import resolved_dtype, resolved_kv_dtype, weights_
 from cachecliff.serving import step_time
 from cachecliff.serving.storage import Storage, engine_named, storage_of
 from cachecliff.serving.variation import Variation
-from cachecliff.serving.work import Work, work_of
+from cachecliff.serving.work import GRAPH_TOKENS, Work, work_of
 from cachecliff.units import show_bytes
 
 MAX_TOKENS = 100_000_000
@@ -45,6 +45,9 @@ class Server:
     calibration: Calibration = field(repr=False)
     engine: str = "vllm"
     dp: int = 1
+    graph_tokens: int = GRAPH_TOKENS
+    """The largest step that is replayed as a CUDA graph."""
+    moe_backend: str = "auto"
     variation: Variation = field(default=Variation(), repr=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +63,17 @@ class Server:
             raise InputError(
                 f"{model.name} has no experts to spread, so its data-parallel ranks are whole replicas. "
                 "Leave out dp, and give replicas."
+            )
+        if self.engine == "sglang" and (self.moe_backend, self.graph_tokens) != ("auto", GRAPH_TOKENS):
+            raise InputError(
+                "--moe-backend and --max-cudagraph-capture-size are vLLM's. Leave them out for SGLang."
+            )
+        if self.moe_backend == "marlin" and not any(
+            w.part == "experts" and w.bits < 16 for w in self.weights
+        ):
+            raise InputError(
+                f"Marlin multiplies quantised experts, and {model.name} has none at {self.dtype}. "
+                "Leave out --moe-backend."
             )
         if self.dtype == "fp8" and self.gpu.flop_per_s_fp8 is None:
             raise InputError(f"{self.gpu.name} has no FP8 units. Use dtype bf16, or a GPU that has them.")
@@ -106,6 +120,8 @@ class Server:
 
     def arithmetic(self, weights: Weights) -> Arithmetic:
         """The units that multiply these weights. Without units for their type, they are widened to 16 bits."""
+        if weights.part == "experts" and self.moe_backend == "marlin":
+            return "16bit"
         if weights.activation_bits == 4 and self.gpu.flop_per_s_fp4:
             return "fp4"
         has_units = self.gpu.flop_per_s_fp8 if weights.bits >= 8 else self.gpu.flop_per_s_fp4
@@ -178,6 +194,8 @@ def build_server(
     *,
     engine: str = "vllm",
     dp: int = 1,
+    moe_backend: str = "auto",
+    max_cudagraph_capture_size: int = GRAPH_TOKENS,
 ) -> Server:
     """Look up the names. A type that is left out is the checkpoint's."""
     architecture = find_model(model, folder)
@@ -192,4 +210,6 @@ def build_server(
         calibration=calibration or shipped_calibration(),
         engine=engine_named(engine),
         dp=dp,
+        graph_tokens=max_cudagraph_capture_size,
+        moe_backend=moe_backend,
     )

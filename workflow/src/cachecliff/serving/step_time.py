@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float64]
 MAX_STEP_S = 3600
-GRAPH_TOKENS = 512
-"""The largest step that vLLM replays as a CUDA graph."""
 DECODE_TOKENS = 256
 
 SUMS = (
@@ -125,8 +123,8 @@ def token_times(work: Work, constants: Constants, tokens: Numbers) -> OperatorTi
     )
     busy_s = weights_s + activations_s + communication_s + kernels_s
     # A step too large for a CUDA graph is launched kernel by kernel, and the GPU may wait for the host.
-    launching_s = work.eager * (work.layers * c.launch_layer_s + work.expert_layers * c.launch_expert_layer_s)
-    waiting_s = (tokens > GRAPH_TOKENS) * (overlapped(busy_s, launching_s, 4) - busy_s)
+    launching_s = work.layers * c.launch_layer_s + work.expert_layers * c.launch_expert_layer_s
+    waiting_s = (tokens > work.graph_tokens) * (overlapped(busy_s, launching_s, 4) - busy_s)
     return OperatorTimes(
         gemm_s=dense_s + experts_s,
         attention_s=tokens * work.scan_s / c.attention,

@@ -17,27 +17,26 @@ class Channel:
     read_bytes_per_s: float
     write_bytes_per_s: float
     delay_s: float
+    replica_bytes_per_s: float = math.inf
+    """The most that one replica's software moves in each direction, however fast the tier is."""
 
 
-def _most_bytes_per_s(server: "Server", tier: Tier, replicas: int) -> float:
-    """An engine reads storage no faster than its software allows, unless the tier states its own `efficiency`."""
-    each = server.constants.storage_bytes_per_s * (tier.kind == "storage" and not tier.efficiency)
-    return each * server.gpus * (replicas if tier.shared else 1) or math.inf
-
-
-def is_held_back(server: "Server", tier: Tier, replicas: int = 1) -> bool:
-    """Whether the engine, and not the tier, sets the rate of reading it."""
-    return _most_bytes_per_s(server, tier, replicas) < tier.bandwidth_bytes_per_s * server.constants.transfer
-
-
-def tier_channel(server: "Server", tier: Tier, replicas: int = 1) -> Channel:
-    """Of the whole tier, in a fleet of this many `replicas`."""
+def tier_channel(server: "Server", tier: Tier) -> Channel:
+    """An engine's software limits its use of storage, unless the tier states its own `efficiency`."""
     constants, slower, storage = server.constants, server.variation.transfer, tier.kind == "storage"
-    most = _most_bytes_per_s(server, tier, replicas)
+    each = constants.storage_bytes_per_s * (storage and not tier.efficiency) or math.inf
     writes = tier.write_bytes_per_s or tier.bandwidth_bytes_per_s * (STORAGE_WRITE_SHARE if storage else 1)
     share = tier.efficiency or constants.transfer
-    read, write = (min(rate * share, most) / slower for rate in (tier.bandwidth_bytes_per_s, writes))
-    return Channel(read, write, constants.load_latency_s * slower + tier.latency_s)
+    read, write = (rate * share / slower for rate in (tier.bandwidth_bytes_per_s, writes))
+    return Channel(
+        read, write, constants.load_latency_s * slower + tier.latency_s, each * server.gpus / slower
+    )
+
+
+def is_held_back(server: "Server", tier: Tier) -> bool:
+    """Whether the engine, and not the tier, sets the rate at which a replica reads it."""
+    channel = tier_channel(server, tier)
+    return channel.replica_bytes_per_s < channel.read_bytes_per_s
 
 
 def host_link_bytes_per_s(server: "Server") -> float:

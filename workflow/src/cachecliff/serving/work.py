@@ -20,6 +20,8 @@ HIDDEN_PASSES_PER_LAYER = 8  # Two norms, each reading and writing both the stre
 ACTIVATION_BYTES = 2
 MID_MESSAGE_S = 1e-6
 """An all-reduce's side work is the geometric mean of this and its time on the link."""
+GRAPH_TOKENS = 512
+"""The largest step that vLLM replays as a CUDA graph, unless it is told otherwise."""
 KINDS = ("16bit", "widened", "fp8", "fp4")
 """The units that multiply a weight. A widened one is stored in fewer bits, and multiplied in 16."""
 
@@ -74,8 +76,8 @@ class Work:
     near_context_read_s: Numbers = 0.0
     overlap: Numbers = 1.0
     near_overlap: Numbers = 1.0
-    eager: Numbers = 1.0
-    """Whether the host launches kernels one by one when a step is too large for a CUDA graph."""
+    graph_tokens: Numbers = GRAPH_TOKENS
+    """For a larger step the host launches the kernels one by one."""
     synchronous: Numbers = 0.0
     """Whether the GPU waits while the host prepares each step."""
 
@@ -101,7 +103,8 @@ def _matrix_kernel(server: "Server", weights: Weights) -> tuple[str, str]:
     units, precision = server.arithmetic(weights), server.model.precision
     kind = "widened" if units == "16bit" and weights.bits < 16 else units
     if weights.dtype == "mxfp4":
-        return kind, "mxfp4" if kind == "widened" else "mxfp4-fp8"
+        on_marlin = server.moe_backend == "marlin" or not server.model.own_mxfp4_kernel
+        return kind, "mxfp4-fp8" if kind != "widened" else "widened" if on_marlin else "mxfp4"
     stored = weights.dtype == precision.dtype
     blocks = weights.part == "experts" or (precision.block if stored else server.model.experts)
     return kind, "fp8-block" if kind == "fp8" and blocks else kind
@@ -224,6 +227,7 @@ def work_of(server: "Server", curves: Curves) -> Work:
     fields: dict[str, Any] = dense | routed | collectives | attention
     return Work(
         ranks=server.dp,
+        graph_tokens=server.graph_tokens,
         layers=model.layers,
         expert_layers=experts.layers if experts else 0,
         latent_layers=sum(group.layers for group in model.attention if group.latent),

@@ -42,6 +42,8 @@ class DepthLayout:
     write_bytes_per_s: float = math.inf
     lmcache: bool = False
     """LMCache keeps it, and not the engine itself."""
+    engine_bytes_per_s: float = math.inf
+    """The most that one scheduler moves to it, and from it."""
 
     @property
     def usable_bytes(self) -> int:
@@ -110,7 +112,7 @@ def _tiers(deployment: Deployment, server: "Server") -> Iterator[DepthLayout]:
     kinds, lmcache = [tier.kind for tier in deployment.tiers], deployment.uses_lmcache
     for place, tier in enumerate(deployment.tiers):
         ranks = 1 if tier.shared else server.dp
-        channel = transfers.tier_channel(server, tier, deployment.pools[0].replicas)
+        channel = transfers.tier_channel(server, tier)
         yield DepthLayout(
             tier.kind + f" {kinds[: place + 1].count(tier.kind)}" * (kinds.count(tier.kind) > 1),
             min(tier.capacity_bytes // ranks, UNLIMITED),
@@ -119,6 +121,7 @@ def _tiers(deployment: Deployment, server: "Server") -> Iterator[DepthLayout]:
             tier.shared,
             _rate(channel.write_bytes_per_s / ranks),
             lmcache,
+            channel.replica_bytes_per_s / server.dp,
         )
 
 

@@ -140,7 +140,9 @@ def _caches(deployment: Deployment, layouts: tuple[Layout, ...]) -> tuple[Any, A
         stride=[not depth.shared or engines[0] == 1 for depth in depths],
         native=[deployment.engine == "vllm" and not depth.lmcache for depth in depths],
         promotes=[not depth.lmcache for depth in depths],
-        **_columns(depths, "bytes_per_s", "write_bytes_per_s", "delay_s", "freed_bytes"),
+        **_columns(
+            depths, "bytes_per_s", "write_bytes_per_s", "engine_bytes_per_s", "delay_s", "freed_bytes"
+        ),
     )
 
 

@@ -19,6 +19,7 @@ from cachecliff.serving.server import MAX_GPUS, Server, build_server
 from cachecliff.serving.speculation import Speculation, speculation_of
 from cachecliff.serving.step_time import StepTime, read_step_time, step_time_of
 from cachecliff.serving.storage import VLLM_BLOCK_TOKENS, engine_named
+from cachecliff.serving.work import GRAPH_TOKENS
 from cachecliff.settings import Keys, bandwidth, count, number, seconds, setting, switch, word
 from cachecliff.simulator.kernel.routers import ROUTERS
 from cachecliff.traces.options import MAX_TOKENS
@@ -76,6 +77,12 @@ class Machine:
         metavar="bf16|fp16|fp8",
     )
     engine: str = setting("vllm", engine_named, "Whose rules to follow.", metavar="vllm|sglang|ideal")
+    moe_backend: str = setting(
+        "auto", word, "vLLM's kernel for quantised experts.", choices=("auto", "marlin")
+    )
+    max_cudagraph_capture_size: int = setting(
+        GRAPH_TOKENS, count, "The most tokens in a step that vLLM replays as a CUDA graph.", within=(1, 10**7)
+    )
     calibration: Path | None = setting(None, Path, "Your own constants, from `cachecliff calibrate`.")
 
     def __post_init__(self) -> None:
@@ -85,8 +92,7 @@ class Machine:
         if self.model is None or self.gpu is None:
             missing = (f"--{name}" for name in ("model", "gpu") if getattr(self, name) is None)
             raise InputError(f"give {' and '.join(missing)} as well.")
-        names = (self.model, self.gpu, self.tp, self.dtype, self.kv_dtype, self.calibration)
-        return build_server(*names, engine=self.engine, dp=self.dp)
+        return build_server(**vars(self))
 
 
 @dataclass(frozen=True)
@@ -192,6 +198,9 @@ class Deployment:
     scheduling: str = setting(
         "async", word, "Whether a step is scheduled while the last runs.", choices=("async", "sync")
     )
+    scheduler_recv_interval: int = setting(
+        1, count, "SGLang takes new requests only after this many decode steps.", within=(1, 1000)
+    )
     prefix_caching: bool = setting(True, switch, "Whether prompts can hit.")
     prefill_replicas: int = setting(
         0,
@@ -227,6 +236,8 @@ class Deployment:
             raise InputError("give --model and --gpu, or the step's times with --step-time FILE.")
         if self.server:
             object.__setattr__(self, "engine", self.server.engine)
+        if self.scheduler_recv_interval > 1 and self.engine != "sglang":
+            raise InputError("--scheduler-recv-interval is SGLang's. Give --engine sglang, or leave it out.")
         if len(self.tiers) > MAX_TIERS:
             raise InputError(f"{len(self.tiers)} tiers are too many. Give at most {MAX_TIERS}.")
         if self.tiers and not self.server:
@@ -268,6 +279,7 @@ class Deployment:
             cache_tokens=self.gpu_blocks and (self.gpu_blocks - 1) * (self.block_tokens or VLLM_BLOCK_TOKENS),
             draft_bytes=speculation.weight_bytes_per_gpu if speculation else None,
             lmcache=self.uses_lmcache,
+            caching=self.prefix_caching,
         )
         return Pool(role, server, step_time, replicas, limits, speculation)
 

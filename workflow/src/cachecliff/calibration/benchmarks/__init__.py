@@ -10,7 +10,7 @@ from typing import Any
 from cachecliff.calibration.benchmarks import aiperf, bench_serve, guidellm
 from cachecliff.calibration.benchmarks.benchmark import Benchmark, at
 from cachecliff.decoding import json_values, read_text
-from cachecliff.errors import InputError
+from cachecliff.errors import InputError, naming
 
 __all__ = ["Benchmark", "benchmarks_in", "documents_in", "read_benchmarks", "result_files"]
 MAX_BYTES = 1 << 30
@@ -90,10 +90,8 @@ def benchmarks_in(documents: list[Any], path: Path) -> list[Benchmark]:
     readers, found = list(_readers(documents, path)), []
     for number, read in enumerate(readers, start=1):
         place = path.name if len(readers) == 1 else f"{path.name}, result {number}"
-        try:
+        with naming(path.parent / place):
             found.append(read(place))
-        except InputError as error:
-            raise InputError(f"{path.parent / place}: {error}") from None
     return found
 
 

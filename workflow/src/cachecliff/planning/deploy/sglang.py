@@ -86,6 +86,7 @@ def lines(
         max_running_requests=(deployment.max_num_seqs or pool.speculation) and limits.sequences * ranks,
         disable_radix_cache=not deployment.prefix_caching,
         disable_overlap_schedule=deployment.scheduling == "sync",
+        scheduler_recv_interval=deployment.scheduler_recv_interval > 1 and deployment.scheduler_recv_interval,
         disaggregation_mode=pool.role != "both" and pool.role,
     )
     words += _speculation_flags(pool) + _hicache_flags(deployment, tiers, server.gpus)

@@ -178,11 +178,7 @@ def warnings(run: Run) -> tuple[str, ...]:
             f"The {depth.name} tier is smaller than the HBM above it ({show_bytes(in_hbm * schedulers)} of KV) and "
             "holds a copy of that, so it adds little. Make it larger, or use --placement add."
         ] = deployment.placement == "copy" and depth.capacity_bytes < in_hbm * schedulers
-    return that_hold(
-        said
-        | storage_warnings(server, deployment.tiers, deployment.pools[0].replicas)
-        | load_warnings(workload)
-    )
+    return that_hold(said | storage_warnings(server, deployment.tiers) | load_warnings(workload))
 
 
 def assumptions(run: Run) -> tuple[str, ...]:

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 BAND_TOLERANCE = 0.005
 FIND_A_FLEET = "`cachecliff plan` finds the cheapest fleet that holds a target."
-_FOR_A_PLAN = ("dtype", "kv_dtype", "engine", "calibration", "max_model_len", "placement", "ttl")
+_FOR_A_PLAN = (
+    *("dtype", "kv_dtype", "engine", "calibration", "max_model_len", "placement", "ttl"),
+    *("moe_backend", "max_cudagraph_capture_size", "scheduler_recv_interval"),
+)
 _PLACEMENTS = {
     "copy": "Each tier also holds a copy of what the tiers above it hold.",
     "add": "Each tier holds only what the tiers above it evicted.",

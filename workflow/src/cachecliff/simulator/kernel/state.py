@@ -148,6 +148,8 @@ class Depth(Record):
     """Engine `e` uses cache `first_cache + e · stride`, so a shared tier has stride 0."""
     bytes_per_s: float
     write_bytes_per_s: float
+    engine_bytes_per_s: float
+    """The most that one engine moves in each direction."""
     delay_s: float
     """Added to each load."""
     freed_bytes: int
@@ -319,6 +321,9 @@ class Engine(Record):
     inbound_s: float
     outbound_s: float
     """Until when the host links are taken, in each direction."""
+    reading_s: float
+    writing_s: float
+    """Until when its threads for storage are taken."""
     network_s: float
     debt_s: float
     """The time that transfers take from the next step."""

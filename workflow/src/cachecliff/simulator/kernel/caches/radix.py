@@ -25,8 +25,6 @@ from cachecliff.simulator.kernel.state import NONE, Engine, Queue, Request, Setu
 
 LEAST_LOAD_TOKENS, LEAST_PREFETCH_TOKENS = 10, 256
 PREFETCH_TIMEOUT_S, PREFETCH_TIMEOUT_S_PER_TOKEN = 1.0, 0.25 / 1024
-MAX_BACKLOG_S = 5.0
-"""Storage takes no write while it is this far behind."""
 STATES_PER_RUNNING = 3
 """The recurrent states that a running request keeps from the tree."""
 
@@ -86,6 +84,9 @@ class RadixEngine(Engine):
     """Over the queue."""
     bit: int = 1
     """Of `due`, for the step being chosen."""
+    recv_steps: int
+    recv_step: int
+    """While it only decodes it takes new requests every `recv_steps`, counted from this one."""
     prefilling: bool
     launched: bool
     """Whether the last turn launched a prefill step, and any step."""
@@ -266,9 +267,10 @@ def prefetch(sim: RadixSim, engine: RadixEngine, request: RadixRequest, now_s: f
     request.seen, request.fetched_s = True, now_s
     if end > start:
         tier, block = sim.depths[depth], sim.fleet[0].block_tokens
-        begin_s = max(sim.caches[transfer.cache_of(sim, engine, depth)].busy_until_s, now_s) + tier.delay_s
+        free_s = max(sim.caches[transfer.cache_of(sim, engine, depth)].busy_until_s, engine.reading_s, now_s)
         last_s = now_s + PREFETCH_TIMEOUT_S + PREFETCH_TIMEOUT_S_PER_TOKEN * (request.length - start)
-        in_time = (last_s - begin_s) * tier.bytes_per_s / sim.lanes[engine.first_lane].tier_bytes
+        rate = min(tier.bytes_per_s, tier.engine_bytes_per_s)
+        in_time = (last_s - free_s - tier.delay_s) * rate / sim.lanes[engine.first_lane].tier_bytes
         if in_time * block < end - start:
             end, request.fetched_s = start + max(int(in_time), 0) * block, last_s
         done_s = transfer.load(sim, engine, depth, sizes(sim, engine, end - start)[0], 0, now_s, now_s)
@@ -379,7 +381,7 @@ def _store(sim: RadixSim, engine: RadixEngine, request: RadixRequest, end: int, 
             else:
                 while room.empty < size and table.slots[cache].newer != cache:
                     discard(table, table.slots[cache].newer + 0)
-                if room.empty < size or room.busy_until_s > now_s + MAX_BACKLOG_S:
+                if room.empty < size or transfer.is_behind(sim, engine, depth, now_s):
                     break
                 at, written = create(table, cache, key, 0, size), written + fleet.block_tokens
                 room.empty -= size

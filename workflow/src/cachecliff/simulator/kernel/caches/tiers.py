@@ -12,8 +12,6 @@ from cachecliff.simulator.kernel.caches.holds import PagedEngine, PagedRequest, 
 from cachecliff.simulator.kernel.caches.lanes import is_kept
 from cachecliff.simulator.kernel.transfer import cache_of
 
-MAX_BACKLOG_S = 5.0
-"""A tier below the first takes no store while it is this far behind. The first holds the engine up instead."""
 RANK = 1 << 32
 """A request's blocks rank just below a multiple of this, the later ones lower, so that tails leave first."""
 
@@ -22,8 +20,9 @@ def is_pending(slot: Slot, engine: PagedEngine, now_s: float) -> bool:
     return slot.busy_until_s > now_s or (slot.mover == engine.index and slot.step > engine.reported)
 
 
-def _is_behind(sim: PagedSim, cache: int, depth: int, now_s: float) -> bool:
-    return depth > 1 and sim.caches[cache].busy_until_s > now_s + MAX_BACKLOG_S
+def _is_behind(sim: PagedSim, engine: PagedEngine, depth: int, now_s: float) -> bool:
+    """The first tier holds the engine up instead."""
+    return depth > 1 and transfer.is_behind(sim, engine, depth, now_s)
 
 
 def _bit(sim: PagedSim, request: PagedRequest, index: int) -> int:
@@ -101,7 +100,7 @@ def _offer(
             table.slots[at].offer = room.offer
             if table.slots[at].loading or not is_pending(table.slots[at], engine, now_s):
                 newer = use(sim, request, at, index, newer, now_s)
-    if missing == end * lanes or _is_behind(sim, cache, depth, now_s):
+    if missing == end * lanes or _is_behind(sim, engine, depth, now_s):
         return end
 
     newer, kept, tier_bytes, link_bytes, count = _marker(table, cache, request), cache, 0, 0, 0
@@ -185,7 +184,7 @@ def refresh(sim: PagedSim, engine: PagedEngine, request: PagedRequest, now_s: fl
 def _demote(sim: PagedSim, engine: PagedEngine, slot: Slot, depth: int, now_s: float) -> None:
     """Move a block that is being evicted to the tier at `depth`."""
     table, lane, cache = sim.memory.table, sim.lanes[slot.lane], cache_of(sim, engine, depth)
-    if slot.key < 0 or now_s - slot.used_s > sim.fleet[0].ttl_s or _is_behind(sim, cache, depth, now_s):
+    if slot.key < 0 or now_s - slot.used_s > sim.fleet[0].ttl_s or _is_behind(sim, engine, depth, now_s):
         return
     at = find(table, cache, slot.key, 0.0)
     if at:

@@ -408,9 +408,11 @@ class Sglang(NamedTuple):
             _ask_storage(sim, engine, now_s)
         batch.clear(engine.batch)
         only_decodes = engine.index >= sim.fleet[0].front_engines
+        if engine.prefilling or not engine.running.count:
+            engine.recv_step = engine.step
         if only_decodes:
             _receive(sim, engine, now_s)
-        else:
+        elif engine.chunked != NONE or not (engine.step - engine.recv_step) % engine.recv_steps:
             _choose_prefill(sim, engine, now_s)
         engine.prefilling = engine.batch.prefills + engine.batch.decodes > 0
         had_running = engine.running.count > 0
@@ -456,4 +458,5 @@ def start(setup: Setup) -> tuple[Sglang, Radix]:
     engines["ratio"] = engines["first_ratio"] = np.repeat(
         ratios, [pool.replicas * pool.ranks for pool in pools]
     )
+    engines["recv_steps"] = setup.deployment.scheduler_recv_interval
     return Sglang(), radix.memory_of(setup)
