@@ -32,6 +32,42 @@ def test_cached_tokens_count_once(read, usages, lengths):
     assert "nothing in the log settles it" not in notes_of(trace)
 
 
+TURNS = [("a", 900, 11), ("b", 500, 7), ("a", 1200, 30), ("b", 800, 2), ("a", 1500, 9), ("b", 950, 40)]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [*TURNS, ("Total", 5850, 99)],
+        [("", 5850, 99), *TURNS],
+        [*TURNS[:5], ("a", 3600, 50), TURNS[5], ("b", 2250, 49), ("all", 5850, 99)],
+    ],
+    ids=["below", "above", "of each conversation too"],
+)
+def test_a_row_of_totals_is_no_request(read, rows):
+    trace = read(
+        as_csv([dict(zip(("session", "input_tokens", "output_tokens"), one, strict=True)) for one in rows])
+    )
+    assert trace.prompt_tokens.tolist() == [prompt for _, prompt, _ in TURNS]
+    assert trace.left_out == (("summary row", len(rows) - 6),) and "as totals" in " ".join(trace.warnings)
+
+
+def test_a_total_of_prompts_alone_is_told_only_among_many_rows(read):
+    prompts = list(range(100, 800, 100))
+    assert (
+        read([{"session": "s", "input_tokens": n} for n in [*prompts, 2800]]).prompt_tokens.tolist()
+        == prompts
+    )
+    assert read([{"session": "s", "input_tokens": n} for n in (100, 200, 300, 600)]).requests == 4
+
+
+def test_a_prompt_that_is_the_sum_of_the_others_by_chance_is_kept(read):
+    assert (
+        read([{"session": "s", "input_tokens": n, "output_tokens": 5} for n in (100, 200, 300, 600)]).requests
+        == 4
+    )
+
+
 def test_an_unsettled_convention_is_pointed_out_with_a_way_to_settle_it(read):
     log, named = "session,fresh,hit\ns,900,100\ns,950,\n", {"input": "fresh", "cache_read": "hit"}
     assert "--column input=INPUT+READ+WRITE" in read(log, columns=named).warnings[0]

@@ -20,7 +20,7 @@ from cachecliff.traces.gathered import Progress as Progress
 from cachecliff.traces.options import ReadOptions
 from cachecliff.traces.ragged import dense
 from cachecliff.traces.rejections import finish_with_rejected
-from cachecliff.traces.repeats import merge_repeated_rows
+from cachecliff.traces.repeats import drop_totals, merge_repeated_rows
 from cachecliff.traces.requests import Log, LogFormat, Reading, Requests
 from cachecliff.traces.times import Times, resolve_times
 from cachecliff.traces.trace import Flags, Trace
@@ -138,6 +138,7 @@ def read_log(
         format = FORMATS[gathered.format]
         _settle_times(requests, times, format, reading)
         merge_repeated_rows(requests, reading)
+        drop_totals(requests, reading)
         finish_with_rejected(requests, reading, format.finish)
         check_against_file(requests, reading)
     if len(reading.models) > 1:

@@ -1,4 +1,4 @@
-"""Count a request once, though its row or its whole file is there twice."""
+"""Count a request once, though its row or its whole file is there twice, or a row of totals counts it again."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,9 @@ from cachecliff.traces.files.streams import COMPRESSED_SUFFIXES
 from cachecliff.traces.files.table import listed
 from cachecliff.traces.ragged import dense
 from cachecliff.traces.requests import Reading, Requests, within
+
+# With fewer rows than these, with output lengths and without, one could be the sum of the others by chance.
+_ROWS_WITH_A_TOTAL, _PROMPTS_WITH_A_TOTAL = 4, 8
 
 
 def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
@@ -54,6 +57,29 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     )
     reading.left_out["repeated row"] += (len(keys) - len(kept)) * (not reading.exports)
     requests.keep(kept)
+
+
+def drop_totals(requests: Requests, reading: Reading) -> None:
+    """A sheet or an agent may add a row with the sums of a conversation, or of the file. Only lengths can be summed."""
+    if requests.counts.any():
+        return
+    for by_conversation in (True, False):
+        files, outputs = requests.extra("file"), np.maximum(requests.output_tokens, 0)
+        groups = dense(within(files, requests.conversations * by_conversation))
+        rows = np.bincount(groups)[groups]
+        # Among many conversations, some prompt is the sum of its others by chance.
+        by_prompt = (rows >= _PROMPTS_WITH_A_TOTAL) & (not by_conversation)
+        is_total = (requests.prompt_tokens > 0) & np.where(outputs > 0, rows >= _ROWS_WITH_A_TOTAL, by_prompt)
+        for tokens in (np.maximum(requests.prompt_tokens, 0), outputs):
+            is_total &= 2 * tokens == np.bincount(groups, tokens)[groups]
+        if totals := int(is_total.sum()):
+            reading.warn(
+                "Rows whose tokens are the sums of the others, and were left out as totals: {}.", totals
+            )
+            reading.left_out["summary row"] += totals
+            if reading.times_ns is not None:
+                reading.times_ns = reading.times_ns[~is_total]
+            requests.keep(np.flatnonzero(~is_total))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
