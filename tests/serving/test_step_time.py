@@ -72,13 +72,19 @@ def test_gpt_oss_has_its_own_expert_kernel_unless_marlin_is_asked_for():
     assert other.work.experts_s == replace(other, moe_backend="marlin").work.experts_s
 
 
-def test_a_larger_cuda_graph_spares_only_the_steps_that_it_holds_their_launches():
-    keys = {"model": "gpt-oss-120b", "gpu": "h200", "tp": 8}
+@pytest.mark.parametrize(
+    ("model", "gpu", "tokens"),
+    [("qwen3-32b", "h200", 512), ("gpt-oss-120b", "h200", 1024), ("qwen3-32b", "b200", 8192)],
+)
+def test_a_larger_cuda_graph_spares_only_the_steps_that_it_holds_their_launches(model, gpu, tokens):
+    keys = {"model": model, "gpu": gpu, "tp": 8}
     usual, larger = (
-        deployment_of(keys | more).pools[0].step_time.table(4096)
-        for more in ({}, {"max_cudagraph_capture_size": 2048})
+        deployment_of(keys | more).pools[0].step_time.table(16_384)
+        for more in ({}, {"max_cudagraph_capture_size": 9000})
     )
-    assert np.flatnonzero(larger < usual).tolist() == list(range(513, 2049)) and (larger <= usual).all()
+    assert (
+        np.flatnonzero(larger < usual).tolist() == list(range(tokens + 1, 9001)) and (larger <= usual).all()
+    )
 
 
 @pytest.mark.parametrize(

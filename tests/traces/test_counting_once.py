@@ -68,6 +68,14 @@ def test_a_prompt_that_is_the_sum_of_the_others_by_chance_is_kept(read):
     )
 
 
+def test_the_few_fresh_tokens_of_a_cached_prompt_make_no_total(read):
+    usages = [
+        {"input_tokens": n, "cache_read_input_tokens": cached, "output_tokens": n}
+        for n, cached in ((3, 900), (1, 1000), (1, 1100), (1, 1200))
+    ]
+    assert read([{"session": "s", "usage": usage} for usage in usages]).requests == 4
+
+
 def test_an_unsettled_convention_is_pointed_out_with_a_way_to_settle_it(read):
     log, named = "session,fresh,hit\ns,900,100\ns,950,\n", {"input": "fresh", "cache_read": "hit"}
     assert "--column input=INPUT+READ+WRITE" in read(log, columns=named).warnings[0]

@@ -10,6 +10,7 @@ from cachecliff.documents import Row, read_table
 from cachecliff.errors import InputError
 from cachecliff.hardware.specs import find_gpu
 from cachecliff.serving.server import Server, build_server
+from cachecliff.serving.work import GRAPH_TOKENS
 from cachecliff.simulator import Deployment, Workload, generated
 from cachecliff.simulator.layout import layouts_of
 
@@ -114,6 +115,10 @@ def _load(row: Row, tp: int, dp: int, longest: tuple[int, int], clients: int) ->
             "scheduling": "sync",
             "max_num_batched_tokens": longest[0] + clients,
         }
+    if engine == "vllm":
+        kernels.setdefault(
+            "max_cudagraph_capture_size", GRAPH_TOKENS
+        )  # As in the releases that were measured.
     server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp, engine, **kernels)
     deployment = Deployment(server, prefix_caching=False, **limits)
     layouts_of(deployment, None)  # Refuses a server with no room for KV.

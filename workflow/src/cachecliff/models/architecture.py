@@ -134,8 +134,8 @@ class Architecture:
     """The model's name on the Hugging Face hub, where we know it."""
     wide_norms: bool = False
     """Queries and keys are normed over all heads at once, which takes kernels and an all-reduce of its own."""
-    own_mxfp4_kernel: bool = False
-    """Engines have a kernel for its MXFP4 experts. Without FP4 units, those of other models run on Marlin."""
+    is_gpt_oss: bool = False
+    """Engines give it a kernel of its own for MXFP4 experts, and vLLM larger CUDA graphs."""
 
     @property
     def heads(self) -> int:

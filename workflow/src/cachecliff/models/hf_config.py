@@ -182,5 +182,5 @@ def architecture_from(
         context_tokens=context if type(context := keys.values.get("max_position_embeddings")) is int else 0,
         compressor_bytes=sum(mixer.compressor_bytes for mixer in mixers),
         wide_norms=keys.values.get("model_type") in ("minimax_m2", "olmo2", "olmo3", "olmoe"),
-        own_mxfp4_kernel=keys.values.get("model_type") == "gpt_oss",
+        is_gpt_oss=keys.values.get("model_type") == "gpt_oss",
     )

@@ -45,8 +45,7 @@ class Server:
     calibration: Calibration = field(repr=False)
     engine: str = "vllm"
     dp: int = 1
-    graph_tokens: int = GRAPH_TOKENS
-    """The largest step that is replayed as a CUDA graph."""
+    max_cudagraph_capture_size: int | None = None
     moe_backend: str = "auto"
     variation: Variation = field(default=Variation(), repr=False)
 
@@ -64,7 +63,7 @@ class Server:
                 f"{model.name} has no experts to spread, so its data-parallel ranks are whole replicas. "
                 "Leave out dp, and give replicas."
             )
-        if self.engine == "sglang" and (self.moe_backend, self.graph_tokens) != ("auto", GRAPH_TOKENS):
+        if self.engine == "sglang" and (self.moe_backend != "auto" or self.max_cudagraph_capture_size):
             raise InputError(
                 "--moe-backend and --max-cudagraph-capture-size are vLLM's. Leave them out for SGLang."
             )
@@ -104,6 +103,14 @@ class Server:
     @cached_property
     def constants(self) -> Constants:
         return self.fitted().constants_for(self.gpu.generation, self.engine)
+
+    @property
+    def graph_tokens(self) -> int:
+        """The largest step that is replayed as a CUDA graph. A calibration without kernel curves knew only one size."""
+        usual = GRAPH_TOKENS
+        if self.engine == "vllm" and self.fitted().kernel_curves:
+            usual = 8192 if self.gpu.generation == "blackwell" else 1024 if self.model.is_gpt_oss else usual
+        return self.max_cudagraph_capture_size or usual
 
     @property
     def gpus(self) -> int:
@@ -195,7 +202,7 @@ def build_server(
     engine: str = "vllm",
     dp: int = 1,
     moe_backend: str = "auto",
-    max_cudagraph_capture_size: int = GRAPH_TOKENS,
+    max_cudagraph_capture_size: int | None = None,
 ) -> Server:
     """Look up the names. A type that is left out is the checkpoint's."""
     architecture = find_model(model, folder)
@@ -210,6 +217,6 @@ def build_server(
         calibration=calibration or shipped_calibration(),
         engine=engine_named(engine),
         dp=dp,
-        graph_tokens=max_cudagraph_capture_size,
+        max_cudagraph_capture_size=max_cudagraph_capture_size,
         moe_backend=moe_backend,
     )

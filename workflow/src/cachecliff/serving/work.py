@@ -21,7 +21,7 @@ ACTIVATION_BYTES = 2
 MID_MESSAGE_S = 1e-6
 """An all-reduce's side work is the geometric mean of this and its time on the link."""
 GRAPH_TOKENS = 512
-"""The largest step that vLLM replays as a CUDA graph, unless it is told otherwise."""
+"""The largest step that is usually replayed as a CUDA graph."""
 KINDS = ("16bit", "widened", "fp8", "fp4")
 """The units that multiply a weight. A widened one is stored in fewer bits, and multiplied in 16."""
 
@@ -103,7 +103,7 @@ def _matrix_kernel(server: "Server", weights: Weights) -> tuple[str, str]:
     units, precision = server.arithmetic(weights), server.model.precision
     kind = "widened" if units == "16bit" and weights.bits < 16 else units
     if weights.dtype == "mxfp4":
-        on_marlin = server.moe_backend == "marlin" or not server.model.own_mxfp4_kernel
+        on_marlin = server.moe_backend == "marlin" or not server.model.is_gpt_oss
         return kind, "mxfp4-fp8" if kind != "widened" else "widened" if on_marlin else "mxfp4"
     stored = weights.dtype == precision.dtype
     blocks = weights.part == "experts" or (precision.block if stored else server.model.experts)

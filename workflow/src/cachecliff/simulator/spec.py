@@ -19,7 +19,6 @@ from cachecliff.serving.server import MAX_GPUS, Server, build_server
 from cachecliff.serving.speculation import Speculation, speculation_of
 from cachecliff.serving.step_time import StepTime, read_step_time, step_time_of
 from cachecliff.serving.storage import VLLM_BLOCK_TOKENS, engine_named
-from cachecliff.serving.work import GRAPH_TOKENS
 from cachecliff.settings import Keys, bandwidth, count, number, seconds, setting, switch, word
 from cachecliff.simulator.kernel.routers import ROUTERS
 from cachecliff.traces.options import MAX_TOKENS
@@ -80,8 +79,11 @@ class Machine:
     moe_backend: str = setting(
         "auto", word, "vLLM's kernel for quantised experts.", choices=("auto", "marlin")
     )
-    max_cudagraph_capture_size: int = setting(
-        GRAPH_TOKENS, count, "The most tokens in a step that vLLM replays as a CUDA graph.", within=(1, 10**7)
+    max_cudagraph_capture_size: int | None = setting(
+        None,
+        count,
+        "The most tokens in a step that vLLM replays as a CUDA graph. [default: its own]",
+        within=(1, 10**7),
     )
     calibration: Path | None = setting(None, Path, "Your own constants, from `cachecliff calibrate`.")
 

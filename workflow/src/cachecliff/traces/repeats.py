@@ -61,7 +61,7 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
 
 def drop_totals(requests: Requests, reading: Reading) -> None:
     """A sheet or an agent may add a row with the sums of a conversation, or of the file. Only lengths can be summed."""
-    if requests.counts.any():
+    if requests.counts.any() or reading.exports:  # The reader of a known program's log knows its totals.
         return
     for by_conversation in (True, False):
         files, outputs = requests.extra("file"), np.maximum(requests.output_tokens, 0)
@@ -70,7 +70,8 @@ def drop_totals(requests: Requests, reading: Reading) -> None:
         # Among many conversations, some prompt is the sum of its others by chance.
         by_prompt = (rows >= _PROMPTS_WITH_A_TOTAL) & (not by_conversation)
         is_total = (requests.prompt_tokens > 0) & np.where(outputs > 0, rows >= _ROWS_WITH_A_TOTAL, by_prompt)
-        for tokens in (np.maximum(requests.prompt_tokens, 0), outputs):
+        for counts in (requests.prompt_tokens, outputs, requests.extra("cached"), requests.extra("written")):
+            tokens = np.maximum(counts, 0)
             is_total &= 2 * tokens == np.bincount(groups, tokens)[groups]
         if totals := int(is_total.sum()):
             reading.warn(

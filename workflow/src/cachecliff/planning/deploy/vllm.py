@@ -16,7 +16,6 @@ from cachecliff.planning.deploy.shell import (
 )
 from cachecliff.serving.engines import GIB, VERSIONS
 from cachecliff.serving.storage import VLLM_BLOCK_TOKENS
-from cachecliff.serving.work import GRAPH_TOKENS
 from cachecliff.simulator.layout import layouts_of
 from cachecliff.simulator.spec import Deployment, Pool
 
@@ -158,7 +157,7 @@ def lines(
         no_enable_prefix_caching=not deployment.prefix_caching,
         no_async_scheduling=deployment.scheduling == "sync",
         moe_backend=server.moe_backend != "auto" and server.moe_backend,
-        max_cudagraph_capture_size=server.graph_tokens != GRAPH_TOKENS and server.graph_tokens,
+        max_cudagraph_capture_size=server.max_cudagraph_capture_size,
         speculative_config=(speculation := _speculation(pool)),
     )
     words += _connector_flags(pool, tiers, nodes_of(server))
