@@ -52,6 +52,13 @@ def test_a_row_of_totals_is_no_request(read, rows):
     assert trace.left_out == (("summary row", len(rows) - 6),) and "as totals" in " ".join(trace.warnings)
 
 
+@pytest.mark.parametrize("label", ["Total", "", "2025-03-01 10:00:09"])
+def test_a_row_of_totals_needs_no_time(read, label):
+    rows = [f"2025-03-01 10:00:0{n},{','.join(map(str, turn))}\n" for n, turn in enumerate(TURNS)]
+    trace = read("".join(["timestamp,session,input_tokens,output_tokens\n", *rows, f"{label},,5850,99\n"]))
+    assert ((trace.times_ns - trace.times_ns[0]) // 10**9).tolist() == list(range(6))
+
+
 def test_a_total_of_prompts_alone_is_told_only_among_many_rows(read):
     prompts = list(range(100, 800, 100))
     assert (

@@ -136,9 +136,8 @@ def read_log(
     else:
         reading.refuse_unseen()
         format = FORMATS[gathered.format]
-        _settle_times(requests, times, format, reading)
+        _settle_times(requests, drop_totals(requests, times, reading), format, reading)
         merge_repeated_rows(requests, reading)
-        drop_totals(requests, reading)
         finish_with_rejected(requests, reading, format.finish)
         check_against_file(requests, reading)
     if len(reading.models) > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from cachecliff.traces.files.streams import COMPRESSED_SUFFIXES
 from cachecliff.traces.files.table import listed
 from cachecliff.traces.ragged import dense
 from cachecliff.traces.requests import Reading, Requests, within
+from cachecliff.traces.times import Times
 
 # With fewer rows than these, with output lengths and without, one could be the sum of the others by chance.
 _ROWS_WITH_A_TOTAL, _PROMPTS_WITH_A_TOTAL = 4, 8
@@ -59,10 +61,11 @@ def merge_repeated_rows(requests: Requests, reading: Reading) -> None:
     requests.keep(kept)
 
 
-def drop_totals(requests: Requests, reading: Reading) -> None:
-    """A sheet or an agent may add a row with the sums of a conversation, or of the file. Only lengths can be summed."""
-    if requests.counts.any() or reading.exports:  # The reader of a known program's log knows its totals.
-        return
+def drop_totals(requests: Requests, times: list[Times], reading: Reading) -> list[Times]:
+    """A sheet or an agent may add a row with the sums of a conversation or a file. Gives the other rows' times."""
+    # Only lengths can be summed, and the reader of a known program's log knows its totals.
+    if requests.counts.any() or reading.exports:
+        return times
     for by_conversation in (True, False):
         files, outputs = requests.extra("file"), np.maximum(requests.output_tokens, 0)
         groups = dense(within(files, requests.conversations * by_conversation))
@@ -78,9 +81,9 @@ def drop_totals(requests: Requests, reading: Reading) -> None:
                 "Rows whose tokens are the sums of the others, and were left out as totals: {}.", totals
             )
             reading.left_out["summary row"] += totals
-            if reading.times_ns is not None:
-                reading.times_ns = reading.times_ns[~is_total]
+            times = [list(compress(chain(*map(listed, times)), ~is_total))]
             requests.keep(np.flatnonzero(~is_total))
+    return times
 
 
 @dataclass(frozen=True, eq=False, repr=False)
