@@ -9,8 +9,7 @@ from cachecliff.calibration.loads import REQUESTS_PER_CLIENT, LoadRun, drawn_len
 from cachecliff.documents import Row, read_table
 from cachecliff.errors import InputError
 from cachecliff.hardware.specs import find_gpu
-from cachecliff.serving.server import Server, build_server
-from cachecliff.serving.work import GRAPH_TOKENS
+from cachecliff.serving.server import GRAPH_TOKENS, Server, build_server
 from cachecliff.simulator import Deployment, Workload, generated
 from cachecliff.simulator.layout import layouts_of
 
@@ -116,9 +115,8 @@ def _load(row: Row, tp: int, dp: int, longest: tuple[int, int], clients: int) ->
             "max_num_batched_tokens": longest[0] + clients,
         }
     if engine == "vllm":
-        kernels.setdefault(
-            "max_cudagraph_capture_size", GRAPH_TOKENS
-        )  # As in the releases that were measured.
+        # As in the releases that were measured.
+        kernels.setdefault("max_cudagraph_capture_size", GRAPH_TOKENS)
     server = _server(model, row.text("gpu"), row.cells["dtype"] or "bf16", tp, dp, engine, **kernels)
     deployment = Deployment(server, prefix_caching=False, **limits)
     layouts_of(deployment, None)  # Refuses a server with no room for KV.

@@ -18,6 +18,7 @@ from cachecliff.calibration.scores import (
     read_stages,
 )
 from cachecliff.files import read_as
+from cachecliff.serving.engines import TITLES
 
 SATURATED_TTFT_S = 10.0
 """A stage is saturated once its 90th percentile of TTFT passes this. Below saturation it is a few seconds."""
@@ -67,7 +68,7 @@ def _coverages(closed: Sequence[Predicted], stages: Sequence[StageFigure]) -> It
     groups: dict[tuple[str, str], list[tuple[float, float, float, float]]] = {}
     for row in closed:
         load, (ttft_low, ttft_high, tpot_low, tpot_high) = row.loop.load, row.ends_s
-        runs = f"Closed loops under {'SGLang' if load.server.engine == 'sglang' else 'vLLM'}"
+        runs = f"Closed loops under {TITLES[load.server.engine]}"
         groups.setdefault((runs, "ttft"), []).append((load.ttft_s, row.ttft_s, ttft_low, ttft_high))
         groups.setdefault((runs, "tpot"), []).append((load.tpot_s, row.tpot_s, tpot_low, tpot_high))
     for one in stages:

@@ -16,11 +16,13 @@ from cachecliff.models.dtypes import resolved_dtype, resolved_kv_dtype, weights_
 from cachecliff.serving import step_time
 from cachecliff.serving.storage import Storage, engine_named, storage_of
 from cachecliff.serving.variation import Variation
-from cachecliff.serving.work import GRAPH_TOKENS, Work, work_of
+from cachecliff.serving.work import Work, work_of
 from cachecliff.units import show_bytes
 
 MAX_TOKENS = 100_000_000
 MAX_GPUS = 1024
+GRAPH_TOKENS = 512
+"""The largest step that is usually replayed as a CUDA graph."""
 
 
 def valid_tps(model: Architecture) -> list[int]:

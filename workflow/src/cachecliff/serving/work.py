@@ -20,8 +20,6 @@ HIDDEN_PASSES_PER_LAYER = 8  # Two norms, each reading and writing both the stre
 ACTIVATION_BYTES = 2
 MID_MESSAGE_S = 1e-6
 """An all-reduce's side work is the geometric mean of this and its time on the link."""
-GRAPH_TOKENS = 512
-"""The largest step that is usually replayed as a CUDA graph."""
 KINDS = ("16bit", "widened", "fp8", "fp4")
 """The units that multiply a weight. A widened one is stored in fewer bits, and multiplied in 16."""
 
@@ -66,6 +64,8 @@ class Work:
     scan_s: Numbers
     clip_tokens: Numbers
     fp8_cache: Numbers
+    graph_tokens: Numbers
+    """For a larger step the host launches the kernels one by one."""
     query_s: Numbers = 0.0
     decode_query_s: Numbers = 0.0
     pair_s: Numbers = 0.0
@@ -76,8 +76,6 @@ class Work:
     near_context_read_s: Numbers = 0.0
     overlap: Numbers = 1.0
     near_overlap: Numbers = 1.0
-    graph_tokens: Numbers = GRAPH_TOKENS
-    """For a larger step the host launches the kernels one by one."""
     synchronous: Numbers = 0.0
     """Whether the GPU waits while the host prepares each step."""
 

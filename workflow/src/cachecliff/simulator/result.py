@@ -38,6 +38,12 @@ class Latency:
         return cls(float(known.mean()), *np.percentile(known, (50, 90, 99)).tolist())
 
 
+def mean_of(seconds: Floats) -> float:
+    """A `Latency`'s mean alone, which needs no sorting."""
+    known = seconds[np.isfinite(seconds)]
+    return float(known.mean()) if len(known) else np.nan
+
+
 @dataclass(frozen=True, eq=False)
 class Handover:
     """How each request of a split fleet went from the prefill pool to the decode pool."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cachecliff.simulator.result import Latency, Run
+from cachecliff.simulator.result import Latency, Run, mean_of
 from cachecliff.simulator.spec import Load
 from cachecliff.simulator.workload import Floats
 
@@ -51,7 +51,7 @@ def windows_of(run: Run) -> list[Window]:
             float(run.arrival_s[part.stop - 1]),
             part.stop - part.start,
             Latency.of(ttft_s[part]).p99,
-            Latency.of(run.each_tpot_s[part]).mean,
+            mean_of(run.each_tpot_s[part]),
         )
         for part in window_bounds(run.arrival_s, run.workload.load)
     ]

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.traces.files.streams import COMPRESSED_SUFFIXES
-from cachecliff.traces.files.table import listed
 from cachecliff.traces.ragged import dense
 from cachecliff.traces.requests import Reading, Requests, within
-from cachecliff.traces.times import Times
+from cachecliff.traces.times import Times, joined_cells
 
 # With fewer rows than these, with output lengths and without, one could be the sum of the others by chance.
 _ROWS_WITH_A_TOTAL, _PROMPTS_WITH_A_TOTAL = 4, 8
@@ -81,7 +80,7 @@ def drop_totals(requests: Requests, times: list[Times], reading: Reading) -> lis
                 "Rows whose tokens are the sums of the others, and were left out as totals: {}.", totals
             )
             reading.left_out["summary row"] += totals
-            times = [list(compress(chain(*map(listed, times)), ~is_total))]
+            times = [list(compress(joined_cells(times), ~is_total))]
             requests.keep(np.flatnonzero(~is_total))
     return times
 
@@ -103,7 +102,7 @@ class Copies:
         self._by_name: dict[Path, _ReadFile] = {}
 
     def original_of(self, path: Path, sha256: str, parts: Sequence[Requests]) -> Path | None:
-        times = [time for part in parts for time in listed(part.times)]
+        times = joined_cells(part.times for part in parts)
         lengths = np.concatenate([part.prompt_tokens for part in parts])
         # Without ids, only their conversations tell two files of equal lengths apart.
         has_ids = any(part.counts.any() for part in parts)

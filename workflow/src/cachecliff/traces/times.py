@@ -1,7 +1,7 @@
 """A log's times: which column holds them, what they mean in nanoseconds, and how coarse their clock is."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from itertools import chain, filterfalse, islice
@@ -74,6 +74,11 @@ UNIX_2001_NS = 10**18
 _JITTER = 0.02
 
 
+def joined_cells(columns: Iterable[Times]) -> list[Any]:
+    """The times of several tables, as they were written."""
+    return [cell for column in columns for cell in listed(column)]
+
+
 def resolve_times(
     columns: Sequence[Times], place: Place, usual_unit: str, unit: str | None, day_first: bool | None
 ) -> tuple[Ints | None, str, bool]:
@@ -84,7 +89,7 @@ def resolve_times(
     if all(isinstance(column, np.ndarray) for column in columns):
         times, note = _from_numbers(np.concatenate(columns), place, usual_unit, unit)
     else:
-        cells = [cell for column in columns for cell in listed(column)]
+        cells = joined_cells(columns)
         blank = list(map(is_blank, cells))
         if all(blank):
             return None, _NO_CLOCK, False

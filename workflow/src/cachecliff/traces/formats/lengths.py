@@ -6,12 +6,12 @@ import numpy as np
 
 from cachecliff.errors import InputError
 from cachecliff.traces.files.cells import is_blank
-from cachecliff.traces.files.table import Table, listed
+from cachecliff.traces.files.table import Table
 from cachecliff.traces.formats.usage import keep_usage, stated_lengths
 from cachecliff.traces.options import MAX_TOKENS
 from cachecliff.traces.ragged import Ints, offsets_of
 from cachecliff.traces.requests import LogFormat, Reading, Requests
-from cachecliff.traces.times import Times
+from cachecliff.traces.times import Times, joined_cells
 
 _SAMPLE = 10_000
 _CHOICE = (
@@ -22,7 +22,7 @@ _CHOICE = (
 
 def time_by_delays(requests: Requests, times: list[Times], reading: Reading) -> tuple[list[Times], Ints]:
     """A row with no time takes that of its session's last timed row, and the nanoseconds to add to it."""
-    cells = [cell for column in times for cell in listed(column)]
+    cells = joined_cells(times)
     waits_ns = np.zeros(len(cells), np.int64)
     delays_ns = np.minimum(np.nan_to_num(requests.extra("think_s")), 1e7) * 1e9
     last: dict[int, int] = {}
